@@ -1,0 +1,164 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+const (
+	startPollInterval = 20 * time.Millisecond
+	watchInterval     = 10 * time.Second
+	// An engine that answers nothing for this many intervals is hung; a swapping one gets a minute.
+	watchMisses   = 6
+	startLogBytes = 8 << 10
+	startLogLines = 6
+)
+
+var (
+	errPortTaken = errors.New("another program took llama-server's port")
+	errHung      = errors.New("llama-server stopped answering")
+)
+
+// runProcess runs one llama-server until it exits or hangs or ctx ends, and says why it is gone.
+func (s *Server) runProcess(ctx context.Context, ready func(address string)) error {
+	port, err := freePort(ctx)
+	if err != nil {
+		return fmt.Errorf("find a loopback port for llama-server: %w", err)
+	}
+	address := net.JoinHostPort("127.0.0.1", port)
+	probe, err := NewClient("http://"+address, s.key)
+	if err != nil {
+		return err
+	}
+	defer probe.Close()
+
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	var output startLog
+	args := slices.Concat([]string{"--model", s.config.ModelFile}, s.config.Args, []string{"--host", "127.0.0.1", "--port", port})
+	command := exec.CommandContext(ctx, s.config.Program, args...) //nolint:gosec // The operator names the program.
+	command.Env = append(withoutLlamaSettings(os.Environ()), "LLAMA_API_KEY="+s.key)
+	command.Stdout, command.Stderr = &output, &output
+	command.WaitDelay = time.Second
+
+	// Linux signals the child when the thread that started it ends, so that thread must stay ours.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	release, err := startTethered(command)
+	if err != nil {
+		return fmt.Errorf("start llama-server: %w", err)
+	}
+	defer release()
+
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		if !waitUntilLoaded(ctx, probe) {
+			return
+		}
+		output.close()
+		s.config.Logger.Info("the engine is running", "pid", command.Process.Pid)
+		ready(address)
+		stop(watchForHang(ctx, probe))
+	})
+	_ = command.Wait() // ProcessState tells how it ended.
+	stop(fmt.Errorf("llama-server ended (%s)", command.ProcessState))
+	watcher.Wait()
+
+	switch tail := output.tail(); {
+	case strings.Contains(tail, "couldn't bind"):
+		return errPortTaken
+	case tail != "":
+		return fmt.Errorf("%w while loading %s; check the model file and the engine's flags. Its last words:\n%s",
+			context.Cause(ctx), s.config.ModelFile, tail)
+	}
+	return context.Cause(ctx)
+}
+
+func freePort(ctx context.Context) (string, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	defer listener.Close()
+	_, port, err := net.SplitHostPort(listener.Addr().String())
+	return port, err
+}
+
+// withoutLlamaSettings drops the variables that llama-server reads as flags. Inherited ones could open its
+// address, write prompts to a log file or change its vectors.
+func withoutLlamaSettings(environment []string) []string {
+	return slices.DeleteFunc(environment, func(variable string) bool {
+		return strings.HasPrefix(strings.ToUpper(variable), "LLAMA_")
+	})
+}
+
+func waitUntilLoaded(ctx context.Context, probe *Client) bool {
+	for {
+		// Unlike /health this needs the key, so another llama-server on the port does not pass for ours.
+		if _, err := probe.Props(ctx); err == nil {
+			return true
+		}
+		select {
+		case <-time.After(startPollInterval):
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+func watchForHang(ctx context.Context, probe *Client) error {
+	ticker := time.NewTicker(watchInterval)
+	defer ticker.Stop()
+	for misses := 0; misses < watchMisses; {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return nil
+		}
+		checkCtx, cancel := context.WithTimeout(ctx, watchInterval)
+		if misses++; probe.Health(checkCtx) == nil {
+			misses = 0
+		}
+		cancel()
+	}
+	return errHung
+}
+
+// startLog keeps the end of what the engine prints while loading. Later output may quote prompts, and is dropped.
+type startLog struct {
+	mu     sync.Mutex
+	text   []byte
+	closed bool
+}
+
+func (l *startLog) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.closed {
+		l.text = append(l.text, p...)
+		l.text = l.text[max(0, len(l.text)-startLogBytes):]
+	}
+	return len(p), nil
+}
+
+func (l *startLog) close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.text, l.closed = nil, true
+}
+
+func (l *startLog) tail() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	lines := strings.Split(strings.TrimSpace(string(l.text)), "\n")
+	return strings.Join(lines[max(0, len(lines)-startLogLines):], "\n")
+}

@@ -1,0 +1,68 @@
+package engine
+
+import "context"
+
+// Props is what llama-server says about itself. Other engines lack the route.
+type Props struct {
+	Slots     int    `json:"total_slots"`
+	ModelPath string `json:"model_path"`
+	Build     string `json:"build_info"`
+	Template  string `json:"chat_template"`
+	Defaults  struct {
+		// ContextTokens is the context of one slot.
+		ContextTokens int `json:"n_ctx"`
+	} `json:"default_generation_settings"`
+}
+
+// Props reads llama-server's /props.
+func (c *Client) Props(ctx context.Context) (Props, error) {
+	var props Props
+	err := c.Get(ctx, "/props", &props)
+	return props, err
+}
+
+// Model is an entry of /v1/models. Only ID is sure to be set.
+type Model struct {
+	ID    string `json:"id"`
+	Owner string `json:"owned_by"`
+	// ContextTokens comes from vLLM.
+	ContextTokens int `json:"max_model_len"`
+	// Meta comes from llama-server.
+	Meta struct {
+		Width      int   `json:"n_embd"`
+		Vocabulary int   `json:"n_vocab"`
+		Parameters int64 `json:"n_params"`
+		Bytes      int64 `json:"size"`
+	} `json:"meta"`
+}
+
+// Models lists the engine's models.
+func (c *Client) Models(ctx context.Context) ([]Model, error) {
+	var reply struct {
+		Data []Model `json:"data"`
+	}
+	err := c.Get(ctx, "/v1/models", &reply)
+	return reply.Data, err
+}
+
+// Health returns nil if llama-server has loaded its model and answers.
+func (c *Client) Health(ctx context.Context) error { return c.Get(ctx, "/health", nil) }
+
+// Tokenize returns llama-server's token ids for text. Special tokens written in the text are parsed,
+// and no BOS or EOS is added.
+func (c *Client) Tokenize(ctx context.Context, text string) ([]uint32, error) {
+	request := struct {
+		Content string `json:"content"`
+	}{text}
+	var reply struct {
+		Tokens []uint32 `json:"tokens"`
+	}
+	if err := c.Post(ctx, "/tokenize", request, &reply); err != nil {
+		return nil, err
+	}
+	// A server that expects another field name answers 200 with an empty list.
+	if len(reply.Tokens) == 0 && text != "" {
+		return nil, &Error{Kind: Failed, Reason: "the engine gave no tokens for a text"}
+	}
+	return reply.Tokens, nil
+}

@@ -1,0 +1,139 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os/exec"
+	"sync"
+	"time"
+)
+
+const (
+	firstRestartDelay = 250 * time.Millisecond
+	lastRestartDelay  = 30 * time.Second
+	// A process that lasted this long was not crashing in a loop, so the delay starts over.
+	stableAfter = time.Minute
+)
+
+// ServerConfig says how to run llama-server.
+type ServerConfig struct {
+	// Program is the llama-server to run. The default is the one on PATH.
+	Program string
+	// ModelFile is a GGUF file.
+	ModelFile string
+	// Args are further flags, such as --embeddings. The address and the key are not theirs to set.
+	Args []string
+	// Logger defaults to [slog.Default].
+	Logger *slog.Logger
+}
+
+// Server keeps one llama-server running on loopback, behind a random key.
+type Server struct {
+	config  ServerConfig
+	key     string
+	client  *Client
+	changes chan struct{}
+	started chan struct{} // Closed when the first start has ended, with startErr set.
+
+	startErr error
+
+	mu      sync.Mutex
+	address string // Empty while no process is ready.
+}
+
+// NewServer checks that llama-server is installed. Nothing starts until [Server.Run].
+func NewServer(config ServerConfig) (*Server, error) {
+	program, err := exec.LookPath(cmp.Or(config.Program, "llama-server"))
+	if err != nil {
+		return nil, fmt.Errorf("llama-server was not found; install llama.cpp and put it on PATH, or use --engine-url: %w", err)
+	}
+	config.Program = program
+	config.Logger = cmp.Or(config.Logger, slog.Default())
+	s := &Server{config: config, key: rand.Text(), changes: make(chan struct{}, 1), started: make(chan struct{})}
+	s.client, err = NewClientWithDialer("http://127.0.0.1", s.key, s.dial)
+	return s, err
+}
+
+// Client returns a client that follows the server across restarts. While it is down, requests fail as [Unavailable].
+func (s *Server) Client() *Client { return s.client }
+
+// Changes receives a value, for one reader, after the engine became ready or stopped. Unread values are merged.
+func (s *Server) Changes() <-chan struct{} { return s.changes }
+
+// WaitStarted waits until [Server.Run] has first brought the engine up, or has failed to.
+func (s *Server) WaitStarted(ctx context.Context) error {
+	select {
+	case <-s.started:
+		return s.startErr
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Run starts the engine and restarts it whenever it exits or hangs. When ctx ends it stops the engine and returns nil.
+// An engine that never came up is an error instead, since waiting does not mend a bad model or flag. Call it once.
+func (s *Server) Run(ctx context.Context) error {
+	everReady := false
+	delay := firstRestartDelay
+	for {
+		began := time.Now()
+		err := s.runProcess(ctx, func(address string) {
+			s.setAddress(address)
+			if !everReady {
+				everReady = true
+				close(s.started)
+			}
+		})
+		s.setAddress("")
+		if !everReady && (ctx.Err() != nil || !errors.Is(err, errPortTaken) || delay > time.Second) {
+			s.startErr = cmp.Or(context.Cause(ctx), err)
+			close(s.started)
+			if ctx.Err() == nil {
+				return err
+			}
+		}
+		if ctx.Err() != nil {
+			return nil
+		}
+		if time.Since(began) > stableAfter {
+			delay = firstRestartDelay
+		}
+		s.config.Logger.Warn("restarting the engine", "cause", err, "in", delay)
+		select {
+		case <-time.After(delay):
+		case <-ctx.Done():
+		}
+		delay = min(2*delay, lastRestartDelay)
+	}
+}
+
+func (s *Server) setAddress(address string) {
+	s.mu.Lock()
+	changed := s.address != address
+	s.address = address
+	s.mu.Unlock()
+	if !changed {
+		return
+	}
+	s.client.Close()
+	select {
+	case s.changes <- struct{}{}:
+	default:
+	}
+}
+
+// dial reaches only a process that is ready: the port of a dead one may now be a stranger's.
+func (s *Server) dial(ctx context.Context, network, _ string) (net.Conn, error) {
+	s.mu.Lock()
+	address := s.address
+	s.mu.Unlock()
+	if address == "" {
+		return nil, &Error{Kind: Unavailable, Reason: "the engine is starting"}
+	}
+	return (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
+}
