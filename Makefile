@@ -1,0 +1,54 @@
+# Each target sets up what it needs (scripts/setup.sh). See docs/development.md.
+
+SHELL := bash
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+PREFIX ?= $(HOME)/.local
+PACKAGES ?= ./...
+BENCH ?= .
+
+# Debian keeps ip and nft in sbin, which is not on an ordinary user's PATH.
+export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
+export FHSNODE_TEST_PYTHON := $(CURDIR)/.tools/venv/bin/python
+
+.PHONY: build demo install test test-tools race lint bench generate release clean
+
+build:
+	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/ ./cmd/fhsnode
+
+demo: build
+	@scripts/setup.sh llama
+	bin/fhsnode demo
+
+install: build
+	install -d '$(DESTDIR)$(PREFIX)/bin'
+	install -m 755 bin/fhsnode '$(DESTDIR)$(PREFIX)/bin/'
+
+test-tools:
+	@scripts/setup.sh llama jspeer python system
+
+test: test-tools
+	go test -timeout 30m $(TESTFLAGS) $(PACKAGES)
+
+race:
+	go test -timeout 30m -race -short $(TESTFLAGS) $(PACKAGES)
+
+lint:
+	@scripts/setup.sh golangci-lint
+	go vet $(PACKAGES)
+	golangci-lint run $(PACKAGES)
+
+# One package at a time, so that no benchmark shares its cores with another.
+bench: test-tools
+	go test -timeout 60m -p 1 -run '^$$' -bench '$(BENCH)' $(TESTFLAGS) $(PACKAGES)
+
+generate:
+	@scripts/setup.sh buf
+	go generate $(PACKAGES)
+
+release:
+	@scripts/setup.sh nfpm
+	scripts/release.sh '$(VERSION)'
+
+clean:
+	rm -rf bin dist .tools test/jspeer/node_modules
