@@ -1,0 +1,58 @@
+package mission
+
+import (
+	"context"
+
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+// Service is what a provider serves. It must also be a ChatService or a ToolService.
+type Service interface {
+	// Run keeps the service working until ctx ends, which is after the last mission has finished.
+	// It calls report, which does not block, whenever its Status changes; until then the service
+	// counts as not ready. An error stops the node, so it is for faults that only the operator can mend.
+	Run(ctx context.Context, report func(Status)) error
+}
+
+// Status is what a Service can do now. It must not be changed once it is reported.
+type Status struct {
+	// Ready is false while the node must neither advertise nor bid; Problem then tells the operator why.
+	Ready   bool
+	Problem string
+	// Slots is how many missions run at once. The rest wait in a short queue.
+	Slots        int
+	Models       []*proto.ModelDescriptor
+	Capabilities []*proto.CapabilityDescriptor
+	// Tools answers tool.list. The node bids on their names as well as on Capabilities.
+	Tools []*proto.ToolDefinition
+	// Tags go into the Beacon.
+	Tags []string
+	// Retention is what the service keeps of what it is sent. Unspecified means none.
+	Retention proto.RetentionPolicy
+}
+
+// ChatService makes its node a Star.
+//
+// Only the text of a *proto.Error reaches the caller. Any other error is logged, so it must not
+// quote the request. ctx ends when the caller cancels or leaves.
+type ChatService interface {
+	Service
+	// Chat answers one request. The completion's content is the whole answer: all deltas, joined.
+	Chat(ctx context.Context, request *proto.ChatRequestMessage, turn Turn) (*proto.ChatCompletedMessage, error)
+}
+
+// Turn is a ChatService's hold on one mission.
+type Turn interface {
+	// TakeSlot waits for one of the engine's slots, which the mission then keeps until it ends.
+	// An answer that needs no engine does not call it.
+	TakeSlot(ctx context.Context) error
+	// Delta sends a piece of the answer. It does not block: pieces that wait are merged into one frame.
+	Delta(text string)
+}
+
+// ToolService makes its node a Satellite. Errors and ctx are as for ChatService.
+type ToolService interface {
+	Service
+	// CallTool runs one of the tools of the last Status, while the mission holds a slot.
+	CallTool(ctx context.Context, name string, arguments *proto.DynamicValue) (*proto.DynamicValue, error)
+}

@@ -1,0 +1,125 @@
+package proto
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	pb "google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+const (
+	// MaxReadFrame is the largest frame that is read.
+	MaxReadFrame = 33 << 20
+	// MaxSendFrame is the largest frame that is sent: TypeScript peers stop reading at 4 MiB.
+	MaxSendFrame = 4<<20 - 16
+
+	envelopeVersion   = "1"
+	firstPayloadField = 10
+)
+
+// Header is what an Envelope says beside its payload and its source.
+type Header struct {
+	MessageID string
+	Dest      DID
+	// Timestamp is in Unix milliseconds.
+	Timestamp int64
+}
+
+// AppendFrame appends to dst one signed, length-prefixed Envelope that holds payload.
+func (i *Identity) AppendFrame(dst []byte, header Header, payload pb.Message) ([]byte, error) {
+	number, ok := payloadField(payload.ProtoReflect().Descriptor())
+	if !ok {
+		return dst, fmt.Errorf("an Envelope cannot hold a %T", payload)
+	}
+	inner, err := marshal(payload)
+	if err != nil {
+		return dst, err
+	}
+	envelope := &Envelope{
+		MessageId: header.MessageID, SourcePeerId: string(i.did), DestPeerId: string(header.Dest),
+		Timestamp: header.Timestamp, Version: envelopeVersion,
+	}
+	envelope.Signature = i.Sign(envelope.signedText(inner))
+	size := pb.Size(envelope) + protowire.SizeTag(number) + protowire.SizeBytes(len(inner))
+	if size > MaxSendFrame {
+		return dst, Errorf(InvalidArguments, "the message has %d bytes; FHS carries less than 4 MiB", size)
+	}
+	frame, err := pb.MarshalOptions{}.MarshalAppend(binary.AppendUvarint(dst, uint64(size)), envelope)
+	if err != nil {
+		return dst, err
+	}
+	return protowire.AppendBytes(protowire.AppendTag(frame, number, protowire.BytesType), inner), nil
+}
+
+func payloadField(payload protoreflect.MessageDescriptor) (protowire.Number, bool) {
+	fields := (*Envelope)(nil).ProtoReflect().Descriptor().Oneofs().Get(0).Fields()
+	for i := range fields.Len() {
+		if field := fields.Get(i); field.Message() == payload {
+			return field.Number(), true
+		}
+	}
+	return 0, false
+}
+
+func (e *Envelope) signedText(inner []byte) []byte {
+	text := fmt.Appendf(make([]byte, 0, 192+2*len(inner)), "%s:%s:%s:%d:", e.MessageId, e.SourcePeerId, e.DestPeerId, e.Timestamp)
+	return hex.AppendEncode(text, inner)
+}
+
+// ReadFrameSize reads a frame's length prefix, and refuses a length over limit before any of the
+// frame is read. It returns io.EOF only between frames.
+func ReadFrameSize(r io.ByteReader, limit int) (int, error) {
+	size := 0
+	for shift := 0; shift < 28; shift += 7 {
+		next, err := r.ReadByte()
+		if err != nil {
+			if shift > 0 && errors.Is(err, io.EOF) {
+				err = io.ErrUnexpectedEOF
+			}
+			return 0, err
+		}
+		if size |= int(next&0x7f) << shift; size > limit {
+			break
+		}
+		if next < 0x80 {
+			return size, nil
+		}
+	}
+	return 0, Errorf(InvalidArguments, "the frame is larger than the limit of %d bytes", limit)
+}
+
+// OpenEnvelope decodes a frame's body and checks its version and signature.
+// A payload that this package does not know, such as the Portal's, comes back as nil.
+func OpenEnvelope(body []byte) (*Envelope, error) {
+	var inner []byte
+	payloads := 0
+	err := eachBytesField(body, func(number protowire.Number, value []byte) error {
+		if number >= firstPayloadField {
+			inner = value
+			payloads++
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if payloads != 1 {
+		return nil, Errorf(InvalidArguments, "an Envelope must hold one payload, not %d", payloads)
+	}
+	envelope := &Envelope{}
+	if err := unmarshal(body, envelope); err != nil {
+		return nil, err
+	}
+	if envelope.Version != envelopeVersion && envelope.Version != Version {
+		return nil, Errorf(UnsupportedVersion, "Envelope version %.20q is not %q or %q", envelope.Version, envelopeVersion, Version)
+	}
+	if err := DID(envelope.SourcePeerId).Verify(envelope.signedText(inner), envelope.Signature); err != nil {
+		return nil, err
+	}
+	return envelope, nil
+}
