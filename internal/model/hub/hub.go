@@ -1,0 +1,174 @@
+// Package hub downloads files from a Hugging Face hub, once. It keeps them in the layout of the
+// hub's own clients, so that either finds what the other has fetched.
+package hub
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/fhsnode/fhsnode/internal/model/internal/files"
+)
+
+// ErrNoFile means that the repo does not have the file.
+var ErrNoFile = errors.New("no such file in the repo")
+
+// ErrOffline means that a file is not in the cache and the hub may not be asked for it.
+var ErrOffline = errors.New("it is not in the cache, and HF_HUB_OFFLINE is set")
+
+// Client is a hub and the cache of what came from it.
+type Client struct {
+	Endpoint string
+	Token    string
+	CacheDir string
+	Offline  bool
+	// HeadTimeout limits a request for metadata, and StallTimeout a download that gets no bytes.
+	HeadTimeout, StallTimeout time.Duration
+	Progress                  io.Writer
+}
+
+// FromEnv configures a client from the HF_* variables.
+func FromEnv(progress io.Writer) (*Client, error) {
+	home, cacheDir := os.Getenv("HF_HOME"), cmp.Or(os.Getenv("HF_HUB_CACHE"), os.Getenv("HUGGINGFACE_HUB_CACHE"))
+	if home == "" {
+		if base := os.Getenv("XDG_CACHE_HOME"); base != "" {
+			home = filepath.Join(base, "huggingface")
+		} else if user, err := os.UserHomeDir(); err == nil {
+			home = filepath.Join(user, ".cache", "huggingface")
+		} else if cacheDir == "" {
+			return nil, fmt.Errorf("no folder for downloads (%w): set HF_HOME", err)
+		}
+	}
+	token := cmp.Or(os.Getenv("HF_TOKEN"), os.Getenv("HUGGING_FACE_HUB_TOKEN"))
+	if token == "" && home != "" && !isSet("HF_HUB_DISABLE_IMPLICIT_TOKEN") {
+		saved, _ := files.ReadText(cmp.Or(os.Getenv("HF_TOKEN_PATH"), filepath.Join(home, "token"))) // most users have none
+		token = string(saved)
+	}
+	if progress == nil || isSet("HF_HUB_DISABLE_PROGRESS_BARS") {
+		progress = io.Discard
+	}
+	return &Client{
+		Endpoint:     strings.TrimRight(cmp.Or(os.Getenv("HF_ENDPOINT"), "https://huggingface.co"), "/"),
+		Token:        strings.TrimSpace(token),
+		CacheDir:     cmp.Or(cacheDir, filepath.Join(home, "hub")),
+		Offline:      isSet("HF_HUB_OFFLINE"),
+		HeadTimeout:  seconds("HF_HUB_ETAG_TIMEOUT"),
+		StallTimeout: seconds("HF_HUB_DOWNLOAD_TIMEOUT"),
+		Progress:     progress,
+	}, nil
+}
+
+func isSet(variable string) bool {
+	return slices.Contains([]string{"1", "ON", "YES", "TRUE"}, strings.ToUpper(os.Getenv(variable)))
+}
+
+func seconds(variable string) time.Duration {
+	if n, err := strconv.ParseInt(os.Getenv(variable), 10, 32); err == nil && n > 0 {
+		return time.Duration(n) * time.Second
+	}
+	return 30 * time.Second
+}
+
+// Snapshot is a repo at one commit. A branch stays at the commit of its first download, so that a
+// restart never changes the model.
+type Snapshot struct {
+	client         *Client
+	repo, revision string
+	root           string
+	commit         string // empty until the hub or the cache has told us
+}
+
+var (
+	repoPattern   = regexp.MustCompile(`^\w[\w.-]*/\w[\w.-]*$`)
+	commitPattern = regexp.MustCompile(`^[0-9a-f]{40}$`)
+)
+
+// IsRepo reports whether name has the form OWNER/NAME.
+func IsRepo(name string) bool { return repoPattern.MatchString(name) }
+
+// Snapshot names a repo at a branch, tag or commit. It does not use the network.
+func (c *Client) Snapshot(repo, revision string) (*Snapshot, error) {
+	if !IsRepo(repo) || !filepath.IsLocal(revision) {
+		return nil, fmt.Errorf("%q at %q is not a hub repo and revision", repo, revision)
+	}
+	s := &Snapshot{client: c, repo: repo, revision: revision, root: filepath.Join(c.CacheDir, "models--"+strings.Replace(repo, "/", "--", 1))}
+	known, _ := os.ReadFile(s.refPath()) // absent before the first download
+	if commitPattern.MatchString(revision) {
+		s.commit = revision
+	} else if commitPattern.Match(known) {
+		s.commit = string(known)
+	}
+	return s, nil
+}
+
+func (s *Snapshot) refPath() string { return filepath.Join(s.root, "refs", s.revision) }
+
+// at is the most exact name that we have for the snapshot.
+func (s *Snapshot) at() string { return cmp.Or(s.commit, s.revision) }
+
+// Dir is the folder of the downloaded files. It is settled once Fetch has succeeded.
+func (s *Snapshot) Dir() string { return filepath.Join(s.root, "snapshots", s.at()) }
+
+// Cached lists the files that are already here, with forward slashes.
+func (s *Snapshot) Cached() []string {
+	var names []string
+	_ = fs.WalkDir(os.DirFS(s.Dir()), ".", func(name string, _ fs.DirEntry, _ error) error {
+		if files.Exists(filepath.Join(s.Dir(), name)) {
+			names = append(names, name)
+		}
+		return nil
+	})
+	return names
+}
+
+// Fetch makes sure that a file is in Dir. If the cache has it, or knows that the repo does not,
+// the network is not used.
+func (s *Snapshot) Fetch(ctx context.Context, name string) error {
+	if err := s.fetch(ctx, name); err != nil {
+		return fmt.Errorf("download %q from %s: %w", name, s.repo, err)
+	}
+	return nil
+}
+
+func (s *Snapshot) fetch(ctx context.Context, name string) error {
+	absent := func() string { return filepath.Join(s.root, ".no_exist", s.at(), name) }
+	switch {
+	case !filepath.IsLocal(name):
+		return errors.New("the name leads outside the repo")
+	case files.Exists(filepath.Join(s.Dir(), name)):
+		return nil
+	case files.Exists(absent()):
+		return ErrNoFile
+	case s.client.Offline:
+		return ErrOffline
+	}
+	var file remoteFile
+	err := s.client.retry(ctx, func() (err error) {
+		file, err = s.head(ctx, name)
+		return err
+	})
+	if s.commit == "" && commitPattern.MatchString(file.commit) {
+		s.commit = file.commit
+		if err := files.Write(s.refPath(), s.commit); err != nil {
+			return err
+		}
+	}
+	// With nothing cached, a 404 may come from a wrong endpoint, and must not be remembered.
+	if errors.Is(err, ErrNoFile) && len(s.Cached()) > 0 {
+		_ = files.Write(absent(), "") // only saves a request next time
+	}
+	if err != nil {
+		return err
+	}
+	return s.download(ctx, name, file)
+}

@@ -1,0 +1,206 @@
+package model
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/fhsnode/fhsnode/internal/model/hub"
+	"github.com/fhsnode/fhsnode/internal/model/internal/files"
+)
+
+// The models that are fetched at a pinned revision, and known by their ID too.
+const (
+	Default = "Qwen/Qwen2.5-0.5B"
+	Demo    = "HuggingFaceTB/SmolLM2-135M-Instruct"
+)
+
+// Source is a model on this machine.
+type Source struct {
+	ID   string // short and lower-case, such as qwen2.5-0.5b
+	Dir  string // a Hugging Face folder, if the model came as safetensors
+	GGUF string // a GGUF file, if it came as one or was converted
+}
+
+// hubRef is OWNER/NAME[@REVISION][:GGUF].
+type hubRef struct{ repo, revision, gguf string }
+
+func parseHubRef(ref string) hubRef {
+	var r hubRef
+	ref, r.gguf, _ = strings.Cut(ref, ":")
+	r.repo, r.revision, _ = strings.Cut(ref, "@")
+	for repo, pinned := range map[string]string{
+		Default: "060db6499f32faf8b98477b0a26969ef7d8b9987",
+		Demo:    "12fd25f77366fa6b3b4b768ec3050bf629380bac",
+	} {
+		if strings.EqualFold(r.repo, repo) || strings.EqualFold(r.repo, filepath.Base(repo)) {
+			r.repo, r.revision = repo, cmp.Or(r.revision, pinned)
+		}
+	}
+	r.revision = cmp.Or(r.revision, "main")
+	return r
+}
+
+// ID gives the short name of the model that ref names, without downloading it.
+// A repo, its folder in the cache and its GGUF files all have the same one.
+func ID(ref string) string {
+	if _, err := os.Stat(ref); err != nil {
+		ref = parseHubRef(strings.TrimPrefix(ref, filepath.VolumeName(ref))).repo
+	} else if abs, err := filepath.Abs(ref); err == nil {
+		ref = abs
+	}
+	if ext := filepath.Ext(ref); ext == ".safetensors" || ext == ".json" {
+		ref = filepath.Dir(ref)
+	}
+	if parent := filepath.Dir(ref); filepath.Base(parent) == "snapshots" {
+		parts := strings.SplitN(filepath.Base(filepath.Dir(parent)), "--", 3)
+		ref = parts[len(parts)-1]
+	}
+	return ggufSuffix.ReplaceAllString(strings.ToLower(filepath.Base(ref)), "")
+}
+
+// Resolve finds the model that ref names: a GGUF or safetensors file, a folder, or a hub repo as
+// OWNER/NAME[@REVISION][:QUANTISATION]. A repo is downloaded once; after that no network is used.
+func (s Store) Resolve(ctx context.Context, ref string) (Source, error) {
+	source, err := s.resolve(ctx, ref)
+	if err != nil {
+		return Source{}, fmt.Errorf("--model %s: %w", ref, err)
+	}
+	source.ID = ID(ref)
+	return source, nil
+}
+
+func (s Store) resolve(ctx context.Context, ref string) (Source, error) {
+	info, statErr := os.Stat(ref)
+	if statErr == nil {
+		return resolveLocal(ref, info.IsDir())
+	}
+	remote := parseHubRef(ref)
+	// A mistyped path must not be sent to the hub.
+	if ext := filepath.Ext(remote.repo); !hub.IsRepo(remote.repo) || ext == ".gguf" || ext == ".safetensors" {
+		return Source{}, fmt.Errorf("%w: give a GGUF file, a model folder, or a hub repo such as %s", errors.Unwrap(statErr), Demo)
+	}
+	client, err := hub.FromEnv(s.Progress)
+	if err != nil {
+		return Source{}, err
+	}
+	snapshot, err := client.Snapshot(remote.repo, remote.revision)
+	if err != nil {
+		return Source{}, err
+	}
+	return resolveRepo(ctx, snapshot, remote.gguf)
+}
+
+func resolveLocal(path string, isDir bool) (Source, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return Source{}, err
+	}
+	if ext := filepath.Ext(path); !isDir && ext != ".safetensors" && ext != ".json" {
+		return Source{GGUF: path}, checkGGUF(path)
+	}
+	dir := path
+	if !isDir {
+		dir = filepath.Dir(path)
+	}
+	shards, err := shardNames(dir)
+	switch name := filepath.Base(path); {
+	case err == nil && !isDir && filepath.Ext(name) != ".json" && !slices.Contains(shards, name):
+		return Source{}, fmt.Errorf("the model in its folder is %s: put this file in a folder of its own, as %s", shards[0], weightsName)
+	case err == nil:
+		for _, needed := range []string{configName, tokenizerName} {
+			if !files.Exists(filepath.Join(dir, needed)) {
+				return Source{}, fmt.Errorf("%s has no %s: put the model's %[2]s beside its weights", dir, needed)
+			}
+		}
+		return Source{Dir: dir}, nil
+	case !isDir:
+		return Source{}, err
+	}
+	entries, _ := os.ReadDir(dir) // an unreadable folder is reported as one without weights
+	var names []string
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	switch found := ggufModels(names); len(found) {
+	case 0:
+		return Source{}, err
+	case 1:
+		return resolveLocal(filepath.Join(dir, found[0]), false)
+	default:
+		return Source{}, fmt.Errorf("the folder holds several GGUF models, %q: name one", found)
+	}
+}
+
+func resolveRepo(ctx context.Context, repo *hub.Snapshot, choice string) (Source, error) {
+	cached := repo.Cached()
+	hasSafetensors := slices.Contains(cached, weightsName) || slices.Contains(cached, indexName)
+	if choice != "" || !hasSafetensors {
+		if name, err := chooseGGUF(cached, choice); err == nil {
+			return fetchGGUF(ctx, repo, name)
+		}
+	}
+	if choice == "" {
+		if err := fetchFolder(ctx, repo); !errors.Is(err, errNoSafetensors) {
+			return Source{Dir: repo.Dir()}, err
+		}
+	}
+	names, err := repo.List(ctx)
+	if err != nil {
+		return Source{}, err
+	}
+	name, err := chooseGGUF(names, choice)
+	if err != nil {
+		return Source{}, err
+	}
+	return fetchGGUF(ctx, repo, name)
+}
+
+var errNoSafetensors = errors.New("the repo has no safetensors model")
+
+func fetchFolder(ctx context.Context, repo *hub.Snapshot) error {
+	// Get the small files first, so that an unsupported model is refused before its weights come.
+	err := repo.Fetch(ctx, configName)
+	if errors.Is(err, hub.ErrNoFile) {
+		return errNoSafetensors
+	} else if err != nil {
+		return err
+	}
+	if _, _, err = readConfig(repo.Dir()); err == nil {
+		err = repo.Fetch(ctx, tokenizerName)
+	}
+	if err != nil {
+		// Some GGUF repos carry a stub of a config.
+		if names, _ := repo.List(ctx); len(ggufModels(names)) > 0 {
+			return errNoSafetensors
+		}
+		return err
+	}
+	for _, optional := range []string{tokenizerConfigName, chatTemplateName} {
+		if err := repo.Fetch(ctx, optional); err != nil && !errors.Is(err, hub.ErrNoFile) && !errors.Is(err, hub.ErrOffline) {
+			return err
+		}
+	}
+	if !slices.Contains(repo.Cached(), indexName) {
+		if err := repo.Fetch(ctx, weightsName); !errors.Is(err, hub.ErrNoFile) {
+			return err
+		}
+		if err := repo.Fetch(ctx, indexName); errors.Is(err, hub.ErrNoFile) {
+			return errNoSafetensors
+		} else if err != nil {
+			return err
+		}
+	}
+	shards, err := shardNames(repo.Dir())
+	for _, shard := range shards {
+		if err := repo.Fetch(ctx, shard); err != nil {
+			return err
+		}
+	}
+	return err
+}

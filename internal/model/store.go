@@ -1,0 +1,75 @@
+// Package model finds, downloads and opens model files. A Store turns what a user gives to
+// --model into a local folder or GGUF file, and Open reads a folder's config and weights.
+package model
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/fhsnode/fhsnode/internal/model/internal/files"
+)
+
+// Store keeps the files that are made from models. The zero value is ready for use.
+// Downloads go to the hub's own cache, as the HF_* variables say.
+type Store struct {
+	Dir      string    // default: fhsnode/models in the user's cache folder
+	Progress io.Writer // default: silent
+}
+
+func (s Store) sayf(format string, args ...any) {
+	if s.Progress != nil {
+		fmt.Fprintf(s.Progress, format+"\n", args...)
+	}
+}
+
+func (s Store) dir() (string, error) {
+	if s.Dir != "" {
+		return s.Dir, nil
+	}
+	base := os.Getenv("XDG_CACHE_HOME")
+	if base == "" {
+		var err error
+		if base, err = os.UserCacheDir(); err != nil {
+			return "", fmt.Errorf("no folder for converted models (%w): set XDG_CACHE_HOME", err)
+		}
+	}
+	return filepath.Join(base, "fhsnode", "models"), nil
+}
+
+// Derive returns the path of the file called name, and has build write it if it is not there yet.
+// One process builds while the others wait, and a build that fails or is killed leaves no file.
+// The name must change with the format and with the input (see Checkpoint.Fingerprint).
+func (s Store) Derive(ctx context.Context, name string, build func(*os.File) error) (string, error) {
+	dir, err := s.dir()
+	if err != nil {
+		return "", err
+	}
+	path := filepath.Join(dir, name)
+	if files.Exists(path) {
+		return path, nil
+	}
+	unlock, err := files.Lock(ctx, path+".lock", func() { s.sayf("Waiting for another process that is writing %s", path) })
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+	if files.Exists(path) {
+		return path, nil
+	}
+	part, err := os.Create(path + ".incomplete")
+	if err != nil {
+		return "", err
+	}
+	if err = build(part); err == nil {
+		err = files.Commit(part, path)
+	}
+	if err != nil {
+		_ = part.Close() // Commit may have closed it
+		return "", errors.Join(err, os.Remove(part.Name()))
+	}
+	return path, nil
+}
