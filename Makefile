@@ -44,7 +44,7 @@ bench: test-tools
 
 generate:
 	@scripts/setup.sh buf
-	go generate $(PACKAGES)
+	cd proto && buf generate
 
 release:
 	@scripts/setup.sh nfpm
