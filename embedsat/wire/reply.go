@@ -1,0 +1,133 @@
+package wire
+
+import (
+	"cmp"
+	"encoding/base64"
+	"errors"
+	"fmt"
+
+	"github.com/fhsnode/fhsnode/embedsat/space"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+const (
+	// maxReplyBytes leaves room in a frame for the envelope and the space.
+	maxReplyBytes = proto.MaxSendFrame - 64<<10
+	maxErrorBytes = 400
+)
+
+// resultSize is an upper bound on the bytes that one item adds to a reply, as a result or as an error.
+func resultSize(dim, keyBytes int) int {
+	return 96 + keyBytes + max(base64.StdEncoding.EncodedLen(4*dim), 3*maxErrorBytes)
+}
+
+// Result is what became of one item: a vector, or else an error whose text is meant for the caller.
+type Result struct {
+	Vector space.Vector
+	Err    error
+}
+
+// Reply is the outcome of one call. Results[i] belongs to the request's Items[i].
+type Reply struct {
+	Space   space.Label
+	Results []Result
+}
+
+// Value encodes the reply to a request. If the one item of a Single request failed, it returns
+// that error: as it is if it has an FHS code, and as INVALID_ARGUMENTS otherwise.
+func (r Reply) Value(request Request) (*proto.DynamicValue, error) {
+	label := proto.NewField("space", labelValue(r.Space))
+	if request.Single {
+		result := r.Results[0]
+		if result.Err == nil {
+			return proto.Object(append(resultFields(request.Items[0].Key, result.Vector), label)...), nil
+		}
+		if coded, ok := errors.AsType[*proto.Error](result.Err); ok {
+			return nil, coded
+		}
+		return nil, invalid("%v", result.Err)
+	}
+	results := make([]*proto.DynamicValue, 0, len(r.Results))
+	var failures []*proto.DynamicValue
+	for i, result := range r.Results {
+		key := request.Items[i].Key
+		if result.Err != nil {
+			failures = append(failures, proto.Object(text("key", key), text("error", clip(result.Err.Error()))))
+			continue
+		}
+		results = append(results, proto.Object(resultFields(key, result.Vector)...))
+	}
+	return proto.Object(proto.NewField("results", proto.List(results...)), proto.NewField("errors", proto.List(failures...)), label), nil
+}
+
+func clip(message string) string { return proto.CleanText(message[:min(len(message), maxErrorBytes)]) }
+
+func resultFields(key string, v space.Vector) []*proto.Field {
+	return []*proto.Field{text("key", key), number("dim", len(v)), text("embedB64", v.Base64())}
+}
+
+func labelValue(l space.Label) *proto.DynamicValue {
+	return proto.Object(text("model", l.Model), number("dim", l.Dim), number("layer", l.Layer), text("lead", l.Lead),
+		text("pooling", string(l.Pooling)), proto.NewField("raw", proto.Bool(l.Raw)), text("id", l.ID))
+}
+
+// ParseReply reads the reply to a request and puts each result at its own item, in whatever order
+// they came. An item with no usable vector, or with two answers, gets an error and costs no other.
+func ParseReply(value *proto.DynamicValue, request Request) (Reply, error) {
+	label, err := parseLabel(value.Get("space"))
+	if err != nil {
+		return Reply{}, fmt.Errorf("the reply names no usable space: %w", err)
+	}
+	reply := Reply{Space: label, Results: make([]Result, len(request.Items))}
+	positions := make(map[string]int, len(request.Items))
+	for i, item := range request.Items {
+		positions[item.Key] = i
+	}
+	answers := []*proto.DynamicValue{value}
+	if !request.Single {
+		answers = append(answers[:0], value.Get("results").GetListValue().GetValues()...)
+		answers = append(answers, value.Get("errors").GetListValue().GetValues()...)
+	}
+	for _, answer := range answers {
+		i, asked := positions[answer.Get("key").GetStringValue()]
+		if !asked {
+			return Reply{}, errors.New("the reply holds a key that was not in the request")
+		}
+		if earlier := reply.Results[i]; earlier.Vector != nil || earlier.Err != nil {
+			reply.Results[i] = Result{Err: errors.New("the reply answers this key twice")}
+			continue
+		}
+		reply.Results[i] = parseResult(answer, label.Dim)
+	}
+	for i, result := range reply.Results {
+		if result.Vector == nil && result.Err == nil {
+			reply.Results[i].Err = errors.New("the reply leaves this key out")
+		}
+	}
+	return reply, nil
+}
+
+func parseResult(answer *proto.DynamicValue, dim int) Result {
+	if failure := answer.Get("error"); present(failure) {
+		return Result{Err: errors.New(cmp.Or(clip(failure.GetStringValue()), "no reason was given"))}
+	}
+	v, err := space.FromBase64(answer.Get("embedB64").GetStringValue())
+	if err = cmp.Or(err, v.Check(dim)); err != nil {
+		return Result{Err: err}
+	}
+	return Result{Vector: v}
+}
+
+func parseLabel(value *proto.DynamicValue) (space.Label, error) {
+	dim, _ := asCount(value.Get("dim"))
+	layer, _ := asCount(value.Get("layer"))
+	label := space.Label{ID: value.Get("id").GetStringValue(), Settings: space.Settings{
+		Model:   value.Get("model").GetStringValue(),
+		Dim:     dim,
+		Layer:   layer,
+		Lead:    value.Get("lead").GetStringValue(),
+		Pooling: space.Pooling(value.Get("pooling").GetStringValue()),
+		Raw:     value.Get("raw").GetBooleanValue(),
+	}}
+	return label, label.Validate()
+}
