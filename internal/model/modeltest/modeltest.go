@@ -43,6 +43,18 @@ func SmolLM2(t testing.TB) string {
 // TinyQwen2 returns the folder of a small Qwen2 model with random weights. Do not write to it.
 func TinyQwen2(testing.TB) string { return testdata("tiny-qwen2") }
 
+// GGUF returns the GGUF file of a model folder. Only the real model's is kept between runs.
+func GGUF(t testing.TB, dir string) string {
+	t.Helper()
+	var store model.Store
+	if model.ID(dir) != model.ID(model.Demo) {
+		store.Dir = t.TempDir()
+	}
+	source, err := store.ResolveGGUF(t.Context(), dir)
+	must(t, err)
+	return source.GGUF
+}
+
 // Copy returns a copy of a model folder that the test may change.
 func Copy(t testing.TB, dir string) string {
 	t.Helper()

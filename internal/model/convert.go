@@ -1,0 +1,215 @@
+package model
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/fhsnode/fhsnode/internal/model/gguf"
+	"github.com/fhsnode/fhsnode/internal/model/internal/files"
+	"github.com/fhsnode/fhsnode/internal/model/tokenizer"
+)
+
+// converterVersion is in the folder name of each converted file. Raise it when the output changes.
+const converterVersion = 1
+
+// ResolveGGUF is Resolve for llama.cpp: a safetensors model is converted to Q8_0, once.
+func (s Store) ResolveGGUF(ctx context.Context, ref string) (Source, error) {
+	source, err := s.Resolve(ctx, ref)
+	if err != nil || source.GGUF != "" {
+		return source, err
+	}
+	if source.GGUF, err = s.convert(ctx, source); err != nil {
+		return Source{}, fmt.Errorf("--model %s: %w", ref, err)
+	}
+	return source, nil
+}
+
+func (s Store) convert(ctx context.Context, source Source) (string, error) {
+	checkpoint, err := Open(source.Dir)
+	if err != nil {
+		return "", err
+	}
+	defer checkpoint.Close()
+	// llama-server calls a model by its file's name, so only the folder has the fingerprint.
+	name := filepath.Join(fmt.Sprintf("gguf-v%d-%s", converterVersion, checkpoint.Fingerprint), source.ID+"-q8_0.gguf")
+	return s.Derive(ctx, name, func(f *os.File) error {
+		s.sayf("Converting %s to GGUF, once", source.ID)
+		return checkpoint.writeGGUF(ctx, f, source.ID)
+	})
+}
+
+func (c *Checkpoint) writeGGUF(ctx context.Context, w io.Writer, name string) error {
+	const mostlyQ8, quantizationVersion = 7, 2
+	config, family := c.Config, c.Config.Family
+	var m gguf.Metadata
+	m.Text("general.architecture", family)
+	m.Text("general.name", name)
+	m.Uint("general.file_type", mostlyQ8)
+	m.Uint("general.quantization_version", quantizationVersion)
+	m.Uint(family+".block_count", config.Layers)
+	m.Uint(family+".context_length", config.Context)
+	m.Uint(family+".embedding_length", config.Hidden)
+	m.Uint(family+".feed_forward_length", config.Intermediate)
+	m.Uint(family+".attention.head_count", config.Heads)
+	m.Uint(family+".attention.head_count_kv", config.KVHeads)
+	m.Uint(family+".attention.key_length", config.HeadDim)
+	m.Uint(family+".attention.value_length", config.HeadDim)
+	m.Float(family+".attention.layer_norm_rms_epsilon", config.RMSEps)
+	m.Uint(family+".rope.dimension_count", config.HeadDim)
+	m.Float(family+".rope.freq_base", config.RopeTheta)
+	if err := c.describeTokenizer(&m); err != nil {
+		return err
+	}
+	var tensors []gguf.Tensor
+	for _, weight := range config.Weights() {
+		tensor := c.Tensor(weight.Name)
+		if tensor == nil {
+			return fmt.Errorf("%s: the weights lack tensor %q, which llama.cpp needs", c.dir, weight.Name)
+		}
+		tensors = append(tensors, gguf.Tensor{Name: weight.GGUFName, Shape: weight.Shape, ReadRow: func(dst []float32, row int) error {
+			if family == Llama && weight.RotaryHeads > 0 {
+				// llama.cpp turns neighbouring values of a Llama head, where transformers turns its halves.
+				inHead := row % config.HeadDim
+				row += inHead%2*config.HeadDim/2 + inHead/2 - inHead
+			}
+			return tensor.ReadFloats(dst, row*len(dst))
+		}})
+	}
+	return gguf.Write(ctx, w, &m, tensors)
+}
+
+func (c *Checkpoint) describeTokenizer(m *gguf.Metadata) error {
+	definition, err := tokenizer.ReadDefinition(c.dir)
+	if err != nil {
+		return err
+	}
+	tokens, kinds, err := c.tokenTable(definition)
+	if err != nil {
+		return err
+	}
+	settings, err := readChatSettings(c.dir)
+	if err != nil {
+		return err
+	}
+	m.Text("tokenizer.ggml.model", "gpt2")
+	m.Text("tokenizer.ggml.pre", string(definition.Pipeline))
+	m.Texts("tokenizer.ggml.tokens", tokens)
+	m.Ints("tokenizer.ggml.token_type", kinds)
+	m.Texts("tokenizer.ggml.merges", definition.Merges)
+	m.Bool("tokenizer.ggml.add_bos_token", definition.AddsBOS || settings.AddBOS)
+	if id, ok := specialID(definition, settings.BOS, c.raw.BOS); ok {
+		m.Uint("tokenizer.ggml.bos_token_id", id)
+	}
+	if id, ok := specialID(definition, settings.EOS, c.raw.EOS); ok {
+		m.Uint("tokenizer.ggml.eos_token_id", id)
+	}
+	if settings.Template != "" {
+		m.Text("tokenizer.chat_template", string(settings.Template))
+	}
+	return nil
+}
+
+// tokenTable names every row of the embedding table, as llama.cpp requires.
+func (c *Checkpoint) tokenTable(definition *tokenizer.Definition) (tokens []string, kinds []int32, err error) {
+	const normal, control, userDefined, unused = 1, 3, 4, 5
+	tokens, kinds = make([]string, c.Config.Vocab), make([]int32, c.Config.Vocab)
+	set := func(id int32, token string, kind int32) {
+		if int(id) >= len(tokens) {
+			err = fmt.Errorf("%s: %s has more tokens than the model's %d: the files are of different models", c.dir, tokenizerName, len(tokens))
+			return
+		}
+		tokens[id], kinds[id] = token, kind
+	}
+	for token, id := range definition.Vocab {
+		set(id, token, normal)
+	}
+	for _, added := range definition.Added {
+		if added.Special {
+			set(added.ID, added.Content, control)
+		} else {
+			set(added.ID, added.Content, userDefined)
+		}
+	}
+	for id, kind := range kinds {
+		if kind == 0 {
+			tokens[id], kinds[id] = fmt.Sprintf("[PAD%d]", id), unused
+		}
+	}
+	return tokens, kinds, err
+}
+
+// specialID finds a token by its name in tokenizer_config.json, or else by its ids in config.json.
+func specialID(definition *tokenizer.Definition, name tokenName, ids json.RawMessage) (int, bool) {
+	for _, added := range definition.Added {
+		if added.Content == string(name) {
+			return int(added.ID), true
+		}
+	}
+	var one *int
+	if json.Unmarshal(ids, &one) == nil && one != nil {
+		return *one, true
+	}
+	var list []int
+	if json.Unmarshal(ids, &list) == nil && len(list) > 0 {
+		return list[0], true
+	}
+	return 0, false
+}
+
+// chatSettings is tokenizer_config.json, which a base model may lack.
+type chatSettings struct {
+	BOS      tokenName    `json:"bos_token"`
+	EOS      tokenName    `json:"eos_token"`
+	AddBOS   bool         `json:"add_bos_token"`
+	Template chatTemplate `json:"chat_template"`
+}
+
+func readChatSettings(dir string) (chatSettings, error) {
+	var settings chatSettings
+	if err := files.ReadJSON(filepath.Join(dir, tokenizerConfigName), &settings); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return settings, err
+	}
+	template, err := files.ReadText(filepath.Join(dir, chatTemplateName))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return settings, err
+	}
+	settings.Template = cmp.Or(chatTemplate(template), settings.Template)
+	return settings, nil
+}
+
+// tokenName is written as a string, or as an object with the string in "content".
+type tokenName string
+
+func (t *tokenName) UnmarshalJSON(data []byte) error {
+	if data[0] != '{' {
+		return json.Unmarshal(data, (*string)(t))
+	}
+	var token tokenizer.AddedToken
+	err := json.Unmarshal(data, &token)
+	*t = tokenName(token.Content)
+	return err
+}
+
+// chatTemplate is written as a string, or as a list of named templates.
+type chatTemplate string
+
+func (t *chatTemplate) UnmarshalJSON(data []byte) error {
+	if data[0] != '[' {
+		return json.Unmarshal(data, (*string)(t))
+	}
+	var templates []struct{ Name, Template string }
+	err := json.Unmarshal(data, &templates)
+	for _, named := range templates {
+		if named.Name == "default" {
+			*t = chatTemplate(named.Template)
+		}
+	}
+	return err
+}
