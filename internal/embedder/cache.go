@@ -1,0 +1,108 @@
+package embedder
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"github.com/edsrzf/mmap-go"
+
+	"github.com/fhsnode/fhsnode/internal/model"
+)
+
+// A cache file is a header and a payload. The header holds the magic, then the format version
+// and the payload's CRC-32C as little-endian uint32, then zeros that align the payload.
+const (
+	cacheMagic   = "FHSEMBED"
+	cacheVersion = 1
+	cacheHeader  = 64
+)
+
+var errDamaged = errors.New("damaged")
+
+// cache holds the files that are made from one model's weights.
+type cache struct {
+	store       model.Store
+	fingerprint string
+	log         *slog.Logger
+}
+
+// open maps the file with a payload of the given size, and has fill make the payload if the
+// file is missing or damaged.
+func (c cache) open(ctx context.Context, name string, size int, fill func(payload []byte) error) (mmap.MMap, error) {
+	name = filepath.Join(fmt.Sprintf("builtin-v%d-%s", cacheVersion, c.fingerprint), name)
+	for retried := false; ; retried = true {
+		path, err := c.store.Derive(ctx, name, func(f *os.File) error { return writeCacheFile(f, size, fill) })
+		if err != nil {
+			return nil, err
+		}
+		file, err := mapCacheFile(path, size)
+		if !errors.Is(err, errDamaged) {
+			return file, err
+		}
+		if retried {
+			return nil, fmt.Errorf("%s was damaged as soon as it was written: check the disk", path)
+		}
+		c.log.Warn("a file of quantised weights is damaged, and is being made again", "file", path)
+		if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
+			return nil, err
+		}
+	}
+}
+
+func writeCacheFile(f *os.File, size int, fill func([]byte) error) error {
+	data := make([]byte, cacheHeader+size)
+	if err := fill(data[cacheHeader:]); err != nil {
+		return err
+	}
+	copy(data, cacheFileHeader(data[cacheHeader:]))
+	_, err := f.Write(data)
+	return err
+}
+
+func cacheFileHeader(payload []byte) []byte {
+	header := binary.LittleEndian.AppendUint32([]byte(cacheMagic), cacheVersion)
+	return binary.LittleEndian.AppendUint32(header, crc32.Checksum(payload, crc32.MakeTable(crc32.Castagnoli)))
+}
+
+func mapCacheFile(path string, size int) (mmap.MMap, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if info.Size() == 0 { // cannot be mapped
+		return nil, errDamaged
+	}
+	file, err := mmap.Map(f, mmap.RDONLY, 0)
+	if err == nil {
+		if err = checkCacheFile(file, size); err == nil {
+			return file, nil
+		}
+		err = errors.Join(err, file.Unmap())
+	}
+	return nil, fmt.Errorf("%s: %w", path, err)
+}
+
+func checkCacheFile(data []byte, size int) error {
+	if len(data) < cacheHeader || !bytes.HasPrefix(data, []byte(cacheMagic)) {
+		return errDamaged
+	}
+	if version := binary.LittleEndian.Uint32(data[len(cacheMagic):]); version != cacheVersion {
+		return fmt.Errorf("format version %d is unknown to this program, which reads version %d: delete the file, and it is made again", version, cacheVersion)
+	}
+	if len(data) != cacheHeader+size || !bytes.HasPrefix(data, cacheFileHeader(data[cacheHeader:])) {
+		return errDamaged
+	}
+	return nil
+}

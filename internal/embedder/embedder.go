@@ -1,0 +1,191 @@
+// Package embedder turns token ids into a decoder's pooled hidden state, on the CPU.
+//
+// It runs one forward pass over many inputs at a time, with weights and activations in int8,
+// and computes shared prefixes once. An input's vector is the same, bit for bit, whatever
+// else runs with it and however many threads there are. See docs/embedder.md.
+package embedder
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime"
+
+	"github.com/fhsnode/fhsnode/internal/embedder/kernel"
+	"github.com/fhsnode/fhsnode/internal/model"
+)
+
+const (
+	maxInputTokens = 4096
+	maxLeadTokens  = 512
+)
+
+// ErrClosed is the error of a call that Close came before or cut short.
+var ErrClosed = errors.New("the embedder is closed")
+
+// Config says which vectors to make, and how.
+type Config struct {
+	// Dir is a Hugging Face model folder.
+	Dir string
+	// Store keeps the quantised weights.
+	Store model.Store
+	// Layer is how many layers run, with no norm after them. Zero, or the model's own number
+	// of layers, means all of them and the final norm.
+	Layer int
+	// Lead runs before every input and is left out of the pooling. It may be empty.
+	Lead []int32
+	// PoolLast takes the last token's state instead of the mean.
+	PoolLast bool
+
+	// Probes run through the float and the int8 path. If Agree returns an error for their
+	// vectors, the model runs unquantised.
+	Probes [][]int32
+	Agree  func(float, quantised [][]float32) error
+
+	Threads int          // default: GOMAXPROCS
+	Kernel  string       // default: the fastest that the CPU has
+	Logger  *slog.Logger // default: silent
+}
+
+// Info describes an open Embedder.
+type Info struct {
+	Dim       int
+	Layer     int // as in Config, but zero whenever the final norm applies
+	Vocab     int // ids run from 0 to Vocab-1
+	MaxTokens int // in one input
+	Quantised bool
+	Kernel    string
+	Threads   int
+}
+
+// Result is one input's vector, not scaled, or the reason why it has none.
+type Result struct {
+	Vector []float32
+	Err    error
+}
+
+// Embedder is a loaded model. It is safe for concurrent use.
+type Embedder struct {
+	info    Info
+	weights *weights
+	queue   *queue
+	stop    context.CancelFunc
+	stopped chan struct{}
+}
+
+// Open loads a model. The first time, it quantises the weights and checks them on the probes.
+// ctx bounds only the loading; the Embedder runs until Close.
+func Open(ctx context.Context, config Config) (*Embedder, error) {
+	if len(config.Probes) == 0 || config.Agree == nil {
+		return nil, errors.New("the embedder needs probes and a rule to check its quantisation by")
+	}
+	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	if config.Threads <= 0 {
+		config.Threads = runtime.GOMAXPROCS(0)
+	}
+	kernels, err := kernel.Choose(config.Kernel)
+	if err != nil {
+		return nil, err
+	}
+	w, err := openWeights(config.Dir, config.Layer)
+	if err != nil {
+		return nil, err
+	}
+	e := &Embedder{weights: w, queue: newQueue(), stopped: make(chan struct{}), info: Info{
+		Dim: w.Hidden, Vocab: w.Vocab, MaxTokens: min(maxInputTokens, w.Context-len(config.Lead)),
+		Kernel: kernels.Name, Threads: config.Threads,
+	}}
+	if w.finalNorm == nil {
+		e.info.Layer = len(w.layers)
+	}
+	p := newPass(w, kernels, config)
+	if err = e.checkConfig(config); err == nil {
+		e.info.Quantised, err = p.calibrate(ctx, config)
+	}
+	if err != nil {
+		return nil, errors.Join(err, w.close())
+	}
+	running, stop := context.WithCancel(context.WithoutCancel(ctx))
+	e.stop = stop
+	go func() {
+		defer close(e.stopped)
+		e.queue.serve(running, p)
+	}()
+	return e, nil
+}
+
+func (e *Embedder) checkConfig(config Config) error {
+	if limit := min(maxLeadTokens, e.weights.Context-1); len(config.Lead) > limit {
+		return fmt.Errorf("the lead has %d tokens: give --lead at most %d", len(config.Lead), limit)
+	}
+	if err := e.checkIDs(config.Lead); err != nil {
+		return fmt.Errorf("the lead does not fit the model: %w", err)
+	}
+	for _, probe := range config.Probes {
+		if err := e.Check(probe); err != nil {
+			return fmt.Errorf("a probe does not fit the model: %w", err)
+		}
+	}
+	return nil
+}
+
+// Info describes the model and its limits.
+func (e *Embedder) Info() Info { return e.info }
+
+// Check returns the reason why Embed would refuse an input, if it would.
+func (e *Embedder) Check(input []int32) error {
+	switch {
+	case len(input) == 0:
+		return errors.New("the input has no tokens")
+	case len(input) > e.info.MaxTokens:
+		return fmt.Errorf("the input has %d tokens: split it into parts of at most %d", len(input), e.info.MaxTokens)
+	}
+	return e.checkIDs(input)
+}
+
+func (e *Embedder) checkIDs(ids []int32) error {
+	for _, id := range ids {
+		if id < 0 || int(id) >= e.info.Vocab {
+			return fmt.Errorf("token id %d is out of range: this model's ids run from 0 to %d", id, e.info.Vocab-1)
+		}
+	}
+	return nil
+}
+
+// Embed returns one result for each input, in order. An input that is refused does not affect
+// the others. Calls that run at the same time share batches, and take turns in them.
+func (e *Embedder) Embed(ctx context.Context, inputs [][]int32) ([]Result, error) {
+	select {
+	case <-e.stopped:
+		return nil, ErrClosed
+	default:
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	r := newRequest(ctx, inputs, e.Check)
+	if len(r.waiting) == 0 {
+		return r.results, nil
+	}
+	e.queue.add(r)
+	select {
+	case err := <-r.done:
+		if err != nil {
+			return nil, err
+		}
+		return r.results, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-e.stopped:
+		return nil, ErrClosed
+	}
+}
+
+// Close ends the calls that are running and releases the model.
+func (e *Embedder) Close() error {
+	e.stop()
+	<-e.stopped
+	return e.weights.close()
+}

@@ -1,0 +1,5 @@
+package embedder
+
+import "os"
+
+func emulated() bool { return os.Getenv("QEMU_CPU") != "" }

@@ -1,0 +1,35 @@
+// Command gen writes the assembly of package kernel. It is a module of its own so that
+// avo stays out of the product's dependencies. Run it through go generate.
+package main
+
+import (
+	"log"
+	"os"
+
+	"github.com/mmcloughlin/avo/build"
+)
+
+// The layout of a weight panel, as package kernel describes it.
+const (
+	panelWidth   = 32
+	panelOffsets = 4 * panelWidth // where the columns' offsets start, after their scales
+	panelHeader  = 8 * panelWidth
+	panelStep    = 4 * panelWidth // bytes for four inputs of every column
+)
+
+func main() {
+	if err := os.WriteFile("../neon_arm64.s", neonSource(), 0o644); err != nil {
+		log.Fatal(err)
+	}
+	mulInt8AVX512()
+	mulInt8AVX2()
+	for _, set := range []isa{avx512, avx2} {
+		set.mulFloat()
+		set.rotate()
+		set.round()
+		set.swiGLU()
+		set.softmax()
+		set.rope()
+	}
+	build.Generate()
+}

@@ -1,0 +1,231 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+)
+
+const (
+	rotationWidth    = 64
+	signBit          = 1 << 31
+	positiveInfinity = 0x7f800000
+)
+
+// expTerms are the coefficients of 2^x on [-1/2, 1/2], highest first: its Taylor series.
+func expTerms() []float32 {
+	terms := []float32{1}
+	for n, term := 1.0, 1.0; n <= 6; n++ {
+		term *= math.Ln2 / n
+		terms = append(terms, float32(term))
+	}
+	slices.Reverse(terms)
+	return terms
+}
+
+// exp2 loads its constants and returns an emitter of x = 2^x. Below 2^-126.5 the result is
+// exactly zero, which masking relies on.
+func (s isa) exp2() func(x vec) {
+	lowest, highest, bias := s.constant(-127), s.constant(126), s.bits(127)
+	var terms []vec
+	for _, term := range expTerms() {
+		terms = append(terms, s.constant(term))
+	}
+	return func(x vec) {
+		whole, series := s.vec(), s.vec()
+		VMAXPS(x, lowest, x) // in this order a NaN stays one
+		VMINPS(x, highest, x)
+		VCVTPS2DQ(x, whole)
+		VCVTDQ2PS(whole, series)
+		VSUBPS(series, x, x)
+		VMOVAPS(terms[0], series)
+		for _, term := range terms[1:] {
+			VFMADD213PS(term, x, series)
+		}
+		VPADDD(bias, whole, whole)
+		VPSLLD(U8(23), whole, whole)
+		VMULPS(whole, series, x)
+	}
+}
+
+func (s isa) rotate() {
+	s.function("rotate", "func(dst, src, gain []float32) (peak, squares float32)")
+	dst, src, gain := pointer("dst"), pointer("src"), pointer("gain")
+	signs := map[int]vec{}
+	for distance := 1; distance < s.lanes; distance *= 2 {
+		words := make([]uint32, 16)
+		for lane := range words {
+			words[lane] = math.Float32bits(float32(1 - 2*(lane/distance%2)))
+		}
+		signs[distance] = s.load(table(fmt.Sprint("signs", distance), words...))
+	}
+	peak, squares, magnitude := s.zero(), s.zero(), s.bits(signBit-1)
+	countDown("block", length("src"), rotationWidth, func() {
+		block := make([]vec, rotationWidth/s.lanes)
+		for i := range block {
+			x := s.load(src.Offset(i * s.bytes()))
+			VFMADD231PS(x, x, squares)
+			VMULPS(gain.Offset(i*s.bytes()), x, x)
+			for distance := 1; distance < s.lanes; distance *= 2 {
+				VFMADD213PS(s.swapped(x, distance), signs[distance], x)
+			}
+			block[i] = x
+		}
+		for distance := 1; distance < len(block); distance *= 2 {
+			for i := range block {
+				if i&distance == 0 {
+					low, high, difference := block[i], block[i+distance], s.vec()
+					VSUBPS(high, low, difference)
+					VADDPS(high, low, low)
+					block[i+distance] = difference
+				}
+			}
+		}
+		for i, x := range block {
+			VMOVUPS(x, dst.Offset(i*s.bytes()))
+			VANDPS(magnitude, x, x)
+			VMAXPS(x, peak, peak)
+		}
+		for _, m := range []Mem{dst, src, gain} {
+			advance(m, 4*rotationWidth)
+		}
+	})
+	s.reduce(peak, VMAXPS)
+	s.reduce(squares, VADDPS)
+	VZEROUPPER()
+	Store(peak.AsX(), Return("peak"))
+	Store(squares.AsX(), Return("squares"))
+	RET()
+}
+
+// round writes inputs in the form that the same set's mulInt8 reads.
+func (s isa) round() {
+	s.function("round", "func(dst []byte, src []float32, factor float32)")
+	dst, src, factor := pointer("dst"), pointer("src"), s.floatParam("factor")
+	rounded := func(offset int) vec {
+		x := s.vec()
+		VMULPS(src.Offset(offset), factor, x)
+		VCVTPS2DQ(x, x)
+		return x
+	}
+	if s == avx512 {
+		bias := s.bits(128)
+		countDown("next", length("src"), 16, func() {
+			x := rounded(0)
+			VPADDD(bias, x, x)
+			VPMOVDB(x, dst)
+			advance(dst, 16)
+			advance(src, 64)
+		})
+	} else {
+		countDown("next", length("src"), 16, func() {
+			x := rounded(0)
+			VPACKSSDW(rounded(32), x, x)
+			VPERMQ(U8(0xd8), x, x)
+			VMOVDQU(x, dst)
+			advance(dst, 32)
+			advance(src, 64)
+		})
+	}
+	finish()
+}
+
+func (s isa) swiGLU() {
+	s.function("swiGLU", "func(out []float32, outStride int, gate, up []float32)")
+	out, outStride, gate, up := pointer("out"), floatStride("outStride"), pointer("gate"), pointer("up")
+	exp2, toPower, one := s.exp2(), s.constant(-math.Log2E), s.constant(1)
+	countDown("row", length("gate"), panelWidth, func() {
+		for offset := 0; offset < 4*panelWidth; offset += s.bytes() {
+			divisor := s.vec()
+			VMULPS(gate.Offset(offset), toPower, divisor)
+			exp2(divisor)
+			VADDPS(one, divisor, divisor)
+			x := s.load(gate.Offset(offset))
+			VMULPS(up.Offset(offset), x, x)
+			VDIVPS(divisor, x, x)
+			VMOVUPS(x, out.Offset(offset))
+		}
+		ADDQ(outStride, out.Base)
+		advance(gate, 4*panelWidth)
+		advance(up, 4*panelWidth)
+	})
+	finish()
+}
+
+func (s isa) softmax() {
+	s.function("softmax", "func(scores []float32)")
+	scores, count := pointer("scores"), length("scores")
+	each := func(label string, body func(at Mem)) {
+		at := Mem{Base: clone(scores.Base)}
+		countDown(label, clone(count), s.lanes, func() {
+			body(at)
+			advance(at, s.bytes())
+		})
+	}
+
+	Comment("Lower the lanes past the end to minus infinity.")
+	spare, limits := clone(count), GP64()
+	NEGQ(spare)
+	ANDQ(U8(s.lanes-1), spare)
+	LEAQ(table("limits", slices.Concat(
+		slices.Repeat([]uint32{positiveInfinity}, 16),
+		slices.Repeat([]uint32{positiveInfinity | signBit}, 16))...), limits)
+	limit := s.load(Mem{Base: limits, Index: spare, Scale: 4, Disp: 64 - s.bytes()})
+	ADDQ(count, spare)
+	last := Mem{Base: scores.Base, Index: spare, Scale: 4, Disp: -s.bytes()}
+	highest := s.load(last)
+	VMINPS(limit, highest, highest)
+	VMOVUPS(highest, last)
+
+	each("highest", func(at Mem) { VMAXPS(at, highest, highest) })
+	s.reduce(highest, VMAXPS)
+	exp2, total := s.exp2(), s.zero()
+	each("power", func(at Mem) {
+		x := s.load(at)
+		VSUBPS(highest, x, x)
+		exp2(x)
+		VADDPS(x, total, total)
+		VMOVUPS(x, at)
+	})
+	s.reduce(total, VADDPS)
+	VDIVPS(total, s.constant(1), total)
+	each("share", func(at Mem) {
+		x := s.vec()
+		VMULPS(at, total, x)
+		VMOVUPS(x, at)
+	})
+	finish()
+}
+
+func (s isa) rope() {
+	s.function("rope", "func(dst, src, turn []float32, factor float32)")
+	dst, src, factor := pointer("dst"), pointer("src"), s.floatParam("factor")
+	half, left := length("turn"), length("src")
+	SHLQ(U8(1), half) // half a head, in bytes
+	second := func(m Mem) Mem { return m.Idx(half, 1) }
+	Label("head")
+	turn := pointer("turn")
+	countDown("pairs", clone(half), s.bytes(), func() {
+		x, y, a, b := s.vec(), s.vec(), s.vec(), s.vec()
+		cos, sin := s.load(turn), s.load(second(turn))
+		VMULPS(src, factor, x)
+		VMULPS(second(src), factor, y)
+		VMULPS(cos, x, a)
+		VFNMADD231PS(sin, y, a)
+		VMULPS(cos, y, b)
+		VFMADD231PS(sin, x, b)
+		VMOVUPS(a, dst)
+		VMOVUPS(b, second(dst))
+		for _, m := range []Mem{dst, src, turn} {
+			advance(m, s.bytes())
+		}
+	})
+	ADDQ(half, dst.Base)
+	ADDQ(half, src.Base)
+	SUBQ(length("turn"), left)
+	JG(LabelRef("head"))
+	finish()
+}

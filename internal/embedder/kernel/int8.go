@@ -1,0 +1,105 @@
+package kernel
+
+import (
+	"encoding/binary"
+	"math"
+)
+
+// A panel holds PanelWidth rows of a weight matrix, which are the product's columns:
+//
+//	scales   [PanelWidth]float32
+//	offsets  [PanelWidth]int32            128 times each column's sum
+//	weights  [depth/4][PanelWidth][4]int8
+//
+// Weights and inputs both go through a Hadamard rotation. It leaves their product as it was,
+// and spreads outliers so evenly that one scale serves a whole row.
+const (
+	panelOffsets = 4 * PanelWidth
+	panelHeader  = 8 * PanelWidth
+	panelStep    = 4 * PanelWidth
+
+	cacheLine = 64
+)
+
+// PanelBytes is the size of a panel whose rows have the given depth.
+func PanelBytes(depth int) int { return panelHeader + depth*PanelWidth }
+
+// Pack quantises PanelWidth rows of weights into a panel, and leaves them rotated.
+// ones is a row of ones. Every set gives the same bytes.
+func (s *Set) Pack(panel []byte, weights, ones []float32) {
+	depth := len(weights) / PanelWidth
+	for col := range PanelWidth {
+		row := weights[col*depth:][:depth]
+		peak, _ := s.rotate(row, row, ones[:depth])
+		factor := quantum(peak)
+		var sum int32
+		for i, weight := range row {
+			q := nearest(weight * factor)
+			sum += q
+			panel[panelHeader+i>>2*panelStep+4*col+i&3] = byte(q)
+		}
+		// Two rotations multiply a product by their width.
+		binary.LittleEndian.PutUint32(panel[4*col:], math.Float32bits(peak/(127*RotationWidth)))
+		binary.LittleEndian.PutUint32(panel[panelOffsets+4*col:], uint32(128*sum))
+	}
+}
+
+// quantum is the factor that takes peak to 127, or zero if there is none.
+func quantum(peak float32) float32 {
+	if peak < 1e-30 {
+		return 0
+	}
+	return 127 / peak
+}
+
+// nearest rounds a small number to even, as the vector instructions do.
+func nearest(x float32) int32 {
+	const shifter = 3 << 22 // float32 has no fractions from here on
+	return int32(math.Float32bits(float32(x)+shifter) - math.Float32bits(shifter))
+}
+
+// Inputs holds the quantised rows that panels are multiplied by, in its set's own form.
+// Different rows may be set at the same time.
+type Inputs struct {
+	set    *Set
+	values []byte
+	scales []float32
+}
+
+// NewInputs makes room for rows of at most the given depth.
+func (s *Set) NewInputs(rows, depth int) *Inputs {
+	rows = RoundUp(rows, TileRows)
+	return &Inputs{set: s, values: make([]byte, rows*s.inputStride(depth)), scales: make([]float32, rows)}
+}
+
+// inputStride is padded, so that the rows of a tile fall in different cache sets.
+func (s *Set) inputStride(depth int) int { return depth*s.inputBytes | cacheLine }
+
+// Set quantises x*gain as a row and returns the sum of the squares of x.
+// It overwrites len(x) values of scratch.
+func (in *Inputs) Set(row int, x, gain, scratch []float32) (squares float32) {
+	s, stride := in.set, in.set.inputStride(len(x))
+	scratch = scratch[:len(x)]
+	peak, squares := s.rotate(scratch, x, gain[:len(x)])
+	s.round(in.values[row*stride:][:stride], scratch, quantum(peak))
+	in.scales[row] = peak / 127
+	if !(squares <= math.MaxFloat32) { // rounding would hide an overflow
+		in.scales[row] = float32(math.NaN())
+	}
+	return squares
+}
+
+// Scale multiplies a row by factor.
+func (in *Inputs) Scale(row int, factor float32) { in.scales[row] *= factor }
+
+// Mul sets PanelWidth columns of out to add plus the first rows times the panel. add may be out.
+func (in *Inputs) Mul(out, add Rows, panel []byte, rows int) {
+	s, depth := in.set, (len(panel)-panelHeader)/PanelWidth
+	stride := s.inputStride(depth)
+	for row := 0; row < rows; row += s.tileRows {
+		// Each tile prefetches an eighth of the next panel.
+		height, ahead := min(s.tileRows, rows-row), len(panel)+min(row/s.tileRows, 7)*len(panel)/8
+		s.mulInt8(out.span(row, 0, height, PanelWidth), out.Stride, add.span(row, 0, height, PanelWidth), add.Stride,
+			in.values[row*stride:][:s.tileRows*stride], stride, in.scales[row:][:height], panel, depth, height, ahead)
+	}
+}

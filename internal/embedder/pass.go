@@ -1,0 +1,247 @@
+package embedder
+
+import (
+	"errors"
+	"math"
+	"slices"
+
+	"github.com/fhsnode/fhsnode/internal/embedder/kernel"
+)
+
+// chunkRows is how many tokens go through a layer together: enough to pay for fetching its
+// weights, and few enough to stay in the cache.
+const chunkRows = 16 * kernel.TileRows
+
+// pass is the forward pass and its memory. It runs one batch at a time.
+//
+// The whole batch goes through each layer before the next, so only one layer's keys and
+// values are ever kept.
+type pass struct {
+	*weights
+	kernels    *kernel.Set
+	arithmetic arithmetic
+	team       *team
+	workers    []*worker // one for each member of the team
+	poolLast   bool
+
+	lead      []int32
+	leadState []float32 // for each layer, the lead's keys and then its values
+	turns     []float32 // for each position, RoPE's cosines and then its sines
+
+	tree
+	states, keys, values kernel.Rows // a row for each node
+	queries, mixed, mlp  kernel.Rows // a row for each node of a chunk
+}
+
+// worker is the memory of one thread.
+type worker struct {
+	row               []float32
+	gate, up          kernel.Rows
+	panel, transposed []float32
+	attention
+	err error
+}
+
+func newPass(w *weights, kernels *kernel.Set, config Config) *pass {
+	rows := func(count, width int) kernel.Rows {
+		return kernel.Rows{Data: make([]float32, count*width), Stride: width}
+	}
+	p := &pass{
+		weights: w, kernels: kernels, team: newTeam(config.Threads), poolLast: config.PoolLast,
+		states: rows(0, padded(w.Hidden)), keys: rows(0, w.KVHeads*w.HeadDim), values: rows(0, w.KVHeads*w.HeadDim),
+		queries: rows(chunkRows, padded(w.Heads*w.HeadDim)), mixed: rows(chunkRows, padded(w.Heads*w.HeadDim)),
+		mlp: rows(chunkRows, padded(w.Intermediate)),
+	}
+	for range config.Threads {
+		p.workers = append(p.workers, &worker{
+			row:  make([]float32, w.deepest()),
+			gate: rows(chunkRows, kernel.PanelWidth), up: rows(chunkRows, kernel.PanelWidth),
+			transposed: make([]float32, kernel.PanelWidth*kernel.RoundUp(chunkRows, kernel.Lanes)),
+		})
+	}
+	return p
+}
+
+// padded makes a row an odd number of cache lines, so that a column spreads over the whole cache.
+func padded(width int) int { return width | kernel.Lanes }
+
+// embed returns the inputs' pooled states, unless stop returns an error first.
+func (p *pass) embed(inputs [][]int32, stop func() error) ([][]float32, error) {
+	defer p.team.assemble()()
+	if err := p.start(inputs); err != nil {
+		return nil, err
+	}
+	for i := range p.layers {
+		if err := p.runLayer(i, stop); err != nil {
+			return nil, err
+		}
+	}
+	if p.finalNorm != nil {
+		p.eachRow(len(p.nodes)-len(p.lead), func(_ *worker, row int) {
+			state := p.states.Row(len(p.lead)+row, p.Hidden)
+			p.normalise(state, state, p.finalNorm)
+		})
+	}
+	vectors := make([][]float32, len(inputs))
+	p.eachRow(len(inputs), func(_ *worker, i int) { vectors[i] = p.pool(p.ends[i]) })
+	return vectors, nil
+}
+
+// computeLead returns the keys and values of a lead, for a pass that has none yet.
+func (p *pass) computeLead(lead []int32, stop func() error) ([]float32, error) {
+	if len(lead) == 0 {
+		return nil, nil
+	}
+	defer p.team.assemble()()
+	if err := p.start([][]int32{lead}); err != nil {
+		return nil, err
+	}
+	var state []float32
+	size := len(lead) * p.keys.Stride
+	for i := range p.layers {
+		if err := p.runLayer(i, stop); err != nil {
+			return nil, err
+		}
+		state = append(append(state, p.keys.Data[:size]...), p.values.Data[:size]...)
+	}
+	return state, nil
+}
+
+// start lays out a batch and looks up its tokens.
+func (p *pass) start(inputs [][]int32) error {
+	p.tree = newTree(p.lead, inputs)
+	for _, rows := range []*kernel.Rows{&p.states, &p.keys, &p.values} {
+		rows.Data = grow(rows.Data, len(p.nodes)*rows.Stride)
+	}
+	p.prepareAttention()
+	p.eachRow(len(p.nodes)-len(p.lead), func(w *worker, row int) {
+		row += len(p.lead)
+		if err := p.embedding.ReadFloats(p.states.Row(row, p.Hidden), int(p.nodes[row].token)*p.Hidden); err != nil {
+			w.err = err
+		}
+	})
+	return p.takeError()
+}
+
+func (p *pass) runLayer(index int, stop func() error) error {
+	size := len(p.lead) * p.keys.Stride
+	lead := p.leadState[2*index*size:]
+	copy(p.keys.Data, lead[:size])
+	copy(p.values.Data, lead[size:2*size])
+	for _, w := range p.workers {
+		w.path = w.path[:0]
+	}
+	// Chunks are of one size, so that the last is not left with a few rows.
+	total := len(p.nodes) - len(p.lead)
+	rows := kernel.RoundUp(divideUp(total, divideUp(total, chunkRows)), kernel.TileRows)
+	for first := len(p.lead); first < len(p.nodes); first += rows {
+		if err := stop(); err != nil {
+			return err
+		}
+		p.runChunk(&p.layers[index], first, min(rows, len(p.nodes)-first))
+		if err := p.takeError(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// runChunk takes consecutive nodes through a layer. Their ancestors have been through it.
+func (p *pass) runChunk(l *layer, first, rows int) {
+	states := p.states.At(first, 0)
+
+	p.setInputs(states, rows, p.Hidden, l.attentionNorm)
+	p.multiply(rows,
+		product{&l.query, p.queries, l.query.bias},
+		product{&l.key, p.keys.At(first, 0), l.key.bias},
+		product{&l.value, p.values.At(first, 0), l.value.bias})
+	p.attend(first, rows)
+	p.setInputs(p.mixed, rows, l.out.depth, nil)
+	p.multiply(rows, product{&l.out, states, states})
+
+	p.setInputs(states, rows, p.Hidden, l.mlpNorm)
+	p.each(l.gate.panels(), func(w *worker, panel int) {
+		p.arithmetic.multiply(w, &l.gate, panel, rows, w.gate, l.gate.bias)
+		p.arithmetic.multiply(w, &l.up, panel, rows, w.up, l.up.bias)
+		p.kernels.SwiGLU(p.mlp.At(0, panel*kernel.PanelWidth), w.gate.Data[:rows*kernel.PanelWidth], w.up.Data)
+	})
+	p.setInputs(p.mlp, rows, l.down.depth, nil)
+	p.multiply(rows, product{&l.down, states, states})
+}
+
+func (p *pass) setInputs(x kernel.Rows, rows, depth int, norm []float32) {
+	p.eachRow(rows, func(w *worker, row int) { p.arithmetic.setInput(w, row, x.Row(row, depth), norm) })
+}
+
+// product stands for out = add + inputs*matrix.
+type product struct {
+	*matrix
+	out, add kernel.Rows
+}
+
+func (p *pass) multiply(rows int, products ...product) {
+	panels := 0
+	for _, product := range products {
+		panels += product.panels()
+	}
+	p.each(panels, func(w *worker, panel int) {
+		rest := products
+		for ; panel >= rest[0].panels(); rest = rest[1:] {
+			panel -= rest[0].panels()
+		}
+		col := panel * kernel.PanelWidth
+		p.arithmetic.multiply(w, rest[0].matrix, panel, rows, rest[0].out.At(0, col), rest[0].add.At(0, col))
+	})
+}
+
+// pool returns the vector of the input that ends at a node.
+func (p *pass) pool(end int) []float32 {
+	vector := slices.Clone(p.states.Row(end, p.Hidden))
+	if p.poolLast {
+		return vector
+	}
+	for n := p.nodes[end].parent; n >= len(p.lead); n = p.nodes[n].parent {
+		for i, value := range p.states.Row(n, len(vector)) {
+			vector[i] += value
+		}
+	}
+	share := 1 / float32(p.nodes[end].position+1-len(p.lead))
+	for i := range vector {
+		vector[i] *= share
+	}
+	return vector
+}
+
+func (p *pass) each(count int, task func(w *worker, index int)) {
+	p.team.each(count, func(member, index int) { task(p.workers[member], index) })
+}
+
+// eachRow is each for tasks too small to hand out one by one.
+func (p *pass) eachRow(rows int, task func(w *worker, row int)) {
+	p.each(divideUp(rows, kernel.TileRows), func(w *worker, tile int) {
+		for row := tile * kernel.TileRows; row < min(rows, (tile+1)*kernel.TileRows); row++ {
+			task(w, row)
+		}
+	})
+}
+
+func (p *pass) takeError() (err error) {
+	for _, w := range p.workers {
+		if w.err != nil {
+			err, w.err = w.err, nil
+		}
+	}
+	return err
+}
+
+func divideUp(n, divisor int) int { return (n + divisor - 1) / divisor }
+
+func checkFinite(vector []float32) error {
+	const exponent = 0x7f800000
+	for _, value := range vector {
+		if math.Float32bits(value)&exponent == exponent {
+			return errors.New("the model's state overflowed on this input: its weights may be damaged")
+		}
+	}
+	return nil
+}

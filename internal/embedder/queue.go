@@ -1,0 +1,149 @@
+package embedder
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+)
+
+// batchTokens is the size of a batch in distinct prefixes. A larger one is no faster, and
+// keeps a newcomer waiting.
+const batchTokens = 2 * chunkRows
+
+// request is one call of Embed. Once it is queued, only the serving goroutine changes it.
+type request struct {
+	ctx     context.Context
+	waiting []item // sorted by tokens, so that shared prefixes meet in a batch
+	results []Result
+	done    chan error
+}
+
+type item struct {
+	tokens []int32
+	result *Result
+}
+
+func newRequest(ctx context.Context, inputs [][]int32, check func([]int32) error) *request {
+	r := &request{ctx: ctx, results: make([]Result, len(inputs)), done: make(chan error, 1)}
+	for i, input := range inputs {
+		if r.results[i].Err = check(input); r.results[i].Err == nil {
+			// A copy, because a caller that cancels has its inputs back at once.
+			r.waiting = append(r.waiting, item{slices.Clone(input), &r.results[i]})
+		}
+	}
+	slices.SortFunc(r.waiting, func(a, b item) int { return slices.Compare(a.tokens, b.tokens) })
+	return r
+}
+
+// queue deals the inputs of all requests into batches.
+type queue struct {
+	mu       sync.Mutex
+	requests []*request
+	added    chan struct{}
+}
+
+func newQueue() *queue { return &queue{added: make(chan struct{}, 1)} }
+
+func (q *queue) add(r *request) {
+	q.mu.Lock()
+	q.requests = append(q.requests, r)
+	q.mu.Unlock()
+	select {
+	case q.added <- struct{}{}:
+	default:
+	}
+}
+
+// batch is the items of one forward pass, and the requests that they came from.
+type batch struct {
+	items    []item
+	requests []*request
+	tokens   int
+}
+
+// next forms a batch in which each request gets an equal share, and any room that the others
+// leave. Requests that got nothing go first in the next one.
+func (q *queue) next() batch {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.requests = slices.DeleteFunc(q.requests, func(r *request) bool { return len(r.waiting) == 0 || r.ctx.Err() != nil })
+	var b batch
+	var passed []*request
+	last := make([][]int32, len(q.requests)) // what each request last put in
+	for _, share := range []int{batchTokens / max(len(q.requests), 1), batchTokens} {
+		for i, r := range q.requests {
+			last[i] = b.take(r, last[i], share)
+		}
+	}
+	for i, r := range q.requests {
+		if last[i] == nil {
+			passed = append(passed, r)
+		} else {
+			b.requests = append(b.requests, r)
+		}
+	}
+	q.requests = append(passed, b.requests...)
+	return b
+}
+
+// take moves items from r while they fit, until they add up to share, and returns the last.
+func (b *batch) take(r *request, last []int32, share int) []int32 {
+	for start := b.tokens; len(r.waiting) > 0 && b.tokens-start <= share; {
+		next := r.waiting[0]
+		cost := len(next.tokens) - commonPrefix(last, next.tokens)
+		if len(b.items) == 0 {
+			// The first fits whatever its length, and leaves room for those that share its prefix.
+			cost = min(cost, batchTokens/3)
+		}
+		if b.tokens+cost > batchTokens {
+			break
+		}
+		b.items, b.tokens = append(b.items, next), b.tokens+cost
+		r.waiting, last = r.waiting[1:], next.tokens
+	}
+	return last
+}
+
+// serve runs batches until ctx ends.
+func (q *queue) serve(ctx context.Context, p *pass) {
+	for ctx.Err() == nil {
+		if b := q.next(); len(b.items) > 0 {
+			b.run(ctx, p)
+			continue
+		}
+		select {
+		case <-q.added:
+		case <-ctx.Done():
+		}
+	}
+}
+
+var errAbandoned = errors.New("nobody waits for the batch")
+
+func (b *batch) run(ctx context.Context, p *pass) {
+	inputs := make([][]int32, len(b.items))
+	for i, it := range b.items {
+		inputs[i] = it.tokens
+	}
+	vectors, err := p.embed(inputs, func() error {
+		if ctx.Err() == nil && slices.ContainsFunc(b.requests, func(r *request) bool { return r.ctx.Err() == nil }) {
+			return nil
+		}
+		return errAbandoned
+	})
+	if errors.Is(err, errAbandoned) {
+		return
+	}
+	for i, vector := range vectors {
+		if b.items[i].result.Err = checkFinite(vector); b.items[i].result.Err == nil {
+			b.items[i].result.Vector = vector
+		}
+	}
+	for _, r := range b.requests {
+		if err != nil || len(r.waiting) == 0 {
+			r.waiting = nil
+			r.done <- err
+		}
+	}
+}
