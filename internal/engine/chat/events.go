@@ -55,6 +55,9 @@ func (r *eventReader) next() (event, error) {
 		case "error": // Older builds of llama.cpp.
 			return event{data: value, isError: true}, nil
 		case "data":
+			if len(bytes.TrimSpace(value)) == 0 {
+				continue
+			}
 			if len(r.data)+len(value) > maxEventBytes {
 				return event{}, bufio.ErrTooLong
 			}

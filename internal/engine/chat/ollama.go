@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -107,8 +108,8 @@ func (e *Engine) describeOllama(ctx context.Context) error {
 		Version string `json:"version"`
 	}
 	err := e.client.Get(ctx, "/api/version", &server)
-	if failure, ok := err.(*engine.Error); ok && (failure.Status != 0 && failure.Status < 500 || failure.Kind == engine.Failed) { //nolint:errorlint // The client does not wrap.
-		return nil
+	if failure, ok := errors.AsType[*engine.Error](err); ok && (failure.Status != 0 && failure.Status < 500 || failure.Kind == engine.Failed || failure.Kind == engine.NotFound) {
+		return nil // It answered, but not as Ollama does.
 	} else if err != nil || server.Version == "" {
 		return err
 	}

@@ -3,6 +3,7 @@ package chat
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -10,7 +11,7 @@ import (
 )
 
 // probeTokens leaves a reasoning model room to think before it calls.
-const probeTokens = 512
+const probeTokens = 1024
 
 // ProbeTools reports whether the model really calls a tool that it is offered. Engines accept a tools array
 // even when the model's template ignores it, so only a call proves anything. An error leaves the question open.
@@ -57,5 +58,6 @@ func (e *Engine) ProbeTools(ctx context.Context) (bool, error) {
 
 // isVerdict reports whether asking again would fail in the same way.
 func isVerdict(err error) bool {
-	return slices.Contains([]engine.Kind{engine.Refused, engine.TooLong, engine.Failed}, engine.KindOf(err))
+	failure, ok := errors.AsType[*engine.Error](err)
+	return ok && (failure.Kind == engine.Refused || failure.Kind == engine.TooLong || failure.Kind == engine.Failed && failure.Status == 0)
 }

@@ -67,8 +67,7 @@ func (f *textCallFilter) push(piece string) string {
 			break
 		}
 		if verdict == matched {
-			f.opening, f.value = found, valueScanner{end: found.length}
-			f.value.begin()
+			f.opening, f.value = found, valueScanner{end: found.length + 1, depth: 1}
 		} else if next := bytes.IndexAny(f.held[1:], "{[`<"); next >= 0 {
 			release(1 + next)
 		} else {
@@ -144,9 +143,6 @@ type valueScanner struct {
 	depth             int
 	inString, escaped bool
 }
-
-// begin steps over the opening bracket.
-func (s *valueScanner) begin() { s.end, s.depth = s.end+1, 1 }
 
 func (s *valueScanner) scan(text []byte) (complete bool) {
 	for ; s.depth > 0 && s.end < len(text); s.end++ {

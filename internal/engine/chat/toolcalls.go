@@ -38,6 +38,8 @@ func (c *partialCall) whole() bool {
 	return bytes.HasSuffix(bytes.TrimSpace(c.arguments), []byte("}")) && json.Valid(c.arguments)
 }
 
+func (c *partialCall) hasOtherID(id string) bool { return id != "" && c.id != "" && id != c.id }
+
 // callAssembler joins streamed pieces into whole tool calls.
 type callAssembler struct {
 	offered []Tool
@@ -52,10 +54,13 @@ func (a *callAssembler) add(piece callPiece) {
 	}
 	call := a.find(index, piece.ID)
 	opens := strings.HasPrefix(strings.TrimSpace(arguments), "{")
+	if call == nil && piece.ID == "" && name == "" && (!opens || a.endsWithoutArguments()) {
+		call = a.find(nil, "") // Some engines number the pieces, not the calls.
+	}
 	switch {
 	case call == nil:
 		call = a.begin(index, "")
-	case name != "" && call.name != "" && (piece.ID != "" && call.id != "" && piece.ID != call.id || a.isOtherName(call, name)):
+	case name != "" && call.name != "" && (call.hasOtherID(piece.ID) && (opens || arguments == "") || a.isOtherName(call, name)):
 		call = a.begin(index, "")
 	case opens && call.whole():
 		switch {

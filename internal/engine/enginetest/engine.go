@@ -180,7 +180,8 @@ func (e *Engine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if r.URL.Path == "/v1/chat/completions" || r.URL.Path == "/api/chat" {
-		e.chat(config, &Reply{writer: w, request: r, ollama: r.URL.Path == "/api/chat"}, request)
+		promptTokens := len(strings.Fields(request.templated())) + 1
+		e.chat(config, &Reply{PromptTokens: promptTokens, writer: w, request: r, ollama: r.URL.Path == "/api/chat"}, request)
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")

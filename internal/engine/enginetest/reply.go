@@ -7,11 +7,11 @@ import (
 	"net/http"
 )
 
-// PromptTokens is the prompt's size in every scripted reply's usage.
-const PromptTokens = 10
-
 // Reply writes the answer to one chat request, in the dialect that it came in. Each call is sent at once.
 type Reply struct {
+	// PromptTokens goes into the usage. It starts as the prompt's true size.
+	PromptTokens int
+
 	writer  http.ResponseWriter
 	request *http.Request
 	ollama  bool
@@ -58,11 +58,11 @@ func (r *Reply) ToolCall(id, name, arguments string) {
 // Finish ends the answer properly, with a reason such as "stop" or "length", and its usage.
 func (r *Reply) Finish(reason string) {
 	if r.ollama {
-		r.Raw(fmt.Sprintf(`{"done":true,"done_reason":%q,"prompt_eval_count":%d,"eval_count":%d}`+"\n", reason, PromptTokens, r.tokens))
+		r.Raw(fmt.Sprintf(`{"done":true,"done_reason":%q,"prompt_eval_count":%d,"eval_count":%d}`+"\n", reason, r.PromptTokens, r.tokens))
 		return
 	}
 	r.chunk(fmt.Sprintf(`[{"finish_reason":%q,"index":0,"delta":{}}]`, reason), "")
-	r.chunk("[]", fmt.Sprintf(`,"usage":{"prompt_tokens":%d,"completion_tokens":%d}`, PromptTokens, r.tokens))
+	r.chunk("[]", fmt.Sprintf(`,"usage":{"prompt_tokens":%d,"completion_tokens":%d}`, r.PromptTokens, r.tokens))
 	r.Raw("data: [DONE]\n\n")
 }
 

@@ -1,0 +1,194 @@
+//go:build unix
+
+package engine
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// The test binary stands in for llama-server, and for a node that runs one.
+func TestMain(m *testing.M) {
+	switch {
+	case slices.Contains(os.Args, "--port"):
+		actAsEngine()
+	case slices.Contains(os.Args, "--act-as-node"):
+		actAsNode()
+	default:
+		m.Run()
+	}
+}
+
+type engineFacts struct {
+	PID, Group  int
+	Host        string
+	Environment []string
+}
+
+func actAsEngine() {
+	flag := func(name string) string { return os.Args[slices.Index(os.Args, name)+1] }
+	if flag("--model") == "corrupt.gguf" {
+		fmt.Fprintln(os.Stderr, "invalid magic characters")
+		os.Exit(1)
+	}
+	_ = http.ListenAndServe(net.JoinHostPort(flag("--host"), flag("--port")), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") != "Bearer "+os.Getenv("LLAMA_API_KEY") {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+		if r.URL.Path == "/facts" {
+			fmt.Fprintln(os.Stderr, "a secret prompt")
+		}
+		_ = json.NewEncoder(w).Encode(engineFacts{os.Getpid(), syscall.Getpgrp(), flag("--host"), os.Environ()})
+	}))
+}
+
+func actAsNode() {
+	server, _ := NewServer(ServerConfig{Program: os.Args[0]})
+	go func() { _ = server.Run(context.Background()) }()
+	_ = server.WaitStarted(context.Background())
+	fmt.Println(server.address)
+	_, _ = io.Copy(io.Discard, os.Stdin)
+}
+
+func runServer(t *testing.T, log io.Writer) (server *Server, stop func()) {
+	server, err := NewServer(ServerConfig{Program: os.Args[0], Logger: slog.New(slog.NewTextHandler(log, nil))})
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		if err := server.Run(ctx); err != nil {
+			t.Error(err)
+		}
+	}()
+	stop = func() { cancel(); <-done }
+	t.Cleanup(stop)
+	if err := server.WaitStarted(ctx); err != nil {
+		t.Fatal(err)
+	}
+	return server, stop
+}
+
+func factsOf(t *testing.T, server *Server) (facts engineFacts) {
+	if err := server.Client().Get(t.Context(), "/facts", &facts); err != nil {
+		t.Fatal(err)
+	}
+	return facts
+}
+
+func TestTheEngineIsOnLoopbackWithAKeyAndNoInheritedSettings(t *testing.T) {
+	t.Setenv("LLAMA_ARG_POOLING", "last")
+	t.Setenv("LLAMA_LOG_FILE", "prompts.log")
+	t.Setenv("LLAMA_API_KEY", "guessable")
+	t.Setenv("CUDA_VISIBLE_DEVICES", "1")
+	server, _ := runServer(t, io.Discard)
+	facts := factsOf(t, server)
+	settings := slices.DeleteFunc(slices.Clone(facts.Environment), func(v string) bool { return !strings.HasPrefix(v, "LLAMA_") })
+	if len(settings) != 1 || len(settings[0]) < len("LLAMA_API_KEY=")+26 {
+		t.Errorf("settings: %q", settings)
+	}
+	if facts.Host != "127.0.0.1" || !slices.Contains(facts.Environment, "CUDA_VISIBLE_DEVICES=1") {
+		t.Errorf("host %s, or the GPU choice was lost", facts.Host)
+	}
+	if facts.Group == syscall.Getpgrp() {
+		t.Error("Ctrl-C would reach the engine before missions have finished")
+	}
+}
+
+func TestAKilledEngineComesBackAndStopsWithRun(t *testing.T) {
+	var log bytes.Buffer
+	server, stop := runServer(t, &log)
+	facts := factsOf(t, server)
+	first := facts.PID
+	if err := syscall.Kill(first, syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	for facts.PID == first {
+		<-server.Changes()
+		_ = server.Client().Get(t.Context(), "/facts", &facts)
+	}
+	stop()
+	if syscall.Kill(facts.PID, 0) == nil {
+		t.Error("the engine outlived Run")
+	}
+	if err := server.Client().Health(t.Context()); KindOf(err) != Unavailable {
+		t.Errorf("after Run: %v", err)
+	}
+	if !strings.Contains(log.String(), "signal: killed") || strings.Contains(log.String(), "secret") {
+		t.Errorf("log:\n%s", &log)
+	}
+}
+
+func TestAnEngineThatCannotLoadEndsRunWithItsWords(t *testing.T) {
+	server, _ := NewServer(ServerConfig{Program: os.Args[0], ModelFile: "corrupt.gguf"})
+	for _, err := range []error{server.Run(t.Context()), server.WaitStarted(t.Context())} {
+		if err == nil || !strings.Contains(err.Error(), "invalid magic") || !strings.Contains(err.Error(), "corrupt.gguf") {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func TestAMissingProgramNamesTheFix(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	if _, err := NewServer(ServerConfig{}); err == nil || !strings.Contains(err.Error(), "install llama.cpp") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestNoEngineOutlivesAKilledNode(t *testing.T) {
+	// The engine inherits this pipe through the node, so it closes when both are gone.
+	alive, held, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer alive.Close()
+	node := exec.CommandContext(t.Context(), os.Args[0], "--act-as-node")
+	node.ExtraFiles = []*os.File{held}
+	stdin, _ := node.StdinPipe()
+	defer stdin.Close()
+	stdout, _ := node.StdoutPipe()
+	if err := node.Start(); err != nil {
+		t.Fatal(err)
+	}
+	held.Close()
+	if address, _ := bufio.NewReader(stdout).ReadString('\n'); !strings.HasPrefix(address, "127.0.0.1:") {
+		t.Fatalf("the engine did not start: %q", address)
+	}
+	_ = node.Process.Kill()
+	_ = node.Wait()
+	_ = alive.SetReadDeadline(time.Now().Add(time.Minute))
+	if _, err := io.ReadAll(alive); err != nil {
+		t.Errorf("the engine is still running: %v", err)
+	}
+}
+
+func TestAnEngineThatStopsAnsweringCountsAsHung(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		probe, _ := NewClientWithDialer("http://127.0.0.1", "", func(context.Context, string, string) (net.Conn, error) {
+			ours, theirs := net.Pipe()
+			go func() { _, _ = io.Copy(io.Discard, theirs) }()
+			return ours, nil
+		})
+		began := time.Now()
+		if err := watchForHang(t.Context(), probe); err == nil || time.Since(began) < time.Minute {
+			t.Errorf("%v after %s", err, time.Since(began))
+		}
+	})
+}
