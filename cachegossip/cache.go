@@ -1,0 +1,121 @@
+// Package cachegossip lets a mesh of nodes answer each question once. A node that has generated an
+// answer calls Put; every node that trusts it can then Lookup the same question without a model.
+//
+// Entries are signed by their writer and encrypted under their question, so nodes store and forward
+// answers that they cannot read. Open a Cache, keep Run going beside it, and Close it afterwards.
+package cachegossip
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/fhsnode/fhsnode/cachegossip/internal/entry"
+	"github.com/fhsnode/fhsnode/cachegossip/internal/pb"
+	"github.com/fhsnode/fhsnode/cachegossip/internal/spread"
+	"github.com/fhsnode/fhsnode/cachegossip/internal/store"
+	"github.com/fhsnode/fhsnode/cachegossip/internal/tier"
+	"github.com/fhsnode/fhsnode/cachegossip/internal/trust"
+)
+
+// Cache is one node's share of a mesh's answers. It is safe for concurrent use.
+type Cache struct {
+	config Config
+	mesh   entry.MeshID
+	epoch  uint64 // tells peers that sequence numbers have started again
+	store  *store.Store
+	hints  *hints
+
+	dirty       chan struct{} // wakes the flusher
+	diskFailing atomic.Bool
+	spreader    atomic.Pointer[spread.Spreader] // while Run has a network
+
+	mu          sync.Mutex
+	trust       *trust.Table
+	index       *tier.Index
+	opened      *openedTiers
+	forgotten   map[entry.ID]int64 // when each bar ends, in Unix microseconds
+	generation  uint64             // rises when entries that were passed over may have become wanted
+	lastCreated time.Time
+	counts      counts
+}
+
+// Open loads the store in config.Dir, or creates it.
+func Open(config Config) (*Cache, error) {
+	if err := config.validate(); err != nil {
+		return nil, err
+	}
+	mesh := entry.MeshOf(config.Mesh)
+	disk, err := store.Open(filepath.Join(config.Dir, "cache-"+mesh.String()+".db"))
+	if err != nil {
+		return nil, err
+	}
+	var epoch [8]byte
+	rand.Read(epoch[:])
+	c := &Cache{
+		config: config, mesh: mesh, epoch: binary.BigEndian.Uint64(epoch[:]), store: disk,
+		hints:     newHints(config.Logger),
+		dirty:     make(chan struct{}, 1),
+		trust:     trust.NewTable(config.Identity.DID(), config.Trust),
+		index:     tier.NewIndex(tier.Limits{Entries: config.MaxEntries, Bytes: config.MaxBytes}),
+		opened:    newOpenedTiers(),
+		forgotten: map[entry.ID]int64{},
+		counts:    counts{refused: map[string]uint64{}},
+	}
+	err = disk.Load(store.Contents{
+		Admission: c.loadAdmission,
+		Forgotten: func(id entry.ID, until int64) { c.forgotten[id] = until },
+		Row:       c.loadRow,
+	})
+	if err != nil {
+		disk.Close()
+		return nil, err
+	}
+	c.markDirty()
+	return c, nil
+}
+
+// loadAdmission leaves on disk a record that does not count now: its admitter may be trusted again.
+func (c *Cache) loadAdmission(raw []byte) {
+	record, err := c.provenRecord(raw)
+	if err == nil {
+		err = c.trust.Merge(record)
+	}
+	c.count(err)
+}
+
+// loadRow leaves the signature to be checked when the entry is read, so that a large store opens quickly.
+func (c *Cache) loadRow(id entry.ID, row *pb.Row) {
+	meta, err := entry.ParseSummary(row.GetSummary())
+	if err == nil {
+		err = c.screen(&meta, time.Now())
+	}
+	if err == nil {
+		err = c.add(meta, tier.Usage{Hits: row.GetHits(), LastHit: row.GetLastHitMicros()})
+	}
+	if err != nil {
+		c.count(err)
+		c.store.DeleteEntry(id)
+	}
+}
+
+// Close saves what is waiting, with the hit counts, and releases the store. Call it after Run has returned.
+func (c *Cache) Close() error {
+	c.mu.Lock()
+	for item := range c.index.All() {
+		if c.opened.knows(item.Filing) && item.Usage.Hits > 0 {
+			c.store.PutRow(&pb.Row{Summary: item.Summary(), Hits: item.Usage.Hits, LastHitMicros: item.Usage.LastHit})
+		}
+	}
+	c.mu.Unlock()
+	return c.store.Close()
+}
+
+// MeshTag is the Beacon tag by which the nodes of a mesh find each other. It does not reveal the name.
+func MeshTag(mesh string) string { return "cache:" + entry.MeshOf(mesh).String() }
+
+// Tag is the MeshTag of this cache.
+func (c *Cache) Tag() string { return MeshTag(c.config.Mesh) }

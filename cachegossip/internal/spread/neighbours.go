@@ -1,0 +1,201 @@
+package spread
+
+import (
+	"cmp"
+	"context"
+	"hash/maphash"
+	"slices"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+)
+
+const (
+	// Round is the time between two repairs from one peer.
+	Round = 30 * time.Second
+
+	planInterval = 500 * time.Millisecond
+	// followUp is the wait before a second repair from a peer that has just joined, and before a
+	// first retry. It catches what was published while gossip to that peer was still being set up.
+	followUp    = 2 * time.Second
+	dialTimeout = 10 * time.Second
+
+	maxNeighbours = 12
+	maxPulling    = 4
+	maxLinks      = 256
+	protectTag    = "fhsnode-cache"
+)
+
+// link is what this node remembers of one peer.
+type link struct {
+	cursor   cursor
+	due      time.Time
+	failures int
+	pulls    int // since it last joined the topic
+	busy     bool
+}
+
+type outcome struct {
+	id     peer.ID
+	link   *link
+	cursor cursor
+	err    error
+}
+
+// neighbours keeps direct connections to a few members of the mesh, which no bootstrap relays for, and pulls from each in turn.
+type neighbours struct {
+	config   Config
+	inTopic  func() []peer.ID
+	seed     maphash.Seed // gives each node an order of its own, so that links spread evenly
+	links    *lru.Cache[peer.ID, *link]
+	joined   map[peer.ID]bool
+	chosen   []peer.AddrInfo
+	pulling  int
+	outcomes chan outcome
+}
+
+func newNeighbours(config Config, inTopic func() []peer.ID) *neighbours {
+	links, _ := lru.New[peer.ID, *link](maxLinks) // fails only for a size below one
+	return &neighbours{config: config, inTopic: inTopic, seed: maphash.MakeSeed(), links: links, outcomes: make(chan outcome)}
+}
+
+func (n *neighbours) run(ctx context.Context) {
+	ticker := time.NewTicker(planInterval)
+	defer ticker.Stop()
+	n.choose()
+	for ctx.Err() == nil {
+		n.startDue(ctx)
+		select {
+		case <-ctx.Done():
+		case <-ticker.C:
+			n.choose()
+		case done := <-n.outcomes:
+			n.finish(done)
+		}
+	}
+	for n.pulling > 0 {
+		n.finish(<-n.outcomes)
+	}
+	n.protect(nil)
+}
+
+// choose picks among advertised peers and those that connected by themselves, the trusted first,
+// so that strangers cannot crowd them out. One that has just failed yields its place for a while.
+func (n *neighbours) choose() {
+	candidates := map[peer.ID]peer.AddrInfo{}
+	joined := map[peer.ID]bool{}
+	for _, id := range n.inTopic() {
+		candidates[id], joined[id] = peer.AddrInfo{ID: id}, true
+		if known, ok := n.links.Peek(id); ok && !n.joined[id] {
+			known.due, known.pulls = time.Time{}, 0
+		}
+	}
+	n.joined = joined
+	for _, info := range n.config.Peers() {
+		candidates[info.ID] = info
+	}
+	delete(candidates, n.config.Host.ID())
+
+	type ranked struct {
+		info peer.AddrInfo
+		rank uint64
+	}
+	var order []ranked
+	for id, info := range candidates {
+		if known, ok := n.links.Peek(id); ok && known.failures > 0 && time.Now().Before(known.due) {
+			continue
+		}
+		rank := maphash.Comparable(n.seed, id) >> 1
+		if !n.config.Replica.Trusts(id) {
+			rank |= 1 << 63
+		}
+		order = append(order, ranked{info, rank})
+	}
+	slices.SortFunc(order, func(a, b ranked) int { return cmp.Compare(a.rank, b.rank) })
+	var chosen []peer.AddrInfo
+	for _, candidate := range order[:min(len(order), maxNeighbours)] {
+		chosen = append(chosen, candidate.info)
+	}
+	n.protect(chosen)
+}
+
+func (n *neighbours) protect(chosen []peer.AddrInfo) {
+	manager := n.config.Host.ConnManager()
+	for _, info := range chosen {
+		manager.Protect(info.ID, protectTag)
+	}
+	for _, old := range n.chosen {
+		if !slices.ContainsFunc(chosen, func(info peer.AddrInfo) bool { return info.ID == old.ID }) {
+			manager.Unprotect(old.ID, protectTag)
+		}
+	}
+	n.chosen = chosen
+}
+
+// startDue begins with the longest overdue, so that peers which are slow to fail cannot hold every turn.
+func (n *neighbours) startDue(ctx context.Context) {
+	generation := n.config.Replica.State().Generation
+	for n.pulling < maxPulling {
+		var next *link
+		var target peer.AddrInfo
+		for _, info := range n.chosen {
+			known, ok := n.links.Get(info.ID)
+			if !ok {
+				known = &link{}
+				n.links.Add(info.ID, known)
+			}
+			outdated := known.failures == 0 && known.cursor.generation != generation && time.Since(known.cursor.started) >= planInterval
+			if !known.busy && (outdated || !time.Now().Before(known.due)) && (next == nil || known.due.Before(next.due)) {
+				next, target = known, info
+			}
+		}
+		if next == nil {
+			return
+		}
+		next.busy = true
+		n.pulling++
+		done := outcome{id: target.ID, link: next, cursor: next.cursor}
+		go func() {
+			done.err = n.visit(ctx, target, &done.cursor)
+			n.outcomes <- done
+		}()
+	}
+}
+
+func (n *neighbours) finish(done outcome) {
+	n.pulling--
+	known := done.link
+	known.busy, known.cursor = false, done.cursor
+	wait := Round
+	if done.err != nil {
+		note(n.config.Replica, done.err)
+		n.config.Logger.Debug("cache repair failed", "peer", done.id, "error", done.err)
+		wait = min(Round, followUp<<min(known.failures, 8))
+		known.failures++
+	} else {
+		known.failures = 0
+		if known.pulls++; known.pulls == 1 {
+			wait = followUp
+		}
+	}
+	known.due = time.Now().Add(wait)
+}
+
+func (n *neighbours) visit(ctx context.Context, target peer.AddrInfo, at *cursor) error {
+	dialCtx, cancel := context.WithTimeout(network.WithAllowLimitedConn(ctx, protectTag), dialTimeout)
+	defer cancel()
+	if dialer, ok := n.config.Host.Network().(*swarm.Swarm); ok {
+		dialer.Backoff().Clear(target.ID) // it grows to minutes, and links have their own
+	}
+	if err := n.config.Host.Connect(dialCtx, target); err != nil {
+		return err
+	}
+	stream, err := n.config.Host.NewStream(dialCtx, target.ID, Protocol(n.config.Mesh))
+	if err != nil {
+		return err
+	}
+	return converse(ctx, stream, func(x *exchange) error { return at.pull(x, n.config.Replica) })
+}

@@ -1,0 +1,137 @@
+package spread
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/fhsnode/fhsnode/cachegossip/internal/entry"
+	"github.com/fhsnode/fhsnode/cachegossip/internal/pb"
+)
+
+const (
+	// Strangers cannot take the places beyond maxServedStrangers.
+	maxServed          = 24
+	maxServedStrangers = 16
+	maxServedPerPeer   = 2
+	pullsPerSecond     = 1
+	pullBurst          = 8
+)
+
+// server answers peers that pull from this node.
+type server struct {
+	config Config
+	rates  *peerRates
+
+	mu      sync.Mutex
+	serving map[peer.ID]int
+	total   int
+	stopped bool
+	running sync.WaitGroup
+}
+
+func newServer(config Config) *server {
+	return &server{config: config, rates: newPeerRates(pullsPerSecond, pullBurst), serving: map[peer.ID]int{}}
+}
+
+func (s *server) run(ctx context.Context) {
+	s.config.Host.SetStreamHandler(Protocol(s.config.Mesh), func(stream network.Stream) {
+		from := stream.Conn().RemotePeer()
+		if !s.enter(from) {
+			s.config.Replica.Refuse(entry.RateLimited)
+			_ = stream.Reset()
+			return
+		}
+		defer s.exit(from)
+		note(s.config.Replica, converse(ctx, stream, s.serve))
+	})
+	<-ctx.Done()
+	s.config.Host.RemoveStreamHandler(Protocol(s.config.Mesh))
+	s.mu.Lock()
+	s.stopped = true
+	s.mu.Unlock()
+	s.running.Wait()
+}
+
+func (s *server) enter(from peer.ID) bool {
+	limit := maxServedStrangers
+	if s.config.Replica.Trusts(from) {
+		limit = maxServed
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopped || s.total >= limit || s.serving[from] >= maxServedPerPeer || !s.rates.allow(from, 1) {
+		return false
+	}
+	s.serving[from]++
+	s.total++
+	s.running.Add(1)
+	return true
+}
+
+func (s *server) exit(from peer.ID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.serving[from]--; s.serving[from] == 0 {
+		delete(s.serving, from)
+	}
+	s.total--
+	s.running.Done()
+}
+
+// serve sends what the peer has not seen: admission records first, since they decide which entries it wants.
+func (s *server) serve(x *exchange) error {
+	var pull pb.Pull
+	if err := x.receive(&pull, maxRequestSize); err != nil {
+		return err
+	}
+	state := s.config.Replica.State()
+	position := pull.GetSeen()
+	if position.GetEpoch() != state.Epoch {
+		position = &pb.Position{Epoch: state.Epoch}
+	}
+	if position.GetAdmissions() != state.Admissions {
+		for records := range slices.Chunk(s.config.Replica.Admissions(), pageLength) {
+			if err := x.send(&pb.Page{Admissions: records, Position: position}); err != nil {
+				return err
+			}
+		}
+		position.Admissions = state.Admissions
+	}
+	if pull.GetQspec() != state.QSpec || bytes.Equal(pull.GetEntriesDigest(), state.Digest[:]) {
+		position.Sequence = state.Sequence
+	}
+	for {
+		page := &pb.Page{Position: position}
+		page.Summaries, position.Sequence = s.config.Replica.Since(position.GetSequence(), pageLength)
+		page.Last = len(page.GetSummaries()) < pageLength
+		if err := s.offer(x, page); err != nil || page.GetLast() {
+			return err
+		}
+	}
+}
+
+func (s *server) offer(x *exchange, page *pb.Page) error {
+	summaries := page.GetSummaries()
+	if err := x.send(page); err != nil || len(summaries) == 0 {
+		return err
+	}
+	var want pb.Want
+	if err := x.receive(&want, maxRequestSize); err != nil {
+		return err
+	}
+	for i, index := range want.GetIndexes() {
+		if index >= uint32(len(summaries)) || i > 0 && index <= want.GetIndexes()[i-1] {
+			return entry.Malformed
+		}
+		raw := s.config.Replica.Entry(entry.ID(summaries[index].GetId()))
+		if err := x.send(&pb.CachePut{Item: &pb.CachePut_Entry{Entry: raw}}); err != nil {
+			return err
+		}
+	}
+	return nil
+}

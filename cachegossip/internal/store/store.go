@@ -1,0 +1,193 @@
+// Package store keeps sealed entries, admission records and bars in one bbolt file.
+// Writes wait in memory and go to disk together, which spares SD cards.
+package store
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+	protobuf "google.golang.org/protobuf/proto"
+
+	"github.com/fhsnode/fhsnode/cachegossip/internal/entry"
+	"github.com/fhsnode/fhsnode/cachegossip/internal/pb"
+)
+
+const (
+	formatKey     = "format"
+	formatVersion = "1"
+	lockWait      = 2 * time.Second
+	growthStep    = 1 << 20
+
+	metaBucket       = "meta"
+	entryBucket      = "entries"    // ID to entry
+	rowBucket        = "rows"       // ID to pb.Row, so that starting up reads no entry
+	admissionBucket  = "admissions" // admitter and writer to record
+	forgottenBucket  = "forgotten"  // ID to when its bar ends, in Unix microseconds
+	forgottenRowSize = 8
+)
+
+func dataBuckets() []string {
+	return []string{entryBucket, rowBucket, admissionBucket, forgottenBucket}
+}
+
+// Store is safe for concurrent use.
+type Store struct {
+	db *bolt.DB
+
+	flushing sync.Mutex
+	mu       sync.Mutex
+	pending  map[address]*write
+	backlog  int
+}
+
+// Open opens or creates the store at path.
+func Open(path string) (*Store, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return nil, fmt.Errorf("creating the cache's folder: %w", err)
+	}
+	_, statErr := os.Stat(path)
+	s := &Store{pending: map[address]*write{}}
+	err := guard(func() (err error) {
+		if s.db, err = bolt.Open(path, 0o600, &bolt.Options{Timeout: lockWait, FreelistType: bolt.FreelistMapType}); err != nil {
+			return err
+		}
+		s.db.AllocSize = growthStep
+		return s.prepare()
+	})
+	if err == nil {
+		return s, nil
+	}
+	if s.db != nil {
+		s.db.Close()
+	}
+	switch {
+	case errors.Is(err, bolterrors.ErrTimeout):
+		return nil, fmt.Errorf("another process is using the cache %s; give each node its own --data-dir", path)
+	case errors.Is(statErr, fs.ErrNotExist):
+		os.Remove(path) // half a new file would look like damage next time
+		return nil, fmt.Errorf("creating the cache %s: %w", path, err)
+	}
+	return nil, unreadable(path, err)
+}
+
+func unreadable(path string, cause error) error {
+	return fmt.Errorf("cannot open the cache %s: %w; move the file away to start an empty cache", path, cause)
+}
+
+// prepare writes only to a new file, so that an existing one opens on a full disk.
+func (s *Store) prepare() error {
+	empty := false
+	err := s.db.View(func(tx *bolt.Tx) error {
+		if name, _ := tx.Cursor().First(); name == nil {
+			empty = true
+			return nil
+		}
+		meta := tx.Bucket([]byte(metaBucket))
+		if meta == nil {
+			return errors.New("it is not an answer cache")
+		}
+		if format := string(meta.Get([]byte(formatKey))); format != formatVersion {
+			return fmt.Errorf("it has format %.20q and this build reads format %s", format, formatVersion)
+		}
+		return nil
+	})
+	if err != nil || !empty {
+		return err
+	}
+	return s.db.Update(func(tx *bolt.Tx) error {
+		for _, name := range append(dataBuckets(), metaBucket) {
+			if _, err := tx.CreateBucket([]byte(name)); err != nil {
+				return err
+			}
+		}
+		return tx.Bucket([]byte(metaBucket)).Put([]byte(formatKey), []byte(formatVersion))
+	})
+}
+
+// guard turns the panics and memory faults with which bbolt meets a damaged file into errors.
+func guard(work func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the file is damaged (%v)", cause)
+		}
+	}()
+	return work()
+}
+
+func (s *Store) view(read func(*bolt.Tx) error) error {
+	return guard(func() error { return s.db.View(read) })
+}
+
+// Close writes what is waiting and closes the file.
+func (s *Store) Close() error { return errors.Join(s.Flush(), s.db.Close()) }
+
+// Entry returns an entry's bytes, or nil if it is not stored.
+func (s *Store) Entry(id entry.ID) ([]byte, error) {
+	if waiting := s.waiting(address{entryBucket, string(id[:])}); waiting != nil {
+		return waiting.value, nil
+	}
+	var raw []byte
+	err := s.view(func(tx *bolt.Tx) error {
+		raw = bytes.Clone(tx.Bucket([]byte(entryBucket)).Get(id[:]))
+		return nil
+	})
+	return raw, err
+}
+
+// Contents receives what is on disk, none of it proven.
+type Contents struct {
+	Admission func(raw []byte)
+	Forgotten func(id entry.ID, untilMicros int64)
+	Row       func(id entry.ID, row *pb.Row) // row is empty if it cannot be decoded
+}
+
+// Load reads admission records, then bars, then the row of each entry.
+func (s *Store) Load(into Contents) error {
+	err := s.view(func(tx *bolt.Tx) error {
+		for _, raw := range records(tx, admissionBucket) {
+			into.Admission(bytes.Clone(raw))
+		}
+		for id, until := range records(tx, forgottenBucket) {
+			if len(id) == len(entry.ID{}) && len(until) == forgottenRowSize {
+				into.Forgotten(entry.ID(id), int64(binary.BigEndian.Uint64(until)))
+			}
+		}
+		for id, encoded := range records(tx, rowBucket) {
+			row := new(pb.Row)
+			if protobuf.Unmarshal(encoded, row) != nil || !bytes.Equal(row.GetSummary().GetId(), id) {
+				row.Reset()
+			}
+			if len(id) == len(entry.ID{}) {
+				into.Row(entry.ID(id), row)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return unreadable(s.db.Path(), err)
+	}
+	return nil
+}
+
+func records(tx *bolt.Tx, bucket string) iter.Seq2[[]byte, []byte] {
+	return func(yield func(key, value []byte) bool) {
+		cursor := tx.Bucket([]byte(bucket)).Cursor()
+		for key, value := cursor.First(); key != nil; key, value = cursor.Next() {
+			if !yield(key, value) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,189 @@
+package cachegossip
+
+import (
+	"slices"
+	"time"
+
+	"github.com/fhsnode/fhsnode/cachegossip/internal/entry"
+	"github.com/fhsnode/fhsnode/cachegossip/internal/tier"
+)
+
+// Lookup finds the answer to a question, from a trusted writer whose model has the asker's
+// tokenizer and is at least as large. Any fault is a miss, and nothing is written to disk.
+func (c *Cache) Lookup(q Question) (Hit, bool) {
+	if len(q.Tokens) == 0 {
+		return Hit{}, false
+	}
+	suits := func(origin entry.Origin) bool { return c.suits(origin, q.Model) }
+	key := c.key(q.Tokens)
+	found, from := c.findExact(key, q.Tokens, suits)
+	form, hasShape := q.shape()
+	if found != nil {
+		if hasShape {
+			c.rememberShape(form, found.entry.ID, key)
+		}
+		return found.hit(from), true
+	}
+	if !hasShape {
+		return Hit{}, false
+	}
+	c.mu.Lock()
+	alike, ok := c.opened.aeon.Get(form)
+	c.mu.Unlock()
+	if ok {
+		found, _ = c.find(alike, suits)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if found == nil {
+		c.counts.aeon.Misses++
+		return Hit{}, false
+	}
+	c.counts.aeon.Hits++
+	return found.hit(Aeon66), true
+}
+
+// LookupTokens is Lookup for an asker without a model: it takes any model's answer to exactly these tokens.
+func (c *Cache) LookupTokens(tokens []uint32) (Hit, bool) {
+	return c.lookupAnyModel(c.key(tokens), tokens)
+}
+
+// LookupHash is LookupTokens by QueryHash alone, for a question that this node has written or opened since it started.
+func (c *Cache) LookupHash(queryHash string) (Hit, bool) {
+	c.mu.Lock()
+	key, _ := c.opened.keyOf(queryHash) // nothing opens with the zero key, so that counts as a miss
+	c.mu.Unlock()
+	return c.lookupAnyModel(key, nil)
+}
+
+func (c *Cache) lookupAnyModel(key entry.Key, tokens []uint32) (Hit, bool) {
+	found, from := c.findExact(key, tokens, func(entry.Origin) bool { return true })
+	if found == nil {
+		return Hit{}, false
+	}
+	return found.hit(from), true
+}
+
+// QSpec names the quality gate that this cache's entries have passed.
+func (c *Cache) QSpec() string { return c.config.QSpec }
+
+func (c *Cache) key(tokens []uint32) entry.Key {
+	return entry.DeriveKey(c.config.Mesh, c.config.QSpec, tokens)
+}
+
+func (c *Cache) suits(origin entry.Origin, asker Model) bool {
+	switch {
+	case origin.Tokenizer != asker.Tokenizer:
+		return false
+	case c.config.AnyModel:
+		return true
+	case asker.Params == 0:
+		return origin.Model == asker.Name
+	}
+	return origin.Params >= asker.Params
+}
+
+// findExact probes fano7 and monster196884. It compares tokens unless they are nil.
+func (c *Cache) findExact(key entry.Key, tokens []uint32, suits func(entry.Origin) bool) (*opened, Tier) {
+	found, from := c.find(key, suits)
+	if found != nil && tokens != nil && !slices.Equal(found.body.GetQueryTokens(), tokens) {
+		found, from = nil, ""
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch from {
+	case Fano7:
+		c.counts.fano.Hits++
+	case Monster196884:
+		c.counts.fano.Misses++
+		c.counts.monster.Hits++
+	default:
+		c.counts.fano.Misses++
+		c.counts.monster.Misses++
+	}
+	return found, from
+}
+
+// find returns the first entry in read order that may be served and opens. Disk and signature are dealt with outside the lock.
+func (c *Cache) find(key entry.Key, suits func(entry.Origin) bool) (*opened, Tier) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for {
+		now := time.Now()
+		filed := c.index.Filed(key.Filing)
+		at := slices.IndexFunc(filed, func(item *tier.Item) bool { return suits(item.Origin()) && c.screen(&item.Meta, now) == nil })
+		if at < 0 {
+			return nil, ""
+		}
+		item := filed[at]
+		if hot, ok := c.opened.fano.Get(item.ID); ok {
+			c.index.Hit(item, now.UnixMicro())
+			return hot, Fano7
+		}
+
+		c.mu.Unlock()
+		stored, readErr := c.read(&item.Meta)
+		found, err := (*opened)(nil), readErr
+		if err == nil {
+			found, err = c.open(stored, key)
+		}
+		c.mu.Lock()
+
+		switch {
+		case c.index.Get(item.ID) != item: // revoked, forgotten or replaced meanwhile
+		case err != nil:
+			c.discard(item, err, readErr != nil)
+		default:
+			c.index.Hit(item, now.UnixMicro())
+			c.opened.learn(found.queryHash, key)
+			c.opened.fano.Promote(item.ID, item, found)
+			return found, Monster196884
+		}
+	}
+}
+
+// read takes an entry from the store and proves that it is the one that the index describes.
+func (c *Cache) read(meta *entry.Meta) (*entry.Entry, error) {
+	raw, err := c.store.Entry(meta.ID)
+	if err != nil || raw == nil {
+		return nil, entry.Disk
+	}
+	stored, err := entry.Parse(raw)
+	if err != nil {
+		return nil, err
+	}
+	if stored.Meta != *meta {
+		return nil, entry.BadSignature
+	}
+	return stored, stored.Verify()
+}
+
+// open decrypts an entry and proves that it answers the question under which it is filed.
+func (c *Cache) open(sealed *entry.Entry, key entry.Key) (*opened, error) {
+	body, err := sealed.Open(key)
+	if err != nil {
+		return nil, err
+	}
+	if sealed.Filing != key.Filing || c.key(body.GetQueryTokens()) != key {
+		return nil, entry.Unopenable
+	}
+	return &opened{entry: sealed, body: body, queryHash: entry.QueryHash(c.config.QSpec, body.GetQueryTokens())}, nil
+}
+
+// discard removes an entry that proved bad. If only this node's copy is damaged, repair fetches another.
+func (c *Cache) discard(item *tier.Item, cause error, damaged bool) {
+	c.count(cause)
+	c.remove(item)
+	if damaged {
+		c.generation++
+	}
+	c.config.Logger.Warn("dropped a bad cache entry", "cid", item.ID.String(), "writer", item.Origin().Writer, "reason", cause)
+}
+
+func (c *Cache) rememberShape(form shape, id entry.ID, key entry.Key) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if item := c.index.Get(id); item != nil {
+		c.opened.aeon.Insert(form, item, key)
+	}
+}

@@ -1,0 +1,121 @@
+package cachegossip
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	pubsub "github.com/libp2p/go-libp2p-pubsub"
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/fhsnode/fhsnode/cachegossip/internal/pb"
+	"github.com/fhsnode/fhsnode/cachegossip/internal/spread"
+)
+
+const (
+	flushDelay    = 250 * time.Millisecond
+	flushRetry    = 5 * time.Second
+	sweepInterval = time.Minute
+	// Past softBacklog, a writer that can afford to wait flushes first. Past maxBacklog, entries are refused.
+	softBacklog = 2 << 20
+	maxBacklog  = 8 << 20
+)
+
+// Network is how a cache reaches its mesh. With the zero value it stays local.
+type Network struct {
+	Host   host.Host
+	PubSub *pubsub.PubSub
+	// Peers lists the live peers whose adverts carry the cache's Tag. It is called twice a second.
+	Peers func() []peer.AddrInfo
+}
+
+// Run saves, expires, gossips and repairs entries until ctx ends, and then returns nil.
+func (c *Cache) Run(ctx context.Context, network Network) error {
+	var spreading sync.WaitGroup
+	if network.Host != nil {
+		spreader, err := spread.Join(spread.Config{
+			Host: network.Host, PubSub: network.PubSub, Peers: network.Peers,
+			Mesh: c.mesh, Replica: replica{c}, Logger: c.config.Logger,
+		})
+		if err != nil {
+			return err
+		}
+		c.spreader.Store(spreader)
+		defer c.spreader.Store(nil)
+		spreading.Go(func() { spreader.Run(ctx) })
+	}
+	c.maintain(ctx)
+	spreading.Wait()
+	return nil
+}
+
+func (c *Cache) maintain(ctx context.Context) {
+	sweep := time.NewTicker(sweepInterval)
+	defer sweep.Stop()
+	var flushDue <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case now := <-sweep.C:
+			c.sweep(now)
+		case <-c.dirty:
+			if flushDue == nil {
+				flushDue = time.After(flushDelay)
+			}
+		case <-flushDue:
+			flushDue = nil
+			if c.flush() != nil {
+				flushDue = time.After(flushRetry)
+			}
+		}
+	}
+}
+
+func (c *Cache) sweep(now time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for item := range c.index.All() {
+		if item.Expires <= now.UnixMicro() {
+			c.remove(item)
+		}
+	}
+	for id, until := range c.forgotten {
+		if until <= now.UnixMicro() {
+			delete(c.forgotten, id)
+			c.store.PutForgotten(id, 0)
+			c.markDirty()
+		}
+	}
+}
+
+func (c *Cache) markDirty() {
+	select {
+	case c.dirty <- struct{}{}:
+	default:
+	}
+}
+
+func (c *Cache) flush() error {
+	err := c.store.Flush()
+	switch was := c.diskFailing.Swap(err != nil); {
+	case err != nil && !was:
+		c.config.Logger.Warn("the cache cannot write to disk; it goes on serving what it has, and will try again", "error", err)
+	case err == nil && was:
+		c.config.Logger.Info("the cache writes to disk again")
+	}
+	return err
+}
+
+func (c *Cache) relieveBacklog() {
+	if c.store.Backlog() >= softBacklog && !c.diskFailing.Load() {
+		_ = c.flush() // logged, and keep refuses entries if it goes on failing
+	}
+}
+
+func (c *Cache) announce(put *pb.CachePut) {
+	if spreader := c.spreader.Load(); spreader != nil && !spreader.Announce(put) {
+		c.CountRefusal("gossip_backlog")
+	}
+}
