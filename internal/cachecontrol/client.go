@@ -1,0 +1,45 @@
+package cachecontrol
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+)
+
+// ErrNotRunning means that no node is listening for the cache in that folder.
+var ErrNotRunning = errors.New("no node is running with the cache on")
+
+// Send has the node whose cache is in dir carry out a command.
+func Send(ctx context.Context, dir string, command Command, argument string) (Reply, error) {
+	conn, err := dial(ctx, dir)
+	if errors.Is(err, fs.ErrPermission) {
+		return Reply{}, fmt.Errorf("the cache in %s belongs to another user; run the command as that user", dir)
+	} else if err != nil {
+		return Reply{}, ErrNotRunning
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	var reply Reply
+	if err = json.NewEncoder(conn).Encode(request{command, argument}); err == nil {
+		err = json.NewDecoder(conn).Decode(&reply)
+	}
+	switch {
+	case err != nil:
+		return Reply{}, fmt.Errorf("the node did not answer: %w", err)
+	case reply.Error != "":
+		return Reply{}, errors.New(reply.Error)
+	}
+	return reply, nil
+}
+
+func dial(ctx context.Context, dir string) (net.Conn, error) {
+	path := socketPath(dir)
+	if short, err := os.Readlink(path); err == nil {
+		path = short
+	}
+	return new(net.Dialer).DialContext(ctx, "unix", path)
+}

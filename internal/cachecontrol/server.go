@@ -1,0 +1,164 @@
+// Package cachecontrol lets an operator's commands reach the cache of a running
+// node, which holds the lock on the store, through a socket that only its user can open.
+package cachecontrol
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/fhsnode/fhsnode/cachegossip"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+const (
+	// maxSocketPath is what macOS allows; other systems allow a little more.
+	maxSocketPath  = 103
+	maxRequestSize = 4 << 10
+	requestTimeout = 10 * time.Second
+)
+
+// Command is what to do.
+type Command string
+
+// The commands.
+const (
+	Admit  Command = "admit"
+	Revoke Command = "revoke"
+	Forget Command = "forget"
+	Stats  Command = "stats"
+	Check  Command = "check"
+)
+
+type request struct {
+	Command  Command
+	Argument string
+}
+
+// Reply has the field of its command set.
+type Reply struct {
+	Stats  cachegossip.Stats  `json:",omitzero"`
+	Report cachegossip.Report `json:",omitzero"`
+	// Held tells whether the node had the entry that it was to forget.
+	Held  bool   `json:",omitempty"`
+	Error string `json:",omitempty"`
+}
+
+func socketPath(dir string) string { return filepath.Join(dir, "control", "socket") }
+
+// Server is the listening socket.
+type Server struct {
+	listener net.Listener
+	folders  []string
+}
+
+// Listen opens the socket of the node whose cache is in dir.
+func Listen(dir string) (*Server, error) {
+	path := socketPath(dir)
+	if conn, err := dial(context.Background(), dir); err == nil {
+		conn.Close()
+		return nil, fmt.Errorf("another node has its cache in %s; give each node its own --data-dir", dir)
+	}
+	s := new(Server)
+	if err := s.listen(path); err != nil {
+		s.Close()
+		return nil, fmt.Errorf("opening the socket for cache commands: %w", err)
+	}
+	return s, nil
+}
+
+// listen makes the socket in a new private folder, so that it is never open to others, whatever the umask.
+func (s *Server) listen(path string) (err error) {
+	folder := filepath.Dir(path)
+	if err := os.RemoveAll(folder); err != nil {
+		return err
+	}
+	if err := os.Mkdir(folder, 0o700); err != nil {
+		return err
+	}
+	s.folders = append(s.folders, folder)
+	if len(path) > maxSocketPath {
+		short, err := os.MkdirTemp("", "fhsnode")
+		if err != nil {
+			return err
+		}
+		s.folders = append(s.folders, short)
+		link := path
+		path = filepath.Join(short, "socket")
+		if err := os.Symlink(path, link); err != nil {
+			return err
+		}
+	}
+	if s.listener, err = net.Listen("unix", path); err != nil {
+		return err
+	}
+	return os.Chmod(path, 0o600)
+}
+
+// Close removes the socket.
+func (s *Server) Close() {
+	if s.listener != nil {
+		s.listener.Close()
+	}
+	for _, folder := range s.folders {
+		os.RemoveAll(folder)
+	}
+}
+
+// Run answers commands until ctx ends.
+func (s *Server) Run(ctx context.Context, cache *cachegossip.Cache) {
+	defer context.AfterFunc(ctx, func() { s.listener.Close() })()
+	var answering sync.WaitGroup
+	defer answering.Wait()
+	for {
+		conn, err := s.listener.Accept()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil:
+			time.Sleep(100 * time.Millisecond) // out of file descriptors, which passes
+		default:
+			answering.Go(func() { answer(ctx, conn, cache) })
+		}
+	}
+}
+
+func answer(ctx context.Context, conn net.Conn, cache *cachegossip.Cache) {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	_ = conn.SetReadDeadline(time.Now().Add(requestTimeout))
+	var asked request
+	if json.NewDecoder(io.LimitReader(conn, maxRequestSize)).Decode(&asked) != nil {
+		return
+	}
+	reply, err := execute(cache, asked)
+	if err != nil {
+		reply.Error = err.Error()
+	}
+	_ = json.NewEncoder(conn).Encode(reply) // the client has gone
+}
+
+func execute(cache *cachegossip.Cache, asked request) (reply Reply, err error) {
+	switch asked.Command {
+	case Admit:
+		err = cache.Admit(proto.DID(asked.Argument))
+	case Revoke:
+		err = cache.Revoke(proto.DID(asked.Argument))
+	case Forget:
+		reply.Held, err = cache.Forget(asked.Argument)
+	case Stats:
+		reply.Stats = cache.Stats()
+	case Check:
+		reply.Report = cache.Check()
+	default:
+		err = fmt.Errorf("the running node does not know the command %q; restart it with this build", asked.Command)
+	}
+	return reply, err
+}
