@@ -1,0 +1,83 @@
+package star
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/fhsnode/fhsnode/internal/engine/enginetest"
+	"github.com/fhsnode/fhsnode/internal/model/modeltest"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+const capitalQuestion = "What is the capital of France? Answer in one sentence."
+
+// startReal runs SmolLM2 on llama-server. One thread is quickest when other tests share the cores.
+func startReal(t testing.TB, config Config) *rig {
+	config.ModelFile, config.ModelID = modeltest.GGUF(t, modeltest.SmolLM2(t)), "smollm2"
+	config.EngineArgs = append(config.EngineArgs, "--threads", "1")
+	return newRig(t, config).start()
+}
+
+func greedy(maxTokens int32) *proto.ChatOptions {
+	return &proto.ChatOptions{Temperature: new(0.0), MaxTokens: &maxTokens}
+}
+
+func TestRealLlamaServer(t *testing.T) {
+	r := startReal(t, Config{Slots: 2, ContextTokens: 512})
+	if status := r.await(isReady); status.Slots != 2 || status.Models[0].ContextWindow != 512 {
+		t.Errorf("%+v", status)
+	}
+	if r.current.Load().callsTools.wait(t.Context()) {
+		t.Error("SmolLM2's own template ignores tools, yet the probe passed")
+	}
+	answer := r.ask(question(capitalQuestion, greedy(40)))
+	if report := answer.Report; !strings.Contains(answer.Content, "Paris") || report.FinishReason != "stop" || report.PromptTokens < 20 || report.CompletionTokens < 2 {
+		t.Errorf("%v", answer)
+	}
+	if cut := r.ask(question("Tell a long story.", greedy(3))).Report; cut.FinishReason != "length" || cut.CompletionTokens != 3 {
+		t.Errorf("%v", cut)
+	}
+	options := greedy(40)
+	options.ResponseFormat = `{"type":"json_schema","json_schema":{"name":"a","schema":` +
+		`{"type":"object","properties":{"city":{"enum":["Paris","Rome"]}},"required":["city"],"additionalProperties":false}}}`
+	var shaped struct{ City string }
+	if text := r.ask(question(capitalQuestion, options)).Content; json.Unmarshal([]byte(text), &shaped) != nil || shaped.City == "" {
+		t.Errorf("not in the schema: %q", text)
+	}
+	_, err := r.try(question(strings.Repeat("word ", 600), nil))
+	if proto.CodeOf(err) != proto.InvalidArguments || !strings.Contains(err.Error(), "tokens does not fit the engine's context of 512") {
+		t.Errorf("got %v", err)
+	}
+	if statuses, _ := r.history(); len(statuses) > 2 || callsTools(r.await(isReady)) {
+		t.Errorf("%+v", statuses)
+	}
+}
+
+func TestRealToolCall(t *testing.T) {
+	r := startReal(t, Config{EngineArgs: []string{"--chat-template-file", enginetest.ToolTemplate(t)}})
+	if !r.current.Load().callsTools.wait(t.Context()) {
+		t.Fatal("the probe failed")
+	}
+	r.await(callsTools)
+	request := &proto.ChatRequestMessage{Tools: weatherTool(), Options: greedy(60)}
+	for _, city := range []string{"Oslo", "Lima"} {
+		call := &proto.ToolCall{Id: city, Function: &proto.ToolCallFunction{
+			Name: "get_weather", Arguments: proto.Object(proto.NewField("city", proto.String(city))),
+		}}
+		request.Messages = append(request.Messages,
+			user("What is the weather in "+city+"?"), &proto.Message{Role: "assistant", ToolCalls: []*proto.ToolCall{call}},
+			&proto.Message{Role: "tool", ToolCallId: city, Content: "Sunny"}, &proto.Message{Role: "assistant", Content: "It is sunny in " + city + "."})
+	}
+	request.Messages = append(request.Messages, user("What is the weather in Madrid?"))
+	answer := r.ask(request)
+	if len(answer.ToolCalls) != 1 || answer.ToolCalls[0].Function.Arguments.Get("city").GetStringValue() != "Madrid" || answer.Content != "" {
+		t.Fatalf("%v", answer)
+	}
+	request.Messages = append(request.Messages,
+		&proto.Message{Role: "assistant", ToolCalls: answer.ToolCalls},
+		&proto.Message{Role: "tool", ToolCallId: answer.ToolCalls[0].Id, Content: "Sunny"})
+	if final := r.ask(request); !strings.Contains(final.Content, "Madrid") {
+		t.Errorf("%v", final)
+	}
+}
