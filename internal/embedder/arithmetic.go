@@ -2,7 +2,6 @@ package embedder
 
 import (
 	"math"
-	"slices"
 
 	"github.com/fhsnode/fhsnode/internal/embedder/kernel"
 )
@@ -41,10 +40,6 @@ type int8Arithmetic struct {
 	ones    []float32
 }
 
-func newInt8Arithmetic(w *weights, kernels *kernel.Set) *int8Arithmetic {
-	return &int8Arithmetic{w, kernels.NewInputs(chunkRows, w.deepest()), slices.Repeat([]float32{1}, w.deepest())}
-}
-
 func (a *int8Arithmetic) setInput(w *worker, row int, x, norm []float32) {
 	if norm == nil {
 		a.inputs.Set(row, x, a.ones, w.row)
@@ -63,10 +58,6 @@ type floatArithmetic struct {
 	weights *weights
 	kernels *kernel.Set
 	inputs  columns
-}
-
-func newFloatArithmetic(w *weights, kernels *kernel.Set) *floatArithmetic {
-	return &floatArithmetic{w, kernels, newColumns(chunkRows, w.deepest())}
 }
 
 func (a *floatArithmetic) setInput(w *worker, row int, x, norm []float32) {

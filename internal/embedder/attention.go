@@ -57,17 +57,18 @@ func (p *pass) prepareAttention() {
 
 func (p *pass) turn(position int) []float32 { return p.turns[position*p.HeadDim:][:p.HeadDim] }
 
-// attend fills p.mixed from p.queries for the chunk that starts at a node.
-func (p *pass) attend(first, rows int) {
-	spans, longest := divideUp(rows, attentionSpan), p.chainLength()
-	p.each(p.KVHeads*spans, func(w *worker, task int) {
+// attend fills the chunk's mixed rows from its queries.
+func (l *lane) attend() {
+	first, rows := l.first, l.rows
+	spans, longest := divideUp(rows, attentionSpan), l.chainLength()
+	l.each(l.member, l.KVHeads*spans, func(w *worker, task int) {
 		head, row := task/spans, task%spans*attentionSpan
 		for end := min(row+attentionSpan, rows); row < end; {
 			length := 1
-			for length < longest && row+length < end && p.nodes[first+row+length].parent == first+row+length-1 {
+			for length < longest && row+length < end && l.nodes[first+row+length].parent == first+row+length-1 {
 				length++
 			}
-			p.attendChain(w, head, row, p.nodes[first+row:][:length], first+row+length-1)
+			l.attendChain(w, head, row, l.nodes[first+row:][:length], first+row+length-1)
 			row += length
 		}
 	})
@@ -75,26 +76,26 @@ func (p *pass) attend(first, rows int) {
 
 // attendChain handles nodes that follow one another in an input and end at the node last.
 // Positions after a query's own get a weight of zero, which leaves its sums as they were.
-func (p *pass) attendChain(w *worker, head, row int, chain []node, last int) {
-	p.loadPath(w, head, last)
-	group, positions := p.group(), len(w.path)
-	width, queries := group*p.HeadDim, group*len(chain)
-	heads := kernel.Rows{Data: w.heads, Stride: p.HeadDim}
+func (l *lane) attendChain(w *worker, head, row int, chain []node, last int) {
+	l.loadPath(w, head, last)
+	group, positions := l.group(), len(w.path)
+	width, queries := group*l.HeadDim, group*len(chain)
+	heads := kernel.Rows{Data: w.heads, Stride: l.HeadDim}
 	scores := kernel.Rows{Data: w.scores, Stride: padded(kernel.RoundUp(positions, kernel.Lanes))}
 
-	scale := float32(math.Log2E / math.Sqrt(float64(p.HeadDim))) // Softmax works in powers of two
+	scale := float32(math.Log2E / math.Sqrt(float64(l.HeadDim))) // Softmax works in powers of two
 	for i, n := range chain {
-		p.kernels.RoPE(w.heads[i*width:], p.queries.At(row+i, head*width).Data[:width], p.turn(n.position), scale)
+		l.kernels.RoPE(w.heads[i*width:], l.queries.At(row+i, head*width).Data[:width], l.turn(n.position), scale)
 	}
-	w.pathKeys.multiply(p.kernels, scores, heads, queries, p.HeadDim, positions)
+	w.pathKeys.multiply(l.kernels, scores, heads, queries, l.HeadDim, positions)
 	for i, n := range chain {
 		for query := i * group; query < (i+1)*group; query++ {
-			p.kernels.Softmax(scores.Row(query, kernel.RoundUp(positions, kernel.Lanes)), n.position+1)
+			l.kernels.Softmax(scores.Row(query, kernel.RoundUp(positions, kernel.Lanes)), n.position+1)
 		}
 	}
-	p.kernels.MulFloat(heads, scores, kernel.Rows{Data: w.pathValues, Stride: p.HeadDim}, queries, positions, p.HeadDim)
+	l.kernels.MulFloat(heads, scores, kernel.Rows{Data: w.pathValues, Stride: l.HeadDim}, queries, positions, l.HeadDim)
 	for i := range chain {
-		copy(p.mixed.At(row+i, head*width).Data, w.heads[i*width:][:width])
+		copy(l.mixed.At(row+i, head*width).Data, w.heads[i*width:][:width])
 	}
 }
 

@@ -40,7 +40,7 @@ func (p *pass) calibrate(ctx context.Context, config Config) (quantised bool, er
 	probes := slices.Collect(slices.Chunk(values[leadSize:], p.Hidden))
 	if reason := config.Agree(probes[:len(config.Probes)], probes[len(config.Probes):]); reason != nil {
 		config.Logger.Warn("8-bit arithmetic changes this model's vectors too much, so it runs unquantised and slower", "reason", reason)
-		p.arithmetic = newFloatArithmetic(p.weights, p.kernels)
+		p.useFloat()
 		return false, p.unmap()
 	}
 	return true, p.useInt8(ctx, files)
@@ -49,7 +49,7 @@ func (p *pass) calibrate(ctx context.Context, config Config) (quantised bool, er
 // measure returns the lead's state, the probes' float vectors and their int8 vectors, end to end.
 // The lead is computed in float, because every input depends on it and its state has outliers.
 func (p *pass) measure(ctx context.Context, files cache, config Config) ([]float32, error) {
-	p.arithmetic = newFloatArithmetic(p.weights, p.kernels)
+	p.useFloat()
 	state, err := p.computeLead(config.Lead, ctx.Err)
 	if err != nil {
 		return nil, err
@@ -69,11 +69,19 @@ func (p *pass) measure(ctx context.Context, files cache, config Config) ([]float
 	return slices.Concat(state, slices.Concat(float...), slices.Concat(quantised...)), err
 }
 
+func (p *pass) useFloat() {
+	for _, l := range p.lanes {
+		l.arithmetic = &floatArithmetic{p.weights, p.kernels, newColumns(chunkRows, p.deepest())}
+	}
+}
+
 // useInt8 maps each layer's quantised weights. A layer has a file of its own, which all
 // spaces of the model share.
 func (p *pass) useInt8(ctx context.Context, files cache) error {
-	arithmetic := newInt8Arithmetic(p.weights, p.kernels)
-	p.arithmetic = arithmetic
+	ones := slices.Repeat([]float32{1}, p.deepest())
+	for _, l := range p.lanes {
+		l.arithmetic = &int8Arithmetic{p.weights, p.kernels.NewInputs(chunkRows, p.deepest()), ones}
+	}
 	for i := len(p.mapped); i < len(p.layers); i++ {
 		l := &p.layers[i]
 		if err := ctx.Err(); err != nil {
@@ -81,7 +89,7 @@ func (p *pass) useInt8(ctx context.Context, files cache) error {
 		}
 		file, err := files.open(ctx, fmt.Sprintf("layer-%02d", i+1), l.quantisedBytes(), func(payload []byte) error {
 			l.placePanels(payload)
-			return p.quantise(l, arithmetic.ones)
+			return p.quantise(l, ones)
 		})
 		if err != nil {
 			return err
@@ -96,7 +104,7 @@ func (p *pass) quantise(l *layer, ones []float32) error {
 	defer p.team.assemble()()
 	for _, m := range l.matrices() {
 		size := kernel.PanelWidth * m.depth
-		p.each(m.panels(), func(w *worker, panel int) {
+		p.each(leader, m.panels(), func(w *worker, panel int) {
 			w.panel = grow(w.panel, size)
 			if err := m.readPanel(w.panel, panel); err != nil {
 				w.err = err

@@ -93,14 +93,14 @@ func Open(ctx context.Context, config Config) (*Embedder, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Embedder{weights: w, queue: newQueue(), stopped: make(chan struct{}), info: Info{
+	p := newPass(w, kernels, config)
+	e := &Embedder{weights: w, queue: newQueue(len(p.lanes) * chunkRows), stopped: make(chan struct{}), info: Info{
 		Dim: w.Hidden, Vocab: w.Vocab, MaxTokens: min(maxInputTokens, w.Context-len(config.Lead)),
 		Kernel: kernels.Name, Threads: config.Threads,
 	}}
 	if w.finalNorm == nil {
 		e.info.Layer = len(w.layers)
 	}
-	p := newPass(w, kernels, config)
 	if err = e.checkConfig(config); err == nil {
 		e.info.Quantised, err = p.calibrate(ctx, config)
 	}

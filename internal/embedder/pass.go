@@ -8,21 +8,17 @@ import (
 	"github.com/fhsnode/fhsnode/internal/embedder/kernel"
 )
 
-// chunkRows is how many tokens go through a layer together: enough to pay for fetching its
-// weights, and few enough to stay in the cache.
-const chunkRows = 16 * kernel.TileRows
-
 // pass is the forward pass and its memory. It runs one batch at a time.
 //
 // The whole batch goes through each layer before the next, so only one layer's keys and
 // values are ever kept.
 type pass struct {
 	*weights
-	kernels    *kernel.Set
-	arithmetic arithmetic
-	team       *team
-	workers    []*worker // one for each member of the team
-	poolLast   bool
+	kernels  *kernel.Set
+	team     *team
+	workers  []*worker // one for each member of the team
+	lanes    []*lane
+	poolLast bool
 
 	lead      []int32
 	leadState []float32 // for each layer, the lead's keys and then its values
@@ -30,7 +26,6 @@ type pass struct {
 
 	tree
 	states, keys, values kernel.Rows // a row for each node
-	queries, mixed, mlp  kernel.Rows // a row for each node of a chunk
 }
 
 // worker is the memory of one thread.
@@ -43,23 +38,25 @@ type worker struct {
 }
 
 func newPass(w *weights, kernels *kernel.Set, config Config) *pass {
-	rows := func(count, width int) kernel.Rows {
-		return kernel.Rows{Data: make([]float32, count*width), Stride: width}
-	}
 	p := &pass{
 		weights: w, kernels: kernels, team: newTeam(config.Threads), poolLast: config.PoolLast,
-		states: rows(0, padded(w.Hidden)), keys: rows(0, w.KVHeads*w.HeadDim), values: rows(0, w.KVHeads*w.HeadDim),
-		queries: rows(chunkRows, padded(w.Heads*w.HeadDim)), mixed: rows(chunkRows, padded(w.Heads*w.HeadDim)),
-		mlp: rows(chunkRows, padded(w.Intermediate)),
+		states: newRows(0, padded(w.Hidden)), keys: newRows(0, w.KVHeads*w.HeadDim), values: newRows(0, w.KVHeads*w.HeadDim),
 	}
 	for range config.Threads {
 		p.workers = append(p.workers, &worker{
 			row:  make([]float32, w.deepest()),
-			gate: rows(chunkRows, kernel.PanelWidth), up: rows(chunkRows, kernel.PanelWidth),
+			gate: newRows(chunkRows, kernel.PanelWidth), up: newRows(chunkRows, kernel.PanelWidth),
 			transposed: make([]float32, kernel.PanelWidth*kernel.RoundUp(chunkRows, kernel.Lanes)),
 		})
 	}
+	for range min(config.Threads, maxLanes) {
+		p.lanes = append(p.lanes, newLane(p))
+	}
 	return p
+}
+
+func newRows(count, stride int) kernel.Rows {
+	return kernel.Rows{Data: make([]float32, count*stride), Stride: stride}
 }
 
 // padded makes a row an odd number of cache lines, so that a column spreads over the whole cache.
@@ -77,13 +74,13 @@ func (p *pass) embed(inputs [][]int32, stop func() error) ([][]float32, error) {
 		}
 	}
 	if p.finalNorm != nil {
-		p.eachRow(len(p.nodes)-len(p.lead), func(_ *worker, row int) {
+		p.eachRow(leader, len(p.nodes)-len(p.lead), func(_ *worker, row int) {
 			state := p.states.Row(len(p.lead)+row, p.Hidden)
 			p.normalise(state, state, p.finalNorm)
 		})
 	}
 	vectors := make([][]float32, len(inputs))
-	p.eachRow(len(inputs), func(_ *worker, i int) { vectors[i] = p.pool(p.ends[i]) })
+	p.eachRow(leader, len(inputs), func(_ *worker, i int) { vectors[i] = p.pool(p.ends[i]) })
 	return vectors, nil
 }
 
@@ -114,7 +111,7 @@ func (p *pass) start(inputs [][]int32) error {
 		rows.Data = grow(rows.Data, len(p.nodes)*rows.Stride)
 	}
 	p.prepareAttention()
-	p.eachRow(len(p.nodes)-len(p.lead), func(w *worker, row int) {
+	p.eachRow(leader, len(p.nodes)-len(p.lead), func(w *worker, row int) {
 		row += len(p.lead)
 		if err := p.embedding.ReadFloats(p.states.Row(row, p.Hidden), int(p.nodes[row].token)*p.Hidden); err != nil {
 			w.err = err
@@ -133,65 +130,26 @@ func (p *pass) runLayer(index int, stop func() error) error {
 	}
 	// Chunks are of one size, so that the last is not left with a few rows.
 	total := len(p.nodes) - len(p.lead)
-	rows := kernel.RoundUp(divideUp(total, divideUp(total, chunkRows)), kernel.TileRows)
-	for first := len(p.lead); first < len(p.nodes); first += rows {
+	lanes := min(len(p.lanes), max(1, total/leastLaneRows))
+	rows := kernel.RoundUp(divideUp(total, lanes*divideUp(total, lanes*chunkRows)), kernel.TileRows)
+	for first := len(p.lead); first < len(p.nodes); first += lanes * rows {
 		if err := stop(); err != nil {
 			return err
 		}
-		p.runChunk(&p.layers[index], first, min(rows, len(p.nodes)-first))
+		// A lane attends to the keys of those before it, so all of them project first.
+		for _, step := range []func(*lane, *layer){(*lane).project, (*lane).transform} {
+			p.team.eachLane(min(lanes, divideUp(len(p.nodes)-first, rows)), func(member, i int) {
+				l := p.lanes[i]
+				l.member, l.first = member, first+i*rows
+				l.rows = min(rows, len(p.nodes)-l.first)
+				step(l, &p.layers[index])
+			})
+		}
 		if err := p.takeError(); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// runChunk takes consecutive nodes through a layer. Their ancestors have been through it.
-func (p *pass) runChunk(l *layer, first, rows int) {
-	states := p.states.At(first, 0)
-
-	p.setInputs(states, rows, p.Hidden, l.attentionNorm)
-	p.multiply(rows,
-		product{&l.query, p.queries, l.query.bias},
-		product{&l.key, p.keys.At(first, 0), l.key.bias},
-		product{&l.value, p.values.At(first, 0), l.value.bias})
-	p.attend(first, rows)
-	p.setInputs(p.mixed, rows, l.out.depth, nil)
-	p.multiply(rows, product{&l.out, states, states})
-
-	p.setInputs(states, rows, p.Hidden, l.mlpNorm)
-	p.each(l.gate.panels(), func(w *worker, panel int) {
-		p.arithmetic.multiply(w, &l.gate, panel, rows, w.gate, l.gate.bias)
-		p.arithmetic.multiply(w, &l.up, panel, rows, w.up, l.up.bias)
-		p.kernels.SwiGLU(p.mlp.At(0, panel*kernel.PanelWidth), w.gate.Data[:rows*kernel.PanelWidth], w.up.Data)
-	})
-	p.setInputs(p.mlp, rows, l.down.depth, nil)
-	p.multiply(rows, product{&l.down, states, states})
-}
-
-func (p *pass) setInputs(x kernel.Rows, rows, depth int, norm []float32) {
-	p.eachRow(rows, func(w *worker, row int) { p.arithmetic.setInput(w, row, x.Row(row, depth), norm) })
-}
-
-// product stands for out = add + inputs*matrix.
-type product struct {
-	*matrix
-	out, add kernel.Rows
-}
-
-func (p *pass) multiply(rows int, products ...product) {
-	panels := 0
-	for _, product := range products {
-		panels += product.panels()
-	}
-	p.each(panels, func(w *worker, panel int) {
-		rest := products
-		for ; panel >= rest[0].panels(); rest = rest[1:] {
-			panel -= rest[0].panels()
-		}
-		col := panel * kernel.PanelWidth
-		p.arithmetic.multiply(w, rest[0].matrix, panel, rows, rest[0].out.At(0, col), rest[0].add.At(0, col))
-	})
 }
 
 // pool returns the vector of the input that ends at a node.
@@ -212,13 +170,14 @@ func (p *pass) pool(end int) []float32 {
 	return vector
 }
 
-func (p *pass) each(count int, task func(w *worker, index int)) {
-	p.team.each(count, func(member, index int) { task(p.workers[member], index) })
+// each runs a parallel loop on behalf of a member of the team.
+func (p *pass) each(member, count int, task func(w *worker, index int)) {
+	p.team.each(member, count, func(member, index int) { task(p.workers[member], index) })
 }
 
 // eachRow is each for tasks too small to hand out one by one.
-func (p *pass) eachRow(rows int, task func(w *worker, row int)) {
-	p.each(divideUp(rows, kernel.TileRows), func(w *worker, tile int) {
+func (p *pass) eachRow(member, rows int, task func(w *worker, row int)) {
+	p.each(member, divideUp(rows, kernel.TileRows), func(w *worker, tile int) {
 		for row := tile * kernel.TileRows; row < min(rows, (tile+1)*kernel.TileRows); row++ {
 			task(w, row)
 		}

@@ -7,10 +7,6 @@ import (
 	"sync"
 )
 
-// batchTokens is the size of a batch in distinct prefixes. A larger one is no faster, and
-// keeps a newcomer waiting.
-const batchTokens = 2 * chunkRows
-
 // request is one call of Embed. Once it is queued, only the serving goroutine changes it.
 type request struct {
 	ctx     context.Context
@@ -38,12 +34,18 @@ func newRequest(ctx context.Context, inputs [][]int32, check func([]int32) error
 
 // queue deals the inputs of all requests into batches.
 type queue struct {
+	// batchTokens is the size of a batch in distinct prefixes: a chunk for each lane. A larger
+	// one is no faster, and keeps a newcomer waiting.
+	batchTokens int
+
 	mu       sync.Mutex
 	requests []*request
 	added    chan struct{}
 }
 
-func newQueue() *queue { return &queue{added: make(chan struct{}, 1)} }
+func newQueue(batchTokens int) *queue {
+	return &queue{batchTokens: batchTokens, added: make(chan struct{}, 1)}
+}
 
 func (q *queue) add(r *request) {
 	q.mu.Lock()
@@ -59,7 +61,7 @@ func (q *queue) add(r *request) {
 type batch struct {
 	items    []item
 	requests []*request
-	tokens   int
+	room     int // in tokens
 }
 
 // next forms a batch in which each request gets an equal share, and any room that the others
@@ -68,10 +70,10 @@ func (q *queue) next() batch {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.requests = slices.DeleteFunc(q.requests, func(r *request) bool { return len(r.waiting) == 0 || r.ctx.Err() != nil })
-	var b batch
+	b := batch{room: q.batchTokens}
 	var passed []*request
 	last := make([][]int32, len(q.requests)) // what each request last put in
-	for _, share := range []int{batchTokens / max(len(q.requests), 1), batchTokens} {
+	for _, share := range []int{b.room / max(len(q.requests), 1), b.room} {
 		for i, r := range q.requests {
 			last[i] = b.take(r, last[i], share)
 		}
@@ -89,17 +91,17 @@ func (q *queue) next() batch {
 
 // take moves items from r while they fit, until they add up to share, and returns the last.
 func (b *batch) take(r *request, last []int32, share int) []int32 {
-	for start := b.tokens; len(r.waiting) > 0 && b.tokens-start <= share; {
+	for start := b.room; len(r.waiting) > 0 && start-b.room <= share; {
 		next := r.waiting[0]
 		cost := len(next.tokens) - commonPrefix(last, next.tokens)
 		if len(b.items) == 0 {
 			// The first fits whatever its length, and leaves room for those that share its prefix.
-			cost = min(cost, batchTokens/3)
+			cost = min(cost, b.room/3)
 		}
-		if b.tokens+cost > batchTokens {
+		if cost > b.room {
 			break
 		}
-		b.items, b.tokens = append(b.items, next), b.tokens+cost
+		b.items, b.room = append(b.items, next), b.room-cost
 		r.waiting, last = r.waiting[1:], next.tokens
 	}
 	return last

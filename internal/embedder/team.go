@@ -8,6 +8,8 @@ import (
 )
 
 const (
+	// leader is the member that the calling goroutine plays.
+	leader = 0
 	// spinTime is how long a thread polls before it sleeps. The loops of a one-word pass
 	// are shorter than a sleep and its wake-up.
 	spinTime = 100 * time.Microsecond
@@ -15,14 +17,21 @@ const (
 	yieldInterval = time.Millisecond
 )
 
-// team runs parallel loops. Its leader takes part, and never waits for a helper that has not
-// taken a task, so a busy machine slows a loop only by the cores that it takes away.
+// team runs parallel loops on two levels. The outer one gives members whole lanes, so that
+// their data stays in their own caches. Each lane is a series of inner loops, and a member
+// without a lane helps with those.
+//
+// Whoever starts a loop works on it too, and never waits for a member that has not taken a
+// task, so a busy machine slows the team only by the cores that it takes away.
 type team struct {
-	members []member // the leader first
-	current atomic.Pointer[loop]
+	members   []member
+	lanes     atomic.Pointer[loop]
+	published atomic.Uint64 // changes whenever there is something new to look at
+	dismissed atomic.Bool
 }
 
 type member struct {
+	inner   atomic.Pointer[loop]
 	asleep  atomic.Bool
 	alarm   chan struct{}
 	yielded time.Time
@@ -30,9 +39,10 @@ type member struct {
 }
 
 // loop gives each member a range of tasks. Neighbouring tasks read neighbouring memory, so a
-// member helps with others' ranges only after its own.
+// member turns to others' ranges only after its own.
 type loop struct {
-	task   func(member, index int) // nil dismisses the helpers
+	owner  int
+	task   func(member, index int)
 	ranges []taskRange
 	left   atomic.Int32
 }
@@ -53,64 +63,88 @@ func newTeam(size int) *team {
 
 // assemble starts the helpers, which stay until dismiss.
 func (t *team) assemble() (dismiss func()) {
-	t.current.Store(nil)
+	t.dismissed.Store(false)
 	var helpers sync.WaitGroup
 	for id := 1; id < len(t.members); id++ {
-		helpers.Go(func() { t.help(id) })
+		helpers.Go(func() { t.helpUntil(id, t.dismissed.Load) })
 	}
 	return func() {
-		t.publish(&loop{})
+		t.dismissed.Store(true)
+		t.announce()
 		helpers.Wait()
 	}
 }
 
-// each runs task for every index below count, and returns when all are done.
-func (t *team) each(count int, task func(member, index int)) {
-	if count == 1 {
-		task(0, 0)
-		return
+// eachLane runs an outer loop, whose tasks may call each. Only the leader calls it.
+func (t *team) eachLane(count int, task func(member, lane int)) {
+	if l := t.start(&t.lanes, leader, count, task); l != nil {
+		t.helpUntil(leader, l.finished)
 	}
-	size := len(t.members)
-	l := &loop{task: task, ranges: make([]taskRange, size)}
-	l.left.Store(int32(count))
-	for i := range l.ranges {
-		l.ranges[i].next.Store(int32(i * count / size))
-		l.ranges[i].end = int32((i + 1) * count / size)
-	}
-	t.publish(l)
-	t.work(0, l)
-	t.members[0].await(func() bool { return l.left.Load() == 0 })
 }
 
-func (t *team) publish(l *loop) {
-	t.current.Store(l)
-	for id := 1; id < len(t.members); id++ {
+// each runs task for every index below count, on the calling member and any that are free.
+func (t *team) each(member, count int, task func(member, index int)) {
+	m := &t.members[member]
+	if l := t.start(&m.inner, member, count, task); l != nil {
+		t.work(member, l)
+		m.await(l.finished)
+	}
+}
+
+// start publishes a loop, or runs it at once if it has a single task.
+func (t *team) start(slot *atomic.Pointer[loop], owner, count int, task func(member, index int)) *loop {
+	if count == 1 {
+		task(owner, 0)
+		return nil
+	}
+	size := len(t.members)
+	l := &loop{owner: owner, task: task, ranges: make([]taskRange, size)}
+	l.left.Store(int32(count))
+	for i := range l.ranges {
+		l.ranges[i].next.Store(int32(divideUp(i*count, size)))
+		l.ranges[i].end = int32(divideUp((i+1)*count, size))
+	}
+	slot.Store(l)
+	t.announce()
+	return l
+}
+
+func (l *loop) finished() bool { return l.left.Load() == 0 }
+
+func (t *team) announce() {
+	t.published.Add(1)
+	for id := range t.members {
 		t.members[id].wake()
 	}
 }
 
-func (t *team) help(id int) {
-	var l *loop
-	for {
-		t.members[id].await(func() bool { return t.current.Load() != l })
-		if l = t.current.Load(); l.task == nil {
-			return
+func (t *team) helpUntil(id int, done func() bool) {
+	for !done() {
+		seen := t.published.Load()
+		t.work(id, t.lanes.Load())
+		for i := range t.members {
+			t.work(id, t.members[(id+i)%len(t.members)].inner.Load())
 		}
-		t.work(id, l)
+		t.members[id].await(func() bool { return t.published.Load() != seen || done() })
 	}
 }
 
 func (t *team) work(id int, l *loop) {
+	if l == nil || l.finished() {
+		return
+	}
 	var done int32
 	for i := range l.ranges {
 		r := &l.ranges[(id+i)%len(l.ranges)]
-		for next := r.next.Add(1); next <= r.end; next = r.next.Add(1) {
-			l.task(id, int(next-1))
-			done++
+		for r.next.Load() < r.end {
+			if next := r.next.Add(1); next <= r.end {
+				l.task(id, int(next-1))
+				done++
+			}
 		}
 	}
-	if done > 0 && l.left.Add(-done) == 0 && id != 0 {
-		t.members[0].wake()
+	if done > 0 && l.left.Add(-done) == 0 {
+		t.members[l.owner].wake()
 	}
 	if m := &t.members[id]; time.Since(m.yielded) > yieldInterval {
 		runtime.Gosched()

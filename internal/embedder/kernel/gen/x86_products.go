@@ -31,7 +31,7 @@ func mulInt8AVX512() {
 				left, right := s.load(at), s.load(at.Offset(64))
 				for row, sum := range sums {
 					four := s.vec()
-					VPBROADCASTD(in.row(row).Offset(4*step), four)
+					VBROADCASTSS(in.row(row).Offset(4*step), four)
 					VPDPBUSD(left, four, sum[0])
 					VPDPBUSD(right, four, sum[1])
 				}
@@ -86,7 +86,7 @@ func mulInt8AVX2() {
 				}
 				for row, sum := range sums {
 					four, product := s.vec(), s.vec()
-					VPBROADCASTQ(in.row(row).Offset(8*step), four)
+					VBROADCASTSD(in.row(row).Offset(8*step), four)
 					for half := range wide {
 						VPMADDWD(wide[half], four, product)
 						VPADDD(product, sum[half], sum[half])
