@@ -95,7 +95,7 @@ func (r *eventReader) splitLine(data []byte, atEOF bool) (advance int, line []by
 	case end < len(data):
 		r.afterCR, r.scanned = data[end] == '\r', 0
 		return end + 1, data[start:end], nil
-	case atEOF && end > start:
+	case atEOF && end > 0:
 		r.afterCR, r.scanned = false, 0
 		return end, data[start:end], nil
 	}

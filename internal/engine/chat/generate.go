@@ -45,7 +45,7 @@ func (e *Engine) Generate(ctx context.Context, request Request, emit func(text s
 	case errors.Is(err, errSilent):
 		return Answer{}, &engine.Error{Kind: engine.Timeout, Reason: fmt.Sprintf("the engine gave no first token in %s", e.config.FirstTokenTimeout)}
 	case engine.KindOf(err) == engine.TooLong && e.Kind == Ollama:
-		return Answer{}, engine.TooLongError(0, e.ContextTokens) // Ollama gives no counts.
+		return Answer{}, engine.TooLongError(0, cmp.Or(e.loadedOllamaContext(ctx), e.ContextTokens)) // Ollama gives no counts.
 	case err != nil:
 		return Answer{}, err
 	}

@@ -1,7 +1,6 @@
 package chat
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -84,6 +83,7 @@ func legalStreams() map[string]string {
 		"no choices":        "data: {\"choices\":[]}\n\ndata: {\"choices\":null,\"usage\":null,\"error\":null}\n\ndata: {}\n\n" + plainStream,
 		"null content":      `data: {"choices":[{"delta":{"role":"assistant","content":null,"tool_calls":null}}]}` + "\n\n" + plainStream,
 		"no DONE":           strings.TrimSuffix(plainStream, "data: [DONE]\n\n"),
+		"CRLF, cut short":   strings.ReplaceAll(strings.TrimSuffix(plainStream, "\ndata: [DONE]\n\n"), "\n", "\r\n"),
 		"no last line end":  strings.TrimSpace(plainStream),
 		"text with the end": `data: {"choices":[{"delta":{"content":"Hello"},"finish_reason":"stop"}]}` + "\n\n",
 	}
@@ -163,9 +163,10 @@ func TestTheFirstTokenAndLaterOnesHaveSeparateLimits(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			_, err := generate(t, enginetest.Config{Chat: func(reply *enginetest.Reply, _ enginetest.Request) {
 				reply.Delta(`{"role":"assistant"}`)
-				for token := range 20 {
+				pause := c.beforeFirst
+				for range 20 {
 					// Keep-alive comments are no progress.
-					for until := time.Now().Add(cmp.Or(min(time.Duration(token), 1)*c.between, c.beforeFirst)); time.Now().Before(until); {
+					for until := time.Now().Add(pause); time.Now().Before(until); {
 						select {
 						case <-time.After(time.Second):
 							reply.Raw(": ping\n\n")
@@ -174,6 +175,7 @@ func TestTheFirstTokenAndLaterOnesHaveSeparateLimits(t *testing.T) {
 						}
 					}
 					reply.Text("word ")
+					pause = c.between
 				}
 				reply.Finish("stop")
 			}}, Request{})
