@@ -68,3 +68,11 @@ func eachBytesField(encoded []byte, visit func(protowire.Number, []byte) error) 
 	}
 	return nil
 }
+
+// Footprint estimates the memory that opening encoded as a message of that type takes.
+func Footprint(encoded []byte, message pb.Message) (int, error) {
+	const bytesPerElement, copies = 100, 3 // Decoded once, and spelt in hex for the signature.
+	elements := 0
+	err := checkShape(encoded, message.ProtoReflect().Descriptor(), 0, &elements)
+	return copies*len(encoded) + bytesPerElement*elements, err
+}

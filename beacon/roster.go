@@ -1,0 +1,157 @@
+package beacon
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+const (
+	maxTTL = 120 * time.Second
+	// The roster holds this many DIDs, and this much memory. When it is full, those in it stay.
+	maxRosterPeers  = 4096
+	maxRosterMemory = 32 << 20
+)
+
+// Why an advert does not enter the roster.
+var (
+	ErrStale      = errors.New("a later advert of that node is known")
+	ErrExpired    = errors.New("the advert had expired when it arrived: it is a replay, or one of the two clocks is wrong")
+	ErrRosterFull = errors.New("the roster is full")
+)
+
+// Peer is a node whose advert has not expired. Nothing in it may be changed.
+type Peer struct {
+	DID     proto.DID
+	Beacon  *proto.Beacon
+	Addrs   peer.AddrInfo
+	Expires time.Time
+}
+
+// Type is the type that the peer declares.
+func (p Peer) Type() proto.ProviderType { return p.Beacon.GetProvider().GetType() }
+
+// Provides reports whether the peer serves missions. Navigators advertise too, as MULTI.
+func (p Peer) Provides() bool { return p.Type() != proto.ProviderType_PROVIDER_TYPE_MULTI }
+
+// Roster lists the nodes that are alive. The zero value is an empty roster.
+type Roster struct {
+	mu      sync.Mutex
+	entries map[proto.DID]rosterEntry
+	memory  int
+	swept   time.Time
+	changed chan struct{}
+}
+
+// rosterEntry outlives its advert, so that an older one cannot be replayed over a withdrawal.
+type rosterEntry struct {
+	Peer
+	timestamp int64
+	memory    int
+}
+
+// Observe takes in an advert whose signature has been checked, and which takes that much memory.
+// It reports whether the sender is new to the swarm and would like to hear from providers.
+func (r *Roster) Observe(advert *proto.NodeAdvertiseMessage, memory int, now time.Time) (newcomer bool, err error) {
+	entry, err := entryFor(advert, now)
+	if err != nil {
+		return false, err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.sweep(now)
+	old, known := r.entries[entry.DID]
+	if known && advert.Timestamp <= old.timestamp {
+		return false, ErrStale
+	}
+	if (!known && len(r.entries) >= maxRosterPeers) || r.memory-old.memory+memory > maxRosterMemory {
+		return false, ErrRosterFull
+	}
+	if r.entries == nil {
+		r.entries = make(map[proto.DID]rosterEntry)
+	}
+	entry.memory = memory
+	r.entries[entry.DID] = entry
+	r.memory += memory - old.memory
+	if r.changed != nil && (old.Expires.After(now) || entry.Expires.After(now)) {
+		close(r.changed)
+		r.changed = nil
+	}
+	return !known || slices.Contains(advert.GetBeacon().GetProvider().GetTags(), helloTag), nil
+}
+
+func entryFor(advert *proto.NodeAdvertiseMessage, now time.Time) (rosterEntry, error) {
+	if err := proto.CheckClock(advert.Timestamp, now); err != nil {
+		return rosterEntry{}, err
+	}
+	entry := rosterEntry{Peer: Peer{DID: advert.Signer()}, timestamp: advert.Timestamp}
+	if advert.TtlSeconds <= 0 || advert.GetBeacon().GetProvider().GetType() == proto.ProviderType_PROVIDER_TYPE_UNSPECIFIED {
+		return entry, nil // A withdrawal.
+	}
+	// Expiry counts from the signed time, so a replay buys nothing; nor does a clock that runs ahead.
+	signed := time.UnixMilli(min(advert.Timestamp, now.UnixMilli()))
+	entry.Expires = signed.Add(min(time.Duration(advert.TtlSeconds)*time.Second, maxTTL))
+	if !entry.Expires.After(now) {
+		return rosterEntry{}, ErrExpired
+	}
+	var err error
+	entry.Beacon = advert.Beacon
+	entry.Addrs, err = AddrInfo(entry.DID, advert.Multiaddrs)
+	return entry, err
+}
+
+// sweep forgets those whose adverts the clock check alone would refuse by now.
+func (r *Roster) sweep(now time.Time) {
+	if now.Sub(r.swept).Abs() < time.Second {
+		return
+	}
+	r.swept = now
+	maps.DeleteFunc(r.entries, func(_ proto.DID, entry rosterEntry) bool {
+		gone := now.Sub(time.UnixMilli(entry.timestamp)).Abs() > proto.MaxClockSkew
+		if gone {
+			r.memory -= entry.memory
+		}
+		return gone
+	})
+}
+
+// Peers returns the nodes that are alive now, in the order of their DIDs.
+func (r *Roster) Peers() []Peer {
+	now := time.Now()
+	r.mu.Lock()
+	peers := make([]Peer, 0, len(r.entries))
+	for _, entry := range r.entries {
+		if entry.Expires.After(now) {
+			peers = append(peers, entry.Peer)
+		}
+	}
+	r.mu.Unlock()
+	slices.SortFunc(peers, func(a, b Peer) int { return cmp.Compare(a.DID, b.DID) })
+	return peers
+}
+
+// Peer returns one node, if it is alive.
+func (r *Roster) Peer(did proto.DID) (Peer, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	entry := r.entries[did]
+	return entry.Peer, entry.Expires.After(time.Now())
+}
+
+// Changed returns a channel that is closed when an advert next adds, renews or withdraws a peer.
+// Expiry does not close it.
+func (r *Roster) Changed() <-chan struct{} {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.changed == nil {
+		r.changed = make(chan struct{})
+	}
+	return r.changed
+}

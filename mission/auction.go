@@ -1,0 +1,180 @@
+package mission
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/fhsnode/fhsnode/beacon"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+const (
+	bidDeadline = 2 * time.Second
+	// Gossip can lose an offer and a full provider can free up, so an offer that draws no bid is made again.
+	reofferAfter = 400 * time.Millisecond
+	// After the first bid, the others that are expected have this long.
+	bidGrace = 30 * time.Millisecond
+	// A bid older than this might expire before its assignment arrives.
+	bidShelfLife = assignmentLife / 2
+	maxBidders   = 256
+)
+
+// auction finds the providers of one mission, the best first. Only inbox is shared with other goroutines.
+type auction struct {
+	caller *Caller
+	terms  terms
+	inbox  chan *proto.MissionBidMessage
+
+	offered  []string
+	offerAt  time.Time
+	bids     map[proto.DID]*proto.MissionBidMessage
+	excluded map[proto.DID]bool
+}
+
+func (c *Caller) newAuction(t terms) *auction {
+	return &auction{
+		caller: c, terms: t, inbox: make(chan *proto.MissionBidMessage, maxBidders),
+		bids: make(map[proto.DID]*proto.MissionBidMessage), excluded: make(map[proto.DID]bool),
+	}
+}
+
+// close stops taking bids for the offers made so far.
+func (a *auction) close() {
+	a.caller.mu.Lock()
+	defer a.caller.mu.Unlock()
+	for _, id := range a.offered {
+		delete(a.caller.auctions, id)
+	}
+	a.offered = nil
+}
+
+// next returns the best bid that has not been tried, or nil if none comes by the deadline.
+// The provider counts as busy with one more mission from then on.
+func (a *auction) next(ctx context.Context, deadline time.Time) (*proto.MissionBidMessage, error) {
+	if time.Since(a.offerAt) > bidShelfLife {
+		a.close()
+		clear(a.bids)
+	}
+	for len(a.inbox) > 0 {
+		a.take(<-a.inbox)
+	}
+	if len(a.bids) == 0 {
+		if err := a.collect(ctx, deadline); err != nil || len(a.bids) == 0 {
+			return nil, err
+		}
+	}
+	best := a.caller.choose(a.terms, slices.Collect(maps.Values(a.bids)))
+	delete(a.bids, best.Signer())
+	return best, nil
+}
+
+// collect offers the mission until someone bids, and then waits a moment for the others.
+func (a *auction) collect(ctx context.Context, deadline time.Time) error {
+	peers := a.caller.config.Roster.Peers()
+	if a.terms.lacking(peers) != nil {
+		deadline = time.Now().Add(reofferAfter) // The roster says no one can; one offer allows for its being behind.
+	}
+	for len(a.bids) == 0 && time.Now().Before(deadline) {
+		if err := a.offer(ctx); err != nil {
+			return err
+		}
+		if err := a.wait(ctx, min(reofferAfter, time.Until(deadline)), func() bool { return len(a.bids) > 0 }); err != nil {
+			return err
+		}
+	}
+	if len(a.bids) == 0 {
+		return nil
+	}
+	expected := a.expected(peers)
+	hasBid := func(did proto.DID) bool { return a.bids[did] != nil }
+	rosterKnowsBidders := len(expected) > 0 // A caller that has just joined knows of none, and gives all the grace.
+	err := a.wait(ctx, bidGrace, func() bool {
+		expected = slices.DeleteFunc(expected, hasBid)
+		return rosterKnowsBidders && len(expected) == 0
+	})
+	a.caller.markSilent(expected)
+	return err
+}
+
+// expected lists the providers that are worth waiting for.
+func (a *auction) expected(peers []beacon.Peer) []proto.DID {
+	a.caller.mu.Lock()
+	defer a.caller.mu.Unlock()
+	var expected []proto.DID
+	for _, peer := range peers {
+		if a.terms.expects(peer) && !a.excluded[peer.DID] && !a.caller.standing(peer.DID).silent {
+			expected = append(expected, peer.DID)
+		}
+	}
+	return expected
+}
+
+func (a *auction) wait(ctx context.Context, limit time.Duration, enough func() bool) error {
+	timer := time.NewTimer(limit)
+	defer timer.Stop()
+	for !enough() {
+		select {
+		case bid := <-a.inbox:
+			a.take(bid)
+		case <-timer.C:
+			return nil
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+func (a *auction) take(bid *proto.MissionBidMessage) {
+	if !a.excluded[bid.Signer()] && len(a.bids) < maxBidders && slices.Contains(a.offered, bid.MissionId) {
+		a.bids[bid.Signer()] = bid
+		a.watch(bid)
+	}
+}
+
+func (a *auction) offer(ctx context.Context) error {
+	c := a.caller
+	if len(a.offered) == 0 {
+		a.offerAt = time.Now()
+	}
+	for _, required := range a.terms.required {
+		if err := c.offers.Wait(ctx); err != nil {
+			return err
+		}
+		offer := &proto.MissionOfferMessage{
+			MissionId: uuid.NewString(), NavigatorDid: string(c.config.Identity.DID()), NavigatorMultiaddrs: c.config.Swarm.AddrsFor("", nil),
+			MissionType: a.terms.missionType, RequiredCapabilities: required, PreferredModel: a.terms.Model, Scope: a.terms.Scope,
+			BidDeadlineMs: bidDeadline.Milliseconds(), Timestamp: time.Now().UnixMilli(),
+		}
+		a.offered = append(a.offered, offer.MissionId)
+		c.mu.Lock()
+		c.auctions[offer.MissionId] = a
+		c.mu.Unlock()
+		if err := a.publish(offer); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *auction) assign(bid *proto.MissionBidMessage) error {
+	return a.publish(&proto.MissionAssignMessage{
+		MissionId: bid.MissionId, NavigatorDid: string(a.caller.config.Identity.DID()),
+		AssignedProvider: bid.ProviderDid, Timestamp: time.Now().UnixMilli(),
+	})
+}
+
+func (a *auction) publish(message proto.Signed) error {
+	a.watch(message)
+	return a.caller.config.Swarm.Publish(message)
+}
+
+func (a *auction) watch(message proto.Signed) {
+	if a.terms.Watch != nil {
+		a.terms.Watch(message)
+	}
+}

@@ -1,0 +1,287 @@
+package mission
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/fhsnode/fhsnode/beacon"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+// Every provider declares this, since no one could check a better claim.
+const declaredReputation = 0.5
+
+// ProviderConfig sets up a Provider.
+type ProviderConfig struct {
+	Identity *proto.Identity
+	Swarm    Swarm
+	Service  Service
+	Name     string
+	// Visibility is COMMUNITY unless set.
+	Visibility proto.Visibility
+	// Slots, if set, replaces what the service reports.
+	Slots int
+	// Allows says who may use the provider; nil means everyone.
+	Allows func(proto.DID) bool
+	// Changed is called, and must not block, whenever Profile may have changed.
+	Changed func()
+	Log     *slog.Logger
+}
+
+// Provider bids for missions and serves those that it is assigned.
+type Provider struct {
+	config       ProviderConfig
+	providerType proto.ProviderType
+	missionType  string
+	intake       *intake
+
+	// missions is the context of every stream; abort ends it.
+	missions context.Context
+	abort    context.CancelCauseFunc
+	streams  sync.WaitGroup
+
+	mu       sync.Mutex
+	status   Status
+	draining bool
+	book     *book
+	// assignments is closed, and replaced, when one arrives.
+	assignments chan struct{}
+	queue       queue
+	ledger      ledger
+	bids        uint64
+	declined    map[string]uint64
+	refused     map[string]uint64
+	// How long a mission takes to give its first output, and how long it holds its slot.
+	firstOutput, slotTime time.Duration
+}
+
+var errShuttingDown = proto.Errorf(proto.UpstreamUnavailable, "the provider is shutting down")
+
+// NewProvider returns a Provider, which does nothing until its service reports that it is ready.
+func NewProvider(config ProviderConfig) (*Provider, error) {
+	p := &Provider{
+		config: config, intake: newIntake(), book: newBook(), assignments: make(chan struct{}), ledger: newLedger(),
+		status: Status{Problem: "starting"}, declined: make(map[string]uint64), refused: make(map[string]uint64),
+	}
+	switch config.Service.(type) {
+	case ChatService:
+		p.providerType, p.missionType = proto.ProviderType_PROVIDER_TYPE_STAR, TypeChat
+	case ToolService:
+		p.providerType, p.missionType = proto.ProviderType_PROVIDER_TYPE_SATELLITE, TypeTool
+	default:
+		return nil, errors.New("a service must be a ChatService or a ToolService")
+	}
+	p.missions, p.abort = context.WithCancelCause(context.Background())
+	return p, nil
+}
+
+// Run runs the service until ctx ends. It then stops bidding, lets the missions that it has finish,
+// and stops the service.
+func (p *Provider) Run(ctx context.Context) error {
+	serviceCtx, stopService := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopService()
+	stopped := make(chan error, 1)
+	go func() { stopped <- p.config.Service.Run(serviceCtx, p.setStatus) }()
+
+	select {
+	case err := <-stopped:
+		p.Abort()
+		p.drain()
+		return cmp.Or(err, errors.New("the service stopped by itself"))
+	case <-ctx.Done():
+	}
+	p.drain()
+	stopService()
+	if err := <-stopped; !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return nil
+}
+
+func (p *Provider) drain() {
+	p.mu.Lock()
+	p.draining = true
+	running := len(p.ledger.live)
+	p.mu.Unlock()
+	p.config.Changed()
+	if running > 0 {
+		p.config.Log.Info("letting missions finish", "missions", running)
+	}
+	p.intake.close()
+	p.streams.Wait()
+}
+
+// Abort ends every mission with an error, so that Run need not wait for them.
+func (p *Provider) Abort() { p.abort(errShuttingDown) }
+
+func (p *Provider) setStatus(status Status) {
+	if p.missionType == TypeChat && !status.offersAll([]string{proto.CapabilityChat}) {
+		status.Capabilities = append([]*proto.CapabilityDescriptor{{Id: proto.CapabilityChat, Name: "Chat"}}, status.Capabilities...)
+	}
+	status.Slots = max(1, cmp.Or(p.config.Slots, status.Slots))
+	p.mu.Lock()
+	before := p.status
+	p.status = status
+	p.queue.resize(status.Slots)
+	p.mu.Unlock()
+	switch {
+	case status.Ready && !before.Ready:
+		p.config.Log.Info("ready for missions", "model", findModel(status.Models, ""), "slots", status.Slots)
+	case !status.Ready && before.Ready:
+		p.config.Log.Warn("not taking missions", "why", status.Problem)
+	}
+	p.config.Changed()
+}
+
+// currentStatus needs the lock.
+func (p *Provider) currentStatus() Status {
+	status := p.status
+	if p.draining {
+		status.Ready, status.Problem = false, "shutting down"
+	}
+	return status
+}
+
+// Profile is what to advertise, and nil while the provider could not take a mission.
+func (p *Provider) Profile() *beacon.Profile {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	status := p.currentStatus()
+	if !status.Ready || p.queue.full {
+		return nil
+	}
+	profile := &beacon.Profile{
+		Type: p.providerType, Name: p.config.Name, Visibility: p.config.Visibility, Retention: status.Retention,
+		Capacity: p.queue.capacity(), Models: status.Models, Capabilities: status.Capabilities, Tags: slices.Clone(status.Tags),
+	}
+	for _, tool := range status.Tools {
+		if tag := proto.ToolTagPrefix + tool.Name; !slices.Contains(profile.Tags, tag) {
+			profile.Tags = append(profile.Tags, tag)
+		}
+	}
+	return profile
+}
+
+// Load is how many missions hold a slot or wait for one.
+func (p *Provider) Load() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.queue.load()
+}
+
+// ProviderState is a Provider at one moment.
+type ProviderState struct {
+	Activity
+	Type   proto.ProviderType
+	Status Status
+	// Capacity is the slots and the queue together.
+	Running, Queued, Capacity int
+	Bids                      uint64
+	// Declined counts, by reason, the offers that got no bid.
+	Declined map[string]uint64
+	// Refused counts, by error code, the streams that ended before they had a mission.
+	Refused map[string]uint64
+}
+
+// State returns a copy of the provider's state.
+func (p *Provider) State() ProviderState {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return ProviderState{
+		Activity: p.ledger.activity(), Type: p.providerType, Status: p.currentStatus(),
+		Running: p.queue.running, Queued: p.queue.waiting, Capacity: p.queue.capacity(),
+		Bids: p.bids, Declined: maps.Clone(p.declined), Refused: maps.Clone(p.refused),
+	}
+}
+
+// OnOffer bids if the provider can do the mission. The offer must be known to come from its signer.
+func (p *Provider) OnOffer(offer *proto.MissionOfferMessage) {
+	bid := p.bidFor(offer, time.Now())
+	if bid == nil {
+		return
+	}
+	// A Navigator uses a connection that exists, so dialling it lets a provider behind NAT serve.
+	p.config.Swarm.Reach(offer.Signer(), offer.NavigatorMultiaddrs)
+	bid.ProviderMultiaddrs = p.config.Swarm.AddrsFor(offer.Signer(), offer.NavigatorMultiaddrs)
+	if err := p.config.Swarm.Publish(bid); err != nil {
+		p.config.Log.Debug("could not bid", "error", err)
+	}
+}
+
+func (p *Provider) bidFor(offer *proto.MissionOfferMessage, now time.Time) *proto.MissionBidMessage {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	status := p.currentStatus()
+	reason := stance{p.missionType, p.config.Visibility, status, p.queue.full}.decline(offer, now)
+	if reason == "" && !p.book.bid(missionKey{offer.Signer(), offer.MissionId}, now) {
+		reason = declineRepeated
+	}
+	if reason != "" {
+		p.declined[reason]++
+		return nil
+	}
+	p.bids++
+	offered := offer.RequiredCapabilities
+	if len(offered) == 0 && len(status.Capabilities) > 0 {
+		offered = []string{status.Capabilities[0].Id}
+	}
+	return &proto.MissionBidMessage{
+		MissionId: offer.MissionId, ProviderDid: string(p.config.Identity.DID()), ProviderType: p.providerType.Label(),
+		OfferedCapabilities: offered, OfferedModel: findModel(status.Models, offer.PreferredModel),
+		ReputationScore: declaredReputation, TrustLevel: proto.TrustCommunity,
+		EstimatedLatencyMs: int32(min(p.expectedLatency(), time.Hour).Milliseconds()) + 1, Timestamp: now.UnixMilli(),
+	}
+}
+
+// expectedLatency is how long a new mission would wait for its first output.
+func (p *Provider) expectedLatency() time.Duration {
+	const beforeAnyMission = 200 * time.Millisecond
+	ahead := max(0, p.queue.load()+1-p.queue.slots)
+	return cmp.Or(p.firstOutput, beforeAnyMission) + cmp.Or(p.slotTime, beforeAnyMission)*time.Duration(ahead)/time.Duration(p.queue.slots)
+}
+
+// OnAssign notes an assignment. It must be known to come from its signer.
+func (p *Provider) OnAssign(assign *proto.MissionAssignMessage) {
+	if proto.DID(assign.AssignedProvider) != p.config.Identity.DID() {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.book.assign(missionKey{assign.Signer(), assign.MissionId}, time.Now())
+	close(p.assignments)
+	p.assignments = make(chan struct{})
+}
+
+// claim uses up a mission's assignment. The stream often arrives first, so it waits a little.
+func (p *Provider) claim(ctx context.Context, key missionKey) error {
+	const assignmentWait = 3 * time.Second
+	timeout := time.NewTimer(assignmentWait)
+	defer timeout.Stop()
+	for {
+		p.mu.Lock()
+		state, arrived := p.book.claim(key, time.Now()), p.assignments
+		p.mu.Unlock()
+		switch state {
+		case assigned:
+			return nil
+		case used:
+			return proto.Errorf(proto.Unauthorized, "that mission's assignment has been used")
+		case unknown:
+			return proto.Errorf(proto.Unauthorized, "this provider has no open bid for that mission of this caller: offer it and assign it first")
+		case bidOn:
+		}
+		select {
+		case <-arrived:
+		case <-timeout.C:
+			return proto.Errorf(proto.Unauthorized, "no assignment for that mission arrived within %s", assignmentWait)
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}

@@ -1,0 +1,164 @@
+package mission
+
+import (
+	"slices"
+	"time"
+
+	pb "google.golang.org/protobuf/proto"
+
+	"github.com/fhsnode/fhsnode/proto"
+	"github.com/fhsnode/fhsnode/pulse"
+)
+
+const (
+	handshakeTimeout = 10 * time.Second
+	// Pings keep a stream that has no mission, but not for ever. This also bounds a request's upload.
+	requestTimeout = 5 * time.Minute
+)
+
+// session is the provider's end of one stream, up to the request.
+type session struct {
+	provider *Provider
+	link     *link
+	gate     *callerGate
+}
+
+// Serve answers one stream, whose other end the transport has shown to be caller. It returns when
+// the stream is over.
+func (p *Provider) Serve(stream Stream, caller proto.DID) {
+	p.mu.Lock()
+	draining, openBids := p.draining, p.book.open[caller]
+	if !draining {
+		p.streams.Add(1)
+	}
+	p.mu.Unlock()
+	if draining {
+		_ = stream.Reset() // The caller is waiting for a handshake, and takes this for a failure.
+		return
+	}
+	defer p.streams.Done()
+
+	l := openLink(p.missions, stream, p.config.Identity, caller, 0)
+	if !p.intake.enter(l, openBids) {
+		p.countRefusal(caller, proto.Errorf(proto.Overloaded, "too many streams without a mission"))
+		l.reset()
+		return
+	}
+	s := &session{provider: p, link: l, gate: p.intake.newGate(l.ctx)}
+	s.serve()
+	l.abort(errLinkClosed)
+	l.tasks.Wait()
+	s.gate.release()
+	l.linger()
+	p.intake.leave(l)
+}
+
+func (p *Provider) countRefusal(caller proto.DID, refusal error) {
+	p.mu.Lock()
+	p.refused[outcome(refusal)]++
+	p.mu.Unlock()
+	p.config.Log.Debug("refused a stream", "caller", caller, "code", outcome(refusal))
+}
+
+func (s *session) serve() {
+	if err := s.handshake(); err != nil {
+		failure := proto.AsError(err)
+		s.refuse(err, &proto.ErrorMessage{Code: failure.Code, Message: proto.CleanText(failure.Message)})
+		return
+	}
+	request, err := s.awaitRequest()
+	if err != nil {
+		s.refuse(err, failureFrame(s.provider.missionType, "", "", err))
+		return
+	}
+	if request != nil {
+		newJob(s, request).run()
+	}
+}
+
+func (s *session) refuse(refusal error, frame pb.Message) {
+	s.provider.countRefusal(s.link.peer, refusal)
+	if frames, err := s.link.encode(frame); err == nil {
+		_ = s.link.write(frames, true) // The peer may be gone.
+	}
+}
+
+// failureFrame is how a mission fails: Navigators take anything else after the handshake for success.
+func failureFrame(missionType, missionID, callID string, failure error) pb.Message {
+	text := proto.CleanText(proto.AsError(failure).Error())
+	if missionType == TypeChat {
+		return &proto.ChatErrorMessage{MissionId: proto.CleanText(missionID), Error: text}
+	}
+	return &proto.ToolCallErrorMessage{MissionId: proto.CleanText(missionID), ToolCallId: proto.CleanText(callID), Error: text}
+}
+
+// within ends the link unless the returned function is called in time.
+func (s *session) within(limit time.Duration, what string) (stop func() bool) {
+	return time.AfterFunc(limit, func() {
+		s.link.abort(proto.Errorf(proto.UpstreamTimeout, "no %s within %s", what, limit))
+	}).Stop
+}
+
+func (s *session) handshake() error {
+	defer s.within(handshakeTimeout, "handshake")()
+	if allows := s.provider.config.Allows; allows != nil && !allows(s.link.peer) {
+		return proto.Errorf(proto.Unauthorized, "this provider serves only the DIDs that its operator lists with --allow")
+	}
+	envelope, err := s.link.receive(s.gate)
+	if err != nil {
+		return err
+	}
+	hello := envelope.GetHandshake()
+	switch {
+	case hello == nil:
+		return proto.Errorf(proto.NotIdentified, "a stream must start with a handshake")
+	case !slices.Contains([]string{"0.1", proto.Version, "1"}, hello.FhsVersion):
+		return proto.Errorf(proto.UnsupportedVersion, "FHS version %.20q is not 0.1, 0.2 or 1", hello.FhsVersion)
+	}
+	// Navigators put a word where the DID should be, but no one may pose as another DID.
+	named := proto.DID(hello.GetBeacon().GetProvider().GetId())
+	if _, err := named.PublicKey(); named != s.link.peer && err == nil {
+		return proto.Errorf(proto.InvalidManifest, "the handshake's Beacon is another node's")
+	}
+	return s.link.send(&proto.HandshakeAckMessage{
+		FhsVersion: hello.FhsVersion, AcceptedServices: 1, TrustLevel: proto.TrustCommunity,
+		LeaseSeconds: int32(pulse.Lease.Seconds()), HeartbeatSeconds: int32(pulse.Heartbeat.Seconds()),
+		LeaseExpires: time.Now().Add(pulse.Lease).UnixMilli(),
+	})
+}
+
+// awaitRequest answers tool.list, which needs no assignment, until a mission's request comes.
+// It returns nil if the caller wanted only the list.
+func (s *session) awaitRequest() (*proto.Envelope, error) {
+	defer s.within(requestTimeout, "request")()
+	s.gate.mayBeLarge = s.hasOpenBid
+	defer func() { s.gate.mayBeLarge = nil }()
+	for listed := false; ; listed = true {
+		envelope, err := s.link.receive(s.gate)
+		if err != nil {
+			if listed && proto.CodeOf(err) == proto.PeerUnreachable {
+				return nil, nil
+			}
+			return nil, err
+		}
+		switch payload := envelope.Payload.(type) {
+		case *proto.Envelope_ChatRequest, *proto.Envelope_ToolCall:
+			return envelope, nil
+		case *proto.Envelope_ToolList:
+			s.provider.mu.Lock()
+			tools := s.provider.status.Tools
+			s.provider.mu.Unlock()
+			if err := s.link.send(&proto.ToolListResponseMessage{MissionId: payload.ToolList.MissionId, Tools: tools}); err != nil {
+				return nil, err
+			}
+		default:
+			return nil, proto.Errorf(proto.InvalidArguments, "a chat request, a tool call or a tool list must follow the handshake")
+		}
+	}
+}
+
+func (s *session) hasOpenBid() bool {
+	s.provider.mu.Lock()
+	defer s.provider.mu.Unlock()
+	return s.provider.book.open[s.link.peer] > 0
+}
