@@ -76,7 +76,7 @@ func isPlainGreedy(r chat.Request) bool {
 	isNeutral := func(penalty *float64) bool { return penalty == nil || *penalty == 0 }
 	usesTools := len(r.Tools) > 0 || slices.ContainsFunc(r.Messages, func(m chat.Message) bool { return m.Role == "tool" || len(m.ToolCalls) > 0 })
 	return r.Temperature != nil && *r.Temperature == 0 && isNeutral(r.FrequencyPenalty) && isNeutral(r.PresencePenalty) &&
-		!usesTools && len(r.Stop) == 0 && r.ResponseFormat == nil && r.LogitBias == nil
+		!usesTools && len(r.Stop) == 0 && !r.WantJSON && r.LogitBias == nil
 }
 
 func newQuestion(ctx context.Context, b *backend, messages []chat.Message) (cachegossip.Question, error) {

@@ -80,7 +80,7 @@ func TestADifferentConversationMisses(t *testing.T) {
 
 func TestWhatWouldChangeTheTextNeitherReadsNorWrites(t *testing.T) {
 	cache := openCache(t)
-	r := startScripted(t, enginetest.Config{CallsTools: true}, Config{Cache: cache})
+	r := startScripted(t, enginetest.Config{CallsTools: true, Chat: enginetest.Say("{", "}")}, Config{Cache: cache})
 	r.settled(question("Known", nil))
 	for i, variant := range []*proto.ChatRequestMessage{
 		{Options: &proto.ChatOptions{Temperature: new(0.7)}},

@@ -71,10 +71,16 @@ func applyResponseFormat(request *chat.Request, format []byte) error {
 		return nil
 	}
 	value, _ := proto.ValueFromJSON(format) // What does not parse has no type.
+	schema := value.Get("json_schema").Get("schema")
 	switch kind := value.Get("type").GetStringValue(); {
 	case kind == "text":
-	case kind == "json_object", kind == "json_schema" && value.Get("json_schema").Get("schema").GetObjectValue() != nil:
-		request.ResponseFormat = format
+	case kind == "json_object":
+		request.WantJSON = true
+	case kind == "json_schema" && schema.GetObjectValue() != nil:
+		request.WantJSON = true
+		if len(schema.GetObjectValue().GetFields()) > 0 {
+			request.Schema = schema.JSON()
+		}
 	default:
 		return proto.Errorf(proto.InvalidArguments, "response_format must have the type text, json_object, or json_schema with a schema")
 	}

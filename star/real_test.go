@@ -45,6 +45,10 @@ func TestRealLlamaServer(t *testing.T) {
 	if text := r.ask(question(capitalQuestion, options)).Content; json.Unmarshal([]byte(text), &shaped) != nil || shaped.City == "" {
 		t.Errorf("not in the schema: %q", text)
 	}
+	options.ResponseFormat = `{"type":"json_object"}`
+	if text := r.ask(question(capitalQuestion, options)).Content; !strings.HasPrefix(text, "{") {
+		t.Errorf("not an object: %q", text)
+	}
 	_, err := r.try(question(strings.Repeat("word ", 600), nil))
 	if proto.CodeOf(err) != proto.InvalidArguments || !strings.Contains(err.Error(), "tokens does not fit the engine's context of 512") {
 		t.Errorf("got %v", err)

@@ -31,6 +31,9 @@ const (
 	defaultContextTokens = 4096
 	// llama-server would otherwise keep up to 8 GiB of old prompts in memory.
 	promptCacheMiB = 256
+	// llama-server drops a cancelled prompt, and serves its other slots, only between batches.
+	// It computes 512 tokens at a time anyway, so its default of 2,048 only makes them wait.
+	batchTokens = 512
 )
 
 // Config describes a Star. It needs either EngineURL or ModelFile.
@@ -112,7 +115,7 @@ func (c Config) serverConfig() engine.ServerConfig {
 	args := []string{
 		// Each slot gets a context of its own: in a shared one, long chats make each other fail.
 		"--parallel", strconv.Itoa(slots), "--ctx-size", strconv.Itoa(slots * cmp.Or(c.ContextTokens, defaultContextTokens)),
-		"--jinja", "--no-webui", "--cache-ram", strconv.Itoa(promptCacheMiB),
+		"--jinja", "--no-webui", "--cache-ram", strconv.Itoa(promptCacheMiB), "--batch-size", strconv.Itoa(batchTokens),
 	}
 	return engine.ServerConfig{ModelFile: c.ModelFile, Args: append(args, c.EngineArgs...), Logger: c.Logger}
 }

@@ -207,8 +207,9 @@ func TestOptionsReachTheEngine(t *testing.T) {
 	for field, want := range map[string]string{
 		"temperature": "0", "top_p": "0.5", "top_k": "3", "min_p": "0.1", "max_tokens": "100", "stop": `["."]`, "seed": "7",
 		"frequency_penalty": "1", "presence_penalty": "-1", "parallel_tool_calls": "false", "tool_choice": `"required"`,
-		"response_format": `{"type":"json_object"}`, "logit_bias": `{"5":-100}`,
-		"tools": `[{"type":"function","function":{"name":"get_time","description":"","parameters":` + schema + `}}]`,
+		"response_format": `{"type":"json_schema","json_schema":{"name":"answer","schema":{"type":"object"}}}`,
+		"logit_bias":      `{"5":-100}`,
+		"tools":           `[{"type":"function","function":{"name":"get_time","description":"","parameters":` + schema + `}}]`,
 	} {
 		if got := r.engine.LastChat().Field(field); got != want {
 			t.Errorf("%s is %s", field, got)

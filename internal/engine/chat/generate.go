@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -61,7 +62,7 @@ func (e *Engine) stream(ctx context.Context, request Request, handle func(update
 		body, err = e.client.Stream(ctx, "/api/chat", e.newOllamaRequest(request))
 	} else {
 		decode = new(openAIDecoder).decode
-		body, err = e.client.Stream(ctx, "/v1/chat/completions", newOpenAIRequest(e.modelID, request))
+		body, err = e.client.Stream(ctx, "/v1/chat/completions", e.newOpenAIRequest(request))
 	}
 	if err != nil {
 		return err
@@ -191,6 +192,8 @@ func (b *answerBuilder) checkWithoutCalls(cut bool) error {
 		return &engine.Error{Kind: engine.Failed, Reason: "the model reasoned but gave no answer"}
 	case empty:
 		return &engine.Error{Kind: engine.Failed, Reason: "the model gave an empty answer"}
+	case b.request.WantJSON && !cut && len(b.request.Stop) == 0 && !json.Valid([]byte(b.text.String())):
+		return &engine.Error{Kind: engine.Failed, Reason: "the engine ignored the response format: its answer is not JSON"}
 	}
 	return nil
 }

@@ -214,7 +214,7 @@ func TestOllamaIsToldNotToCutThePrompt(t *testing.T) {
 			{Role: "tool", ToolCallID: "a", Content: "noon"},
 		},
 		Sampling: Sampling{Temperature: new(0.0)}, MaxTokens: 7,
-		ResponseFormat: []byte(`{"type":"json_schema","json_schema":{"schema":{"type":"string"}}}`),
+		WantJSON: true, Schema: []byte(`{"type":"string"}`),
 	}, func(string) {})
 	if engine.KindOf(err) != engine.TooLong || !strings.Contains(err.Error(), "4096") {
 		t.Errorf("got %v", err)
@@ -227,5 +227,11 @@ func TestOllamaIsToldNotToCutThePrompt(t *testing.T) {
 		if got := scripted.LastChat().Field(field); got != want {
 			t.Errorf("%s is %s", field, got)
 		}
+	}
+}
+
+func TestProseIsAnErrorWhereJSONWasAskedFor(t *testing.T) {
+	if _, err := generate(t, enginetest.Config{}, Request{WantJSON: true}); engine.KindOf(err) != engine.Failed {
+		t.Errorf("got %v", err)
 	}
 }

@@ -48,8 +48,11 @@ type ollamaCall struct {
 
 func (e *Engine) newOllamaRequest(request Request) *ollamaRequest {
 	body := &ollamaRequest{
-		Model: e.modelID, Tools: functionTools(request.Tools), Format: ollamaFormat(request.ResponseFormat),
+		Model: e.modelID, Tools: functionTools(request.Tools), Format: request.Schema,
 		Options: ollamaOptions{request.Sampling, request.MaxTokens, e.config.ContextTokens},
+	}
+	if request.WantJSON && request.Schema == nil {
+		body.Format = json.RawMessage(`"json"`)
 	}
 	toolOfCall := map[string]string{}
 	for _, message := range request.Messages {
@@ -65,22 +68,6 @@ func (e *Engine) newOllamaRequest(request Request) *ollamaRequest {
 		body.Messages = append(body.Messages, converted)
 	}
 	return body
-}
-
-func ollamaFormat(responseFormat json.RawMessage) json.RawMessage {
-	var format struct {
-		Type       string `json:"type"`
-		JSONSchema struct {
-			Schema json.RawMessage `json:"schema"`
-		} `json:"json_schema"`
-	}
-	switch {
-	case json.Unmarshal(responseFormat, &format) != nil || format.Type == "text":
-		return nil
-	case isSet(format.JSONSchema.Schema):
-		return format.JSONSchema.Schema
-	}
-	return json.RawMessage(`"json"`)
 }
 
 func parseOllamaChunk(data []byte) (update, error) {

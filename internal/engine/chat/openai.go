@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"unicode/utf8"
 
@@ -52,10 +53,10 @@ func (c ToolCall) MarshalJSON() ([]byte, error) {
 	}{c.ID, "function", function{c.Name, string(c.Arguments)}})
 }
 
-func newOpenAIRequest(model string, request Request) *openAIRequest {
+func (e *Engine) newOpenAIRequest(request Request) *openAIRequest {
 	body := &openAIRequest{
-		Model: model, Messages: request.Messages, Tools: functionTools(request.Tools), Sampling: request.Sampling,
-		ResponseFormat: request.ResponseFormat, LogitBias: request.LogitBias, MaxTokens: request.MaxTokens, Stream: true,
+		Model: e.modelID, Messages: request.Messages, Tools: functionTools(request.Tools), Sampling: request.Sampling,
+		ResponseFormat: e.responseFormat(request), LogitBias: request.LogitBias, MaxTokens: request.MaxTokens, Stream: true,
 	}
 	body.StreamOptions.IncludeUsage = true
 	if len(request.Tools) > 0 {
@@ -65,6 +66,19 @@ func newOpenAIRequest(model string, request Request) *openAIRequest {
 		}
 	}
 	return body
+}
+
+func (e *Engine) responseFormat(request Request) json.RawMessage {
+	schema := request.Schema
+	switch {
+	case !request.WantJSON:
+		return nil
+	case schema == nil && e.Kind != LlamaCPP:
+		return json.RawMessage(`{"type":"json_object"}`)
+	case schema == nil:
+		schema = json.RawMessage(`{"type":"object"}`) // llama.cpp takes json_object for no constraint at all.
+	}
+	return fmt.Appendf(nil, `{"type":"json_schema","json_schema":{"name":"answer","schema":%s}}`, schema)
 }
 
 // delta is the new part of the assistant's message, in either API.

@@ -21,9 +21,12 @@ type Request struct {
 	// ParallelTools says whether it may call several at once; nil leaves that to the engine.
 	ParallelTools *bool
 	Sampling
-	// ResponseFormat and LogitBias are JSON, as in OpenAI's API.
-	ResponseFormat, LogitBias json.RawMessage
-	MaxTokens                 int
+	// WantJSON makes the answer JSON: an object, or a value of Schema if that is set.
+	WantJSON bool
+	Schema   json.RawMessage
+	// LogitBias is JSON, as in OpenAI's API.
+	LogitBias json.RawMessage
+	MaxTokens int
 }
 
 // Sampling holds the settings that all engines spell alike. A nil one keeps the engine's default.
