@@ -12,6 +12,7 @@ import (
 
 	"github.com/fhsnode/fhsnode/internal/model/hub"
 	"github.com/fhsnode/fhsnode/internal/model/internal/files"
+	"github.com/fhsnode/fhsnode/internal/model/tokenizer"
 )
 
 // The models that are fetched at a pinned revision, and known by their ID too.
@@ -138,10 +139,9 @@ func resolveLocal(path string, isDir bool) (Source, error) {
 }
 
 func resolveRepo(ctx context.Context, repo *hub.Snapshot, choice string) (Source, error) {
-	cached := repo.Cached()
-	hasSafetensors := slices.Contains(cached, weightsName) || slices.Contains(cached, indexName)
-	if choice != "" || !hasSafetensors {
-		if name, err := chooseGGUF(cached, choice); err == nil {
+	// The default is remembered, since the cache may hold other files that were asked for by name.
+	if known := cmp.Or(choice, repo.DefaultFile()); known != "" {
+		if name, err := chooseGGUF(repo.Cached(), known); err == nil {
 			return fetchGGUF(ctx, repo, name)
 		}
 	}
@@ -158,35 +158,25 @@ func resolveRepo(ctx context.Context, repo *hub.Snapshot, choice string) (Source
 	if err != nil {
 		return Source{}, err
 	}
-	return fetchGGUF(ctx, repo, name)
+	source, err := fetchGGUF(ctx, repo, name)
+	if err == nil && choice == "" {
+		err = repo.SetDefaultFile(name)
+	}
+	return source, err
 }
 
 var errNoSafetensors = errors.New("the repo has no safetensors model")
 
 func fetchFolder(ctx context.Context, repo *hub.Snapshot) error {
-	// Get the small files first, so that an unsupported model is refused before its weights come.
-	err := repo.Fetch(ctx, configName)
-	if errors.Is(err, hub.ErrNoFile) {
-		return errNoSafetensors
-	} else if err != nil {
-		return err
-	}
-	if _, _, err = readConfig(repo.Dir()); err == nil {
-		err = repo.Fetch(ctx, tokenizerName)
-	}
-	if err != nil {
-		// Some GGUF repos carry a stub of a config.
-		if names, _ := repo.List(ctx); len(ggufModels(names)) > 0 {
-			return errNoSafetensors
-		}
-		return err
-	}
-	for _, optional := range []string{tokenizerConfigName, chatTemplateName} {
-		if err := repo.Fetch(ctx, optional); err != nil && !errors.Is(err, hub.ErrNoFile) && !errors.Is(err, hub.ErrOffline) {
+	cached := repo.Cached()
+	has := func(name string) bool { return slices.Contains(cached, name) }
+	hasWeights := has(weightsName) || has(indexName)
+	if !hasWeights || !has(configName) || !has(tokenizerName) || !has(tokenizerConfigName) {
+		if err := fetchDescription(ctx, repo, hasWeights); err != nil {
 			return err
 		}
 	}
-	if !slices.Contains(repo.Cached(), indexName) {
+	if !has(indexName) {
 		if err := repo.Fetch(ctx, weightsName); !errors.Is(err, hub.ErrNoFile) {
 			return err
 		}
@@ -203,4 +193,33 @@ func fetchFolder(ctx context.Context, repo *hub.Snapshot) error {
 		}
 	}
 	return err
+}
+
+// fetchDescription gets the small files, so that an unsupported model is refused before its weights come.
+func fetchDescription(ctx context.Context, repo *hub.Snapshot, hasWeights bool) error {
+	if err := repo.Fetch(ctx, configName); errors.Is(err, hub.ErrNoFile) {
+		return errNoSafetensors
+	} else if err != nil {
+		return err
+	}
+	_, _, err := readConfig(repo.Dir())
+	if err == nil {
+		err = repo.Fetch(ctx, tokenizerName)
+	}
+	if err == nil && !hasWeights {
+		_, err = tokenizer.ReadDefinition(repo.Dir())
+	}
+	if err != nil {
+		// Some GGUF repos carry a stub of a config.
+		if names, _ := repo.List(ctx); len(ggufModels(names)) > 0 {
+			return errNoSafetensors
+		}
+		return err
+	}
+	for _, optional := range []string{tokenizerConfigName, chatTemplateName} {
+		if err := repo.Fetch(ctx, optional); err != nil && !errors.Is(err, hub.ErrNoFile) && !errors.Is(err, hub.ErrOffline) {
+			return err
+		}
+	}
+	return nil
 }

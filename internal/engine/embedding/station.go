@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -11,8 +12,11 @@ import (
 	"github.com/fhsnode/fhsnode/internal/engine"
 )
 
-// A station takes one input a request, so a few are kept in flight.
-const stationRequests = 4
+const (
+	// A station takes one input a request, so a few are kept in flight.
+	stationRequests = 4
+	maxStationReply = 8 << 20
+)
 
 // Station is a SkyMesh fat-station. The body of its /hidden-embed is not public: we assume that
 // {"tokens": [ids]} gives {"embedding": [numbers]}, and refuse any other form.
@@ -49,9 +53,14 @@ func otherForm(err error, form string) error {
 func field[T int32 | float32, R string | []int32](ctx context.Context, s *Station, path string, request map[string]R, name string) ([]T, error) {
 	ctx, cancel := within(ctx, batchTimeout)
 	defer cancel()
-	var body json.RawMessage
-	if err := s.client.Post(ctx, path, request, &body); err != nil {
+	stream, err := s.client.Stream(ctx, path, request)
+	if err != nil {
 		return nil, err
+	}
+	defer stream.Close()
+	body, err := io.ReadAll(io.LimitReader(stream, maxStationReply))
+	if err != nil {
+		return nil, engine.TransportError(ctx, err)
 	}
 	var reply map[string]json.RawMessage
 	var numbers []*T // JSON has no NaN, and servers write null for it

@@ -131,6 +131,17 @@ func (s *Snapshot) Cached() []string {
 	return names
 }
 
+func (s *Snapshot) defaultPath() string { return filepath.Join(s.root, ".fhsnode-v1", s.at()) }
+
+// DefaultFile returns what SetDefaultFile last recorded for this snapshot, or "".
+func (s *Snapshot) DefaultFile() string {
+	name, _ := os.ReadFile(s.defaultPath())
+	return string(name)
+}
+
+// SetDefaultFile records which of the repo's files stands for the repo.
+func (s *Snapshot) SetDefaultFile(name string) error { return files.Write(s.defaultPath(), name) }
+
 // Fetch makes sure that a file is in Dir. If the cache has it, or knows that the repo does not,
 // the network is not used.
 func (s *Snapshot) Fetch(ctx context.Context, name string) error {

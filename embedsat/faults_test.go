@@ -1,0 +1,227 @@
+package embedsat
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/fhsnode/fhsnode/embedsat/space"
+	"github.com/fhsnode/fhsnode/embedsat/wire"
+	"github.com/fhsnode/fhsnode/internal/engine"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+// scripted is an engine whose tokens are bytes, and that takes a second for a batch.
+// It fails a batch with "!" in it, and gives NaN for "?".
+type scripted struct {
+	mu        sync.Mutex
+	batches   []int
+	cancelled int
+	fault     error
+	weights   float32
+}
+
+func (e *scripted) set(fault error, weights float32) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.fault, e.weights, e.batches = fault, weights, nil
+}
+
+func (e *scripted) seen() (batches []int, cancelled int) {
+	synctest.Wait()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.batches, e.cancelled
+}
+
+func (e *scripted) Tokenize(_ context.Context, text string) ([]int32, error) {
+	return []rune(text), nil
+}
+
+func (e *scripted) Check(context.Context) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.fault
+}
+
+func (e *scripted) Embed(ctx context.Context, inputs [][]int32) ([][]float32, error) {
+	select {
+	case <-time.After(time.Second):
+	case <-ctx.Done():
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if ctx.Err() != nil {
+		e.cancelled++
+		return nil, context.Cause(ctx)
+	}
+	e.batches = append(e.batches, len(inputs))
+	vectors := make([][]float32, len(inputs))
+	for i, tokens := range inputs {
+		switch vectors[i] = []float32{float32(tokens[0]), float32(len(tokens)), e.weights}; tokens[0] {
+		case '!':
+			return nil, &engine.Error{Kind: engine.Failed, Reason: "the engine failed"}
+		case '?':
+			vectors[i][0] = float32(math.NaN())
+		}
+	}
+	return vectors, e.fault
+}
+
+func startScripted(t *testing.T, foreign bool) (running, *scripted) {
+	e := &scripted{}
+	s := launch(t, Config{Raw: true}, func(context.Context) (backend, error) {
+		return backend{close: func() {}, connect: func(context.Context) (connection, error) {
+			return connection{vectorEngine: e, model: "toy", dim: 3, vocab: 256, maxTokens: 100, foreign: foreign}, nil
+		}}, nil
+	})
+	s.await(true)
+	e.set(nil, 0)
+	return s, e
+}
+
+func wantOwnVectors(t *testing.T, items []wire.Item, results []wire.Result) {
+	t.Helper()
+	for i, item := range items {
+		if want := (space.Vector{float32(item.Text[0]), float32(len(item.Text)), 0}); !slices.Equal(results[i].Vector, want) {
+			t.Errorf("%q got %v, %v", item.Text, results[i].Vector, results[i].Err)
+		}
+	}
+}
+
+func TestBadItemsCostNoOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, _ := startScripted(t, true)
+		items := texts("", "!", "?", "漢", strings.Repeat("a", 101), strings.Repeat("a", 20000))
+		wants := []string{"empty", "fails on this input", "NaN", "outside", "101 tokens", "20000 bytes"}
+		for n := 1; len(items) < 32; n++ {
+			items = append(items, wire.Item{Text: strings.Repeat("b", n)})
+		}
+		results := s.embed(t, items)
+		for i, want := range wants {
+			if err := results[i].Err; err == nil || !strings.Contains(err.Error(), want) || results[i].Vector != nil {
+				t.Errorf("item %d: error %v, want %q", i, err, want)
+			}
+		}
+		wantOwnVectors(t, items[len(wants):], results[len(wants):])
+		if len(s.statuses) > 0 {
+			t.Errorf("bad input changed the status to %+v", <-s.statuses)
+		}
+	})
+}
+
+func TestConcurrentCallsShareBatchesAndTakeTurns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, e := startScripted(t, false)
+		var group sync.WaitGroup
+		call := func(items []wire.Item) {
+			group.Go(func() { wantOwnVectors(t, items, s.embed(t, items)) })
+			synctest.Wait()
+		}
+		call(slices.Repeat(texts(strings.Repeat("z", 64)), 2*batchTokens/64))
+		for n := range 10 {
+			call(texts(strings.Repeat("a", n+1)))
+		}
+		group.Wait()
+		if batches, _ := e.seen(); !slices.Equal(batches, []int{batchTokens / 64, 10, batchTokens / 64}) {
+			t.Errorf("batches of %v, want the ten small calls as one, between the halves of the large one", batches)
+		}
+	})
+}
+
+func TestABatchStopsOnlyWhenAllItsCallersHaveLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, e := startScripted(t, false)
+		var leave []context.CancelFunc
+		for range 4 {
+			ctx, cancel := context.WithCancel(t.Context())
+			leave = append(leave, cancel)
+			go func() {
+				if _, err := s.Embed(ctx, texts("a")); !errors.Is(err, context.Canceled) {
+					t.Errorf("a caller that left got %v", err)
+				}
+			}()
+			synctest.Wait()
+		}
+		// The first has a batch to itself, the last is still waiting, and the other two share one.
+		for _, step := range []struct{ caller, cancelled int }{{3, 0}, {0, 1}, {1, 1}, {2, 2}} {
+			leave[step.caller]()
+			if _, cancelled := e.seen(); cancelled != step.cancelled {
+				t.Fatalf("after caller %d left, %d batches were cancelled", step.caller, cancelled)
+			}
+		}
+		wantOwnVectors(t, texts("b"), s.embed(t, texts("b")))
+	})
+}
+
+func TestABrokenEngineStopsTheBidsAndRecovers(t *testing.T) {
+	for _, kind := range []engine.Kind{engine.Unavailable, engine.Failed, engine.Refused} {
+		for _, busy := range []bool{false, true} {
+			synctest.Test(t, func(t *testing.T) {
+				s, e := startScripted(t, false)
+				e.set(&engine.Error{Kind: kind, Reason: "broken"}, 0)
+				if busy {
+					if _, err := s.Embed(t.Context(), texts("a", "b")); proto.CodeOf(err) != proto.UpstreamUnavailable {
+						t.Errorf("a call got %v, and its items must not be blamed", err)
+					}
+				}
+				if status := s.await(false); status.Problem != "broken" {
+					t.Errorf("problem %q", status.Problem)
+				}
+				time.Sleep(10 * time.Minute)
+				e.set(nil, 0)
+				s.await(true)
+				wantOwnVectors(t, texts("a"), s.embed(t, texts("a")))
+			})
+		}
+	}
+}
+
+func TestASwappedEngineNeverAnswersUnderTheOldLabel(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, e := startScripted(t, true)
+		before := s.ready(t).Label()
+		e.set(nil, 100)
+		if reply, err := s.Embed(t.Context(), texts("a")); proto.CodeOf(err) != proto.UpstreamUnavailable {
+			t.Errorf("got %v, %v", reply, err)
+		}
+		s.await(true)
+		if reply, err := s.Embed(t.Context(), texts("a")); err != nil || reply.Space == before {
+			t.Errorf("label %v, error %v", reply.Space, err)
+		}
+	})
+}
+
+func TestToolCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, _ := startScripted(t, false)
+		single := func(model string, dim int, text string) *proto.DynamicValue {
+			return wire.Request{Model: model, Dim: dim, Items: texts(text), Single: true}.Value()
+		}
+		value, err := s.CallTool(t.Context(), wire.Tool, single("Owner/Toy", 3, "ab"))
+		if got := value.Get("embedB64").GetStringValue(); err != nil || got != (space.Vector{'a', 2, 0}).Base64() {
+			t.Errorf("got %q, %v", got, err)
+		}
+		for _, c := range []struct {
+			tool      string
+			arguments *proto.DynamicValue
+			want      proto.FhsErrorCode
+		}{
+			{"other", single("", 0, "a"), proto.UnsupportedCapability},
+			{wire.Tool, single("qwen2.5-0.5b", 0, "a"), proto.UnsupportedCapability},
+			{wire.Tool, single("", 896, "a"), proto.UnsupportedCapability},
+			{wire.Tool, single("", 0, "漢"), proto.InvalidArguments},
+			{wire.Tool, nil, proto.InvalidArguments},
+		} {
+			if _, err := s.CallTool(t.Context(), c.tool, c.arguments); proto.CodeOf(err) != c.want {
+				t.Errorf("%s %v: error %v, want %v", c.tool, c.arguments, err, c.want)
+			}
+		}
+	})
+}
