@@ -35,8 +35,11 @@ func launch(t testing.TB, config Config, open func(context.Context) (backend, er
 		s.open = open
 	}
 	r := running{s, make(chan mission.Status, 100)}
-	stopped := make(chan error, 1)
-	go func() { stopped <- s.Run(t.Context(), func(status mission.Status) { r.statuses <- status }) }()
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		_ = s.Run(t.Context(), func(status mission.Status) { r.statuses <- status }) // WaitReady gives the error.
+	}()
 	t.Cleanup(func() { <-stopped })
 	return r
 }

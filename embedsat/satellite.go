@@ -83,7 +83,7 @@ func (s *Satellite) supervise(ctx context.Context, b backend, report func(missio
 		switch {
 		case err == nil:
 			everReady, problem, delay = true, "", firstRetryDelay
-			s.config.Logger.Info("ready to embed", "space", current.space.Settings.String(), "max_tokens", current.maxTokens)
+			s.config.Logger.Info("ready to embed", "space", current.space.String(), "max_tokens", current.maxTokens)
 			s.publish(current, nil)
 			report(current.status(s.config.Slots))
 			err = current.serve(ctx, b.changes)

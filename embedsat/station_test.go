@@ -22,9 +22,10 @@ func startStation(t *testing.T, answer func(tokens []int32) string) string {
 			Tokens []int32
 		}
 		_ = json.NewDecoder(r.Body).Decode(&request)
-		if r.URL.Path == "/tokenize" {
+		switch r.URL.Path {
+		case "/tokenize":
 			_ = json.NewEncoder(w).Encode(map[string][]int32{"tokens": []rune(request.Text)})
-		} else if r.URL.Path == "/hidden-embed" {
+		case "/hidden-embed":
 			fmt.Fprint(w, answer(request.Tokens))
 		}
 	}))

@@ -29,7 +29,12 @@ func startLlama(t *testing.T, modelDir, flags string) *engine.Client {
 	ctx, stop := context.WithCancel(t.Context())
 	stopped := make(chan error)
 	go func() { stopped <- server.Run(ctx) }()
-	t.Cleanup(func() { stop(); <-stopped })
+	t.Cleanup(func() {
+		stop()
+		if err := <-stopped; err != nil {
+			t.Error(err)
+		}
+	})
 	if err := server.WaitStarted(ctx); err != nil {
 		t.Fatal(err)
 	}

@@ -96,11 +96,11 @@ func TestLongRunsOfMarksGetNoJoiner(t *testing.T) {
 }
 
 func FuzzDefinition(f *testing.F) {
-	real, err := os.ReadFile(tinyDir + "/tokenizer.json")
+	tiny, err := os.ReadFile(tinyDir + "/tokenizer.json")
 	if err != nil {
 		f.Fatal(err)
 	}
-	f.Add(real, "It's 42<|im_end|>\xff  \n")
+	f.Add(tiny, "It's 42<|im_end|>\xff  \n")
 	f.Add([]byte(`{"pre_tokenizer":{"type":"ByteLevel"},"model":{"vocab":{"a":0,"aa":1},"merges":[["a","a"]]}}`), strings.Repeat("a", 99)+"b")
 	f.Fuzz(func(t *testing.T, data []byte, text string) {
 		definition, err := parseDefinition(data)
