@@ -5,6 +5,7 @@ import (
 	"context"
 	"hash/maphash"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -24,9 +25,10 @@ const (
 	dialTimeout = 10 * time.Second
 
 	maxNeighbours = 12
-	maxPulling    = 4
-	maxLinks      = 256
-	protectTag    = "fhsnode-cache"
+	// Strangers cannot take the turns beyond maxNeighbours.
+	maxPulling = maxNeighbours + 4
+	maxLinks   = 256
+	protectTag = "fhsnode-cache"
 )
 
 // link is what this node remembers of one peer.
@@ -36,6 +38,7 @@ type link struct {
 	failures int
 	pulls    int // since it last joined the topic
 	busy     bool
+	trusted  bool
 }
 
 type outcome struct {
@@ -55,6 +58,8 @@ type neighbours struct {
 	chosen   []peer.AddrInfo
 	pulling  int
 	outcomes chan outcome
+	// lastActive is when a pull last began or stored an entry, in Unix nanoseconds.
+	lastActive atomic.Int64
 }
 
 func newNeighbours(config Config, inTopic func() []peer.ID) *neighbours {
@@ -90,7 +95,7 @@ func (n *neighbours) choose() {
 	for _, id := range n.inTopic() {
 		candidates[id], joined[id] = peer.AddrInfo{ID: id}, true
 		if known, ok := n.links.Peek(id); ok && !n.joined[id] {
-			known.due, known.pulls = time.Time{}, 0
+			known.due, known.pulls = time.Now(), 0
 		}
 	}
 	n.joined = joined
@@ -135,34 +140,47 @@ func (n *neighbours) protect(chosen []peer.AddrInfo) {
 	n.chosen = chosen
 }
 
-// startDue begins with the longest overdue, so that peers which are slow to fail cannot hold every turn.
+// startDue lets pulls overlap only while the running ones are stalled. So a slow peer holds
+// nobody up, and a node that is catching up does not fetch each entry from every neighbour at once.
 func (n *neighbours) startDue(ctx context.Context) {
-	generation := n.config.Replica.State().Generation
-	for n.pulling < maxPulling {
-		var next *link
-		var target peer.AddrInfo
-		for _, info := range n.chosen {
-			known, ok := n.links.Get(info.ID)
-			if !ok {
-				known = &link{}
-				n.links.Add(info.ID, known)
-			}
-			outdated := known.failures == 0 && known.cursor.generation != generation && time.Since(known.cursor.started) >= planInterval
-			if !known.busy && (outdated || !time.Now().Before(known.due)) && (next == nil || known.due.Before(next.due)) {
-				next, target = known, info
-			}
-		}
-		if next == nil {
-			return
-		}
-		next.busy = true
-		n.pulling++
-		done := outcome{id: target.ID, link: next, cursor: next.cursor}
-		go func() {
-			done.err = n.visit(ctx, target, &done.cursor)
-			n.outcomes <- done
-		}()
+	if n.pulling > 0 && time.Since(time.Unix(0, n.lastActive.Load())) < planInterval {
+		return
 	}
+	next, target := n.mostDue()
+	if next == nil || n.pulling >= maxPulling || n.pulling >= maxNeighbours && !next.trusted {
+		return
+	}
+	next.busy = true
+	n.pulling++
+	n.markActive()
+	done := outcome{id: target.ID, link: next, cursor: next.cursor}
+	go func() {
+		done.err = n.visit(ctx, target, &done.cursor)
+		n.outcomes <- done
+	}()
+}
+
+func (n *neighbours) markActive() { n.lastActive.Store(time.Now().UnixNano()) }
+
+// mostDue is the trusted neighbour that has waited longest, or failing that any other.
+func (n *neighbours) mostDue() (next *link, target peer.AddrInfo) {
+	generation, now := n.config.Replica.State().Generation, time.Now()
+	for _, info := range n.chosen {
+		known, ok := n.links.Get(info.ID)
+		if !ok {
+			known = &link{due: now}
+			n.links.Add(info.ID, known)
+		}
+		outdated := known.failures == 0 && known.cursor.generation != generation && now.Sub(known.cursor.started) >= planInterval
+		if known.busy || now.Before(known.due) && !outdated {
+			continue
+		}
+		known.trusted = n.config.Replica.Trusts(info.ID)
+		if next == nil || known.trusted == next.trusted && known.due.Before(next.due) { // chosen has the trusted first
+			next, target = known, info
+		}
+	}
+	return next, target
 }
 
 func (n *neighbours) finish(done outcome) {
@@ -197,5 +215,5 @@ func (n *neighbours) visit(ctx context.Context, target peer.AddrInfo, at *cursor
 	if err != nil {
 		return err
 	}
-	return converse(ctx, stream, func(x *exchange) error { return at.pull(x, n.config.Replica) })
+	return converse(ctx, stream, func(x *exchange) error { return at.pull(x, n.config.Replica, n.markActive) })
 }

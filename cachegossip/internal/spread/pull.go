@@ -22,8 +22,8 @@ type cursor struct {
 	started                     time.Time
 }
 
-// pull fetches what the peer has and the replica wants, moving the cursor as it goes.
-func (c *cursor) pull(x *exchange, replica Replica) error {
+// pull fetches what the peer has and the replica wants, moving the cursor and calling stored as it goes.
+func (c *cursor) pull(x *exchange, replica Replica, stored func()) error {
 	state := replica.State()
 	if c.generation != state.Generation || time.Since(c.started) > reviewInterval {
 		c.sequence, c.generation, c.started = 0, state.Generation, time.Now()
@@ -35,7 +35,7 @@ func (c *cursor) pull(x *exchange, replica Replica) error {
 	if err != nil {
 		return err
 	}
-	reader := pageReader{x: x, replica: replica}
+	reader := pageReader{x: x, replica: replica, stored: stored}
 	for range maxPages {
 		var page pb.Page
 		if err := x.receive(&page, maxPageSize); err != nil {
@@ -57,6 +57,7 @@ func (c *cursor) pull(x *exchange, replica Replica) error {
 type pageReader struct {
 	x       *exchange
 	replica Replica
+	stored  func()
 	putOff  bool // something was refused only for now, so the cursor must not pass it
 }
 
@@ -92,7 +93,9 @@ func (r *pageReader) take(page *pb.Page) error {
 		if len(put.GetEntry()) == 0 {
 			continue
 		}
-		if err := r.judge(r.replica.TakeRepaired(put.GetEntry())); err != nil {
+		if refusal := r.replica.TakeRepaired(put.GetEntry()); refusal == nil {
+			r.stored()
+		} else if err := r.judge(refusal); err != nil {
 			return err
 		}
 	}

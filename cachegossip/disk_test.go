@@ -1,0 +1,194 @@
+package cachegossip
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/fhsnode/fhsnode/cachegossip/internal/entry"
+)
+
+func TestARestartKeepsEntriesDecisionsAndHits(t *testing.T) {
+	c := mustOpen(t, Config{Trust: dids(1)})
+	put(t, c, chat("kept"), "A")
+	kept := wantText(t, c, chat("kept"), "A")
+	put(t, c, chat("barred"), "B")
+	barred := wantText(t, c, chat("barred"), "B")
+	if held, err := c.Forget(barred.CID); !held || err != nil {
+		t.Fatal(held, err)
+	}
+	wantText(t, c, chat("barred "), "")
+	must(t, c.Revoke(identity(1).DID()))
+	must(t, c.Admit(identity(2).DID()))
+	closeChecked(t, c)
+
+	c = openCache(t, c.config)
+	if id, _ := entry.ParseID(kept.CID); c.index.Get(id).Usage.Hits != 1 {
+		t.Error("the hit count was lost")
+	}
+	if _, ok := c.LookupHash(kept.QueryHash); ok {
+		t.Error("the key of a question survived the restart")
+	}
+	wantText(t, c, chat("kept"), "A")
+	if _, ok := c.LookupHash(kept.QueryHash); !ok {
+		t.Error("an opened entry is not found by hash")
+	}
+	for want, raw := range map[error][]byte{
+		entry.Forgotten: barred.Sealed,
+		entry.Revoked:   forge(t, identity(1), chat("Q"), "A", nil).Raw,
+		nil:             forge(t, identity(2), chat("Q"), "A", nil).Raw,
+	} {
+		if err := (replica{c}).TakeRepaired(raw); !errors.Is(err, want) {
+			t.Errorf("got %v, want %v", err, want)
+		}
+	}
+}
+
+func TestANewQSpecStartsCleanAndAnotherMeshLosesNothing(t *testing.T) {
+	dir := t.TempDir()
+	for _, step := range []struct {
+		config  Config
+		entries int
+	}{{Config{}, 0}, {Config{Mesh: "mistyped"}, 0}, {Config{}, 1}, {Config{QSpec: "paris/v2"}, 0}} {
+		step.config.Dir = dir
+		c := mustOpen(t, step.config)
+		if _, ok := c.Lookup(chat("Q")); ok != (step.entries > 0) || c.Stats().Monster196884.Entries != step.entries {
+			t.Errorf("%+v: hit %v, %+v", step.config, ok, c.Stats())
+		}
+		put(t, c, chat("Q"), "A")
+		closeChecked(t, c)
+	}
+}
+
+func TestOpenExplainsAStoreThatItCannotUse(t *testing.T) {
+	for want, spoil := range map[string]func(path string){
+		`has format "2" and this build reads format 1`: func(path string) {
+			db, err := bolt.Open(path, 0o600, nil)
+			must(t, err)
+			must(t, db.Update(func(tx *bolt.Tx) error { return tx.Bucket([]byte("meta")).Put([]byte("format"), []byte("2")) }))
+			must(t, db.Close())
+		},
+		"move the file away": func(path string) { must(t, os.WriteFile(path, bytes.Repeat([]byte("junk"), 9000), 0o600)) },
+		"cannot open":        func(path string) { must(t, os.Truncate(path, int64(3*os.Getpagesize()))) },
+	} {
+		c := mustOpen(t, Config{})
+		put(t, c, chat("Q"), "A")
+		closeChecked(t, c)
+		spoil(storePath(c))
+		before, _ := os.ReadFile(storePath(c))
+		if _, err := Open(c.config); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+		if after, _ := os.ReadFile(storePath(c)); !bytes.Equal(before, after) {
+			t.Errorf("%s: the file was changed", want)
+		}
+	}
+}
+
+func TestCheckFindsARottenEntryAndAReadDropsIt(t *testing.T) {
+	c := mustOpen(t, Config{})
+	put(t, c, chat("Q"), "A")
+	hit := wantText(t, c, chat("Q"), "A")
+	closeChecked(t, c)
+	file, err := os.ReadFile(storePath(c))
+	must(t, err)
+	must(t, os.WriteFile(storePath(c), bytes.ReplaceAll(file, hit.Signature, make([]byte, len(hit.Signature))), 0o600))
+
+	c = openCache(t, c.config)
+	if problems := c.Check().Problems; len(problems) != 1 || !strings.Contains(problems[0], hit.CID) {
+		t.Errorf("problems: %q", problems)
+	}
+	wantText(t, c, chat("Q"), "")
+	must(t, replica{c}.TakeRepaired(hit.Sealed))
+	wantText(t, c, chat("Q"), "A")
+}
+
+func liveHeap() int64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+func TestDiskAndMemoryStayBounded(t *testing.T) {
+	for name, config := range map[string]Config{"by count": {MaxEntries: 200}, "by bytes": {MaxBytes: 200 * 2000}} {
+		t.Run(name, func(t *testing.T) {
+			c, random, written := openCache(t, config), rand.New(rand.NewPCG(1, 2)), 0
+			fill := func(times int) (heap, disk int64) {
+				for range times {
+					for range 200 {
+						written++
+						text := strings.Repeat("A", 1+random.IntN(1000))
+						put(t, c, numbered(written), text)
+						if written%4 == 0 {
+							wantText(t, c, numbered(written), text)
+						}
+					}
+					must(t, c.flush())
+				}
+				info, err := os.Stat(storePath(c))
+				must(t, err)
+				return liveHeap(), info.Size()
+			}
+			heap, disk := fill(10)
+			laterHeap, laterDisk := fill(90)
+			t.Logf("after 10 and 100 times the capacity: heap %d and %d KiB, file %d and %d KiB", heap>>10, laterHeap>>10, disk>>10, laterDisk>>10)
+			if laterHeap > heap+512<<10 || laterDisk > 2*disk {
+				t.Error("it keeps growing")
+			}
+		})
+	}
+}
+
+const victimDirVariable = "FHSNODE_TEST_CACHE_VICTIM"
+
+// writeUntilKilled says "saved" each time that a revocation and the entry before it are promised to be on disk.
+func writeUntilKilled(t *testing.T, dir string) {
+	c := mustOpen(t, Config{Dir: dir, MaxEntries: 64})
+	for {
+
+		for range 1 + rand.IntN(8) {
+			put(t, c, numbered(rand.IntN(200)), strings.Repeat("A", 1+rand.IntN(6000)))
+		}
+		must(t, c.Revoke(identity(1).DID()))
+		fmt.Println("saved")
+	}
+}
+
+func TestTheStoreSurvivesKills(t *testing.T) {
+	if dir := os.Getenv(victimDirVariable); dir != "" {
+		writeUntilKilled(t, dir)
+	}
+	dir, random := t.TempDir(), rand.New(rand.NewPCG(3, 4))
+	for kill := range 100 {
+		victim := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+		victim.Env = append(os.Environ(), victimDirVariable+"="+dir)
+		output, err := victim.StdoutPipe()
+		must(t, err)
+		must(t, victim.Start())
+		if kill%5 != 4 { // the others die while they start
+			if line, _ := bufio.NewReader(output).ReadString('\n'); !strings.HasPrefix(line, "saved") {
+				t.Fatalf("after %d kills the writer says %q", kill, line)
+			}
+		}
+		time.Sleep(time.Duration(random.Int64N(int64(20 * time.Millisecond))))
+		must(t, victim.Process.Kill())
+		_ = victim.Wait()
+
+		c := mustOpen(t, Config{Dir: dir, MaxEntries: 64, Trust: dids(1)})
+		if stats := c.Stats(); len(stats.Refused) > 0 || stats.Monster196884.Entries == 0 || c.trust.Check(identity(1).DID()) == nil {
+			t.Fatalf("after kill %d: %+v", kill, stats)
+		}
+		closeChecked(t, c)
+	}
+}

@@ -1,0 +1,59 @@
+package cachegossip
+
+import (
+	"errors"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/fhsnode/fhsnode/cachegossip/internal/entry"
+)
+
+// limitFiles makes every write past size fail in this process, as on a full disk.
+func limitFiles(t *testing.T, size uint64) (lift func()) {
+	var usual syscall.Rlimit
+	must(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &usual))
+	must(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: size, Max: usual.Max}))
+	lift = func() { must(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &usual)) }
+	t.Cleanup(lift)
+	return lift
+}
+
+func TestAFullDiskCostsOnlyCacheWrites(t *testing.T) {
+	c := openCache(t, Config{Trust: dids(1)})
+	put(t, c, chat("before"), "A")
+	must(t, replica{c}.TakeGossiped(forge(t, identity(1), chat("poisoned"), "B", nil).Raw))
+	must(t, c.flush())
+
+	lift := limitFiles(t, 1<<20)
+	var err error
+	for i := 0; i < 1000 && err == nil; i++ {
+		_, err = c.Put(numbered(i), answer(strings.Repeat("A", 30_000)))
+	}
+	if !errors.Is(err, entry.Disk) || !c.Stats().DiskFailing || c.store.Backlog() > maxBacklog+MaxEntrySize {
+		t.Fatalf("got %v with %d bytes waiting", err, c.store.Backlog())
+	}
+	wantText(t, c, chat("before"), "A")
+	if err := c.Revoke(identity(1).DID()); err == nil || !strings.Contains(err.Error(), "in force") {
+		t.Errorf("revoking: %v", err)
+	}
+	wantText(t, c, chat("poisoned"), "")
+
+	lift()
+	must(t, c.flush())
+	put(t, c, chat("after"), "C")
+	if c.Stats().DiskFailing {
+		t.Error("it has not recovered")
+	}
+}
+
+func TestAFullDiskLeavesNoHalfMadeStore(t *testing.T) {
+	config := Config{Dir: t.TempDir(), Identity: identity(0)}
+	lift := limitFiles(t, 5000)
+	_, err := Open(config)
+	lift()
+	if !errors.Is(err, syscall.EFBIG) {
+		t.Fatalf("got %v", err)
+	}
+	put(t, openCache(t, config), chat("Q"), "A")
+}
