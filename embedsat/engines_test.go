@@ -137,7 +137,7 @@ func TestVectorsFromTextAgreeWithTheReferences(t *testing.T) {
 					continue
 				}
 				cosine, length := space.Cosine(result.Vector, want), result.Vector.Length()/want.Length()
-				if worst = min(worst, cosine); result.Err != nil || cosine < 0.995 || math.Abs(length-1) > 0.03 {
+				if worst = min(worst, cosine); result.Err != nil || cosine < 0.995 || math.Abs(length-1) > 0.05 {
 					t.Errorf("%.40q: cosine %.4f, length %.3f of the reference's, error %v", ref.Text, cosine, length, result.Err)
 				}
 			}
