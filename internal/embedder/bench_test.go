@@ -1,7 +1,6 @@
 package embedder
 
 import (
-	"fmt"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -9,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fhsnode/fhsnode/internal/embedder/kernel"
 	"github.com/fhsnode/fhsnode/internal/model/modeltest"
 )
 
@@ -144,8 +144,9 @@ func BenchmarkWordList(b *testing.B) {
 
 func BenchmarkAVX2(b *testing.B) {
 	c, config := loadCorpus(b), testConfig(b, modeltest.SmolLM2(b))
-	if config.Kernel = "avx2"; !available(config.Kernel) {
-		b.Skip("this CPU has no AVX2")
+	config.Kernel = "avx2"
+	if _, err := kernel.Choose(config.Kernel); err != nil {
+		b.Skip(err)
 	}
 	engines := lineUp(b, c, open(b, config), llamaServers(b, "FHSNODE_BENCH_LLAMA_AVX2", config))
 	compare(b, "words", engines, 3, c.randomWords(1, callItems))
@@ -163,15 +164,10 @@ func BenchmarkQwenShape(b *testing.B) {
 	engines := lineUp(b, c, ours, pyTorch(b, config, ours))
 	compare(b, "words", engines, 3, c.randomWords(1, callItems))
 	compare(b, "passages", engines, 3, c.passages(6, 128))
-	b.Run("open-again", func(b *testing.B) {
-		for b.Loop() {
-			_ = open(b, config).Close()
-		}
-	})
 }
 
 func BenchmarkEarlyLayer(b *testing.B) {
 	c, config := loadCorpus(b), testConfig(b, modeltest.SmolLM2(b))
 	config.Layer = 8
-	compare(b, fmt.Sprint(config.Layer, "/words"), lineUp(b, c, open(b, config)), 5, c.randomWords(1, callItems))
+	compare(b, "8/words", lineUp(b, c, open(b, config)), 5, c.randomWords(1, callItems))
 }

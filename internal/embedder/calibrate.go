@@ -59,7 +59,7 @@ func (p *pass) measure(ctx context.Context, files cache, config Config) ([]float
 	if err != nil {
 		return nil, err
 	}
-	if checkFinite(slices.Concat(float...)) != nil {
+	if slices.ContainsFunc(float, overflowed) {
 		return nil, fmt.Errorf("%s gives no finite vectors: its weights are damaged, so get them again", config.Dir)
 	}
 	if err := p.useInt8(ctx, files); err != nil {

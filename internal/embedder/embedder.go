@@ -124,7 +124,7 @@ func (e *Embedder) checkConfig(config Config) error {
 		return fmt.Errorf("the lead does not fit the model: %w", err)
 	}
 	for _, probe := range config.Probes {
-		if err := e.Check(probe); err != nil {
+		if err := e.check(probe); err != nil {
 			return fmt.Errorf("a probe does not fit the model: %w", err)
 		}
 	}
@@ -134,8 +134,8 @@ func (e *Embedder) checkConfig(config Config) error {
 // Info describes the model and its limits.
 func (e *Embedder) Info() Info { return e.info }
 
-// Check returns the reason why Embed would refuse an input, if it would.
-func (e *Embedder) Check(input []int32) error {
+// check returns the reason why Embed would refuse an input, if it would.
+func (e *Embedder) check(input []int32) error {
 	switch {
 	case len(input) == 0:
 		return errors.New("the input has no tokens")
@@ -165,16 +165,13 @@ func (e *Embedder) Embed(ctx context.Context, inputs [][]int32) ([]Result, error
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	r := newRequest(ctx, inputs, e.Check)
+	r := newRequest(ctx, inputs, e.check)
 	if len(r.waiting) == 0 {
 		return r.results, nil
 	}
 	e.queue.add(r)
 	select {
-	case err := <-r.done:
-		if err != nil {
-			return nil, err
-		}
+	case <-r.done:
 		return r.results, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()

@@ -1,7 +1,6 @@
 package embedder
 
 import (
-	"errors"
 	"math"
 	"slices"
 
@@ -195,12 +194,7 @@ func (p *pass) takeError() (err error) {
 
 func divideUp(n, divisor int) int { return (n + divisor - 1) / divisor }
 
-func checkFinite(vector []float32) error {
+func overflowed(vector []float32) bool {
 	const exponent = 0x7f800000
-	for _, value := range vector {
-		if math.Float32bits(value)&exponent == exponent {
-			return errors.New("the model's state overflowed on this input: its weights may be damaged")
-		}
-	}
-	return nil
+	return slices.ContainsFunc(vector, func(value float32) bool { return math.Float32bits(value)&exponent == exponent })
 }

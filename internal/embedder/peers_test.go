@@ -34,13 +34,6 @@ func builtIn(e *Embedder) engine {
 	}}
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func startPeer(b *testing.B, cmd *exec.Cmd) {
 	if err := cmd.Start(); err != nil {
 		b.Fatal(err)

@@ -12,7 +12,7 @@ type request struct {
 	ctx     context.Context
 	waiting []item // sorted by tokens, so that shared prefixes meet in a batch
 	results []Result
-	done    chan error
+	done    chan struct{}
 }
 
 type item struct {
@@ -21,7 +21,7 @@ type item struct {
 }
 
 func newRequest(ctx context.Context, inputs [][]int32, check func([]int32) error) *request {
-	r := &request{ctx: ctx, results: make([]Result, len(inputs)), done: make(chan error, 1)}
+	r := &request{ctx: ctx, results: make([]Result, len(inputs)), done: make(chan struct{})}
 	for i, input := range inputs {
 		if r.results[i].Err = check(input); r.results[i].Err == nil {
 			// A copy, because a caller that cancels has its inputs back at once.
@@ -124,28 +124,39 @@ func (q *queue) serve(ctx context.Context, p *pass) {
 var errAbandoned = errors.New("nobody waits for the batch")
 
 func (b *batch) run(ctx context.Context, p *pass) {
-	inputs := make([][]int32, len(b.items))
-	for i, it := range b.items {
-		inputs[i] = it.tokens
-	}
-	vectors, err := p.embed(inputs, func() error {
+	stop := func() error {
 		if ctx.Err() == nil && slices.ContainsFunc(b.requests, func(r *request) bool { return r.ctx.Err() == nil }) {
 			return nil
 		}
 		return errAbandoned
-	})
-	if errors.Is(err, errAbandoned) {
-		return
 	}
-	for i, vector := range vectors {
-		if b.items[i].result.Err = checkFinite(vector); b.items[i].result.Err == nil {
-			b.items[i].result.Vector = vector
+	if compute(p, b.items, stop) != nil {
+		// One input's failure, such as a damaged row of the embedding table, is not the others'.
+		for i := 0; i < len(b.items) && stop() == nil; i++ {
+			b.items[i].result.Err = compute(p, b.items[i:i+1], stop)
 		}
 	}
 	for _, r := range b.requests {
-		if err != nil || len(r.waiting) == 0 {
-			r.waiting = nil
-			r.done <- err
+		if len(r.waiting) == 0 && stop() == nil {
+			close(r.done)
 		}
 	}
+}
+
+func compute(p *pass, items []item, stop func() error) error {
+	inputs := make([][]int32, len(items))
+	for i, it := range items {
+		inputs[i] = it.tokens
+	}
+	vectors, err := p.embed(inputs, stop)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(vectors, overflowed) {
+		return errors.New("the model's state overflowed on this input: its weights may be damaged")
+	}
+	for i, vector := range vectors {
+		items[i].result.Vector = vector
+	}
+	return nil
 }

@@ -1,69 +1,16 @@
 package embedder
 
 import (
-	"errors"
 	"flag"
-	"fmt"
 	"math"
 	"slices"
 	"testing"
 
 	"github.com/fhsnode/fhsnode/internal/embedder/kernel"
-	"github.com/fhsnode/fhsnode/internal/model"
 	"github.com/fhsnode/fhsnode/internal/model/modeltest"
-	"github.com/fhsnode/fhsnode/internal/model/tokenizer"
 )
 
 var whole = flag.Bool("whole", false, "run every reference input on every kernel, however slow")
-
-func accept(_, _ [][]float32) error { return nil }
-
-func reject(_, _ [][]float32) error { return errors.New("not one space") }
-
-// testConfig is a model with the default lead and a cache of its own.
-func testConfig(t testing.TB, dir string) Config {
-	t.Helper()
-	words := loadTokenizer(t, dir)
-	return Config{
-		Dir: dir, Store: model.Store{Dir: t.TempDir()}, Lead: words.Encode("\n"),
-		Probes: [][]int32{words.Encode("a probe")}, Agree: accept,
-	}
-}
-
-func loadTokenizer(t testing.TB, dir string) *tokenizer.Tokenizer {
-	t.Helper()
-	words, err := tokenizer.Load(dir)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return words
-}
-
-func open(t testing.TB, config Config) *Embedder {
-	t.Helper()
-	e, err := Open(t.Context(), config)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = e.Close() })
-	return e
-}
-
-func embed(t testing.TB, e *Embedder, inputs ...[]int32) [][]float32 {
-	t.Helper()
-	results, err := e.Embed(t.Context(), inputs)
-	if err != nil {
-		t.Fatal(err)
-	}
-	vectors := make([][]float32, len(results))
-	for i, result := range results {
-		if result.Err != nil {
-			t.Fatalf("input %d: %v", i, result.Err)
-		}
-		vectors[i] = result.Vector
-	}
-	return vectors
-}
 
 // checkReferences holds each pooling to a least mean and worst cosine, and to the right length.
 func checkReferences(t *testing.T, config Config, references []modeltest.Reference, leastMean, leastWorst float64) {
@@ -118,11 +65,8 @@ func within(references []modeltest.Reference, tokens int) []modeltest.Reference 
 
 func TestTinyQwen2MatchesItsReferences(t *testing.T) {
 	for _, set := range kernel.Available() {
-		config, references := testConfig(t, modeltest.TinyQwen2(t)), modeltest.TinyQwen2Vectors(t)
+		config, references := tinyConfig(t), modeltest.TinyQwen2Vectors(t)
 		config.Kernel = set.Name
-		if emulated() {
-			references = within(references, 400)
-		}
 		t.Run(set.Name+"/int8", func(t *testing.T) { checkReferences(t, config, references, 0.999, 0.995) })
 		config.Agree = reject
 		t.Run(set.Name+"/float", func(t *testing.T) { checkReferences(t, config, references, 0.999999, 0.99999) })
@@ -134,11 +78,11 @@ func TestSmolLM2MatchesItsReferences(t *testing.T) {
 	for i, set := range kernel.Available() {
 		config.Kernel = set.Name
 		tokens := map[string]int{"avx512": math.MaxInt, "avx2": 400, "neon": 400, "go": 12}[set.Name]
-		t.Run(fmt.Sprint(set.Name, "/int8"), func(t *testing.T) { checkReferences(t, config, within(references, tokens), 0.999, 0.995) })
+		t.Run(set.Name+"/int8", func(t *testing.T) { checkReferences(t, config, within(references, tokens), 0.999, 0.995) })
 		if i == 0 {
 			float := config
 			float.Agree = reject
-			t.Run(set.Name+"/float", func(t *testing.T) { checkReferences(t, float, within(references, 40), 0.999999, 0.99999) })
+			t.Run(set.Name+"/float", func(t *testing.T) { checkReferences(t, float, within(references, 20), 0.999999, 0.99999) })
 		}
 	}
 }

@@ -567,3 +567,723 @@ rows1:
 	BGT rows1
 	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], (R4)(R8)
 	RET
+
+TEXT ·rotateNEON(SB), NOSPLIT, $0-80
+	MOVD dst_base+0(FP), R0
+	MOVD src_base+24(FP), R1
+	MOVD src_len+32(FP), R2
+	MOVD gain_base+48(FP), R3
+	VMOVQ $0xbf8000003f800000, $0xbf8000003f800000, V24 // 1, -1, 1, -1
+	VMOVQ $0x3f8000003f800000, $0xbf800000bf800000, V25 // 1, 1, -1, -1
+	VEOR V26.B16, V26.B16, V26.B16
+	VEOR V27.B16, V27.B16, V27.B16
+
+block:
+	VLD1.P 64(R1), [V0.S4, V1.S4, V2.S4, V3.S4]
+	VLD1.P 64(R3), [V20.S4, V21.S4, V22.S4, V23.S4]
+	WORD $0x4e20cc1b // fmla v27.4s, v0.4s, v0.4s
+	WORD $0x4e21cc3b // fmla v27.4s, v1.4s, v1.4s
+	WORD $0x4e22cc5b // fmla v27.4s, v2.4s, v2.4s
+	WORD $0x4e23cc7b // fmla v27.4s, v3.4s, v3.4s
+	WORD $0x6e34dc00 // fmul v0.4s, v0.4s, v20.4s
+	WORD $0x6e35dc21 // fmul v1.4s, v1.4s, v21.4s
+	WORD $0x6e36dc42 // fmul v2.4s, v2.4s, v22.4s
+	WORD $0x6e37dc63 // fmul v3.4s, v3.4s, v23.4s
+	VREV64 V0.S4, V16.S4
+	VREV64 V1.S4, V17.S4
+	VREV64 V2.S4, V18.S4
+	VREV64 V3.S4, V19.S4
+	WORD $0x4e38cc10 // fmla v16.4s, v0.4s, v24.4s
+	WORD $0x4e38cc31 // fmla v17.4s, v1.4s, v24.4s
+	WORD $0x4e38cc52 // fmla v18.4s, v2.4s, v24.4s
+	WORD $0x4e38cc73 // fmla v19.4s, v3.4s, v24.4s
+	VEXT $8, V16.B16, V16.B16, V0.B16
+	VEXT $8, V17.B16, V17.B16, V1.B16
+	VEXT $8, V18.B16, V18.B16, V2.B16
+	VEXT $8, V19.B16, V19.B16, V3.B16
+	WORD $0x4e39ce00 // fmla v0.4s, v16.4s, v25.4s
+	WORD $0x4e39ce21 // fmla v1.4s, v17.4s, v25.4s
+	WORD $0x4e39ce42 // fmla v2.4s, v18.4s, v25.4s
+	WORD $0x4e39ce63 // fmla v3.4s, v19.4s, v25.4s
+	VLD1.P 64(R1), [V4.S4, V5.S4, V6.S4, V7.S4]
+	VLD1.P 64(R3), [V20.S4, V21.S4, V22.S4, V23.S4]
+	WORD $0x4e24cc9b // fmla v27.4s, v4.4s, v4.4s
+	WORD $0x4e25ccbb // fmla v27.4s, v5.4s, v5.4s
+	WORD $0x4e26ccdb // fmla v27.4s, v6.4s, v6.4s
+	WORD $0x4e27ccfb // fmla v27.4s, v7.4s, v7.4s
+	WORD $0x6e34dc84 // fmul v4.4s, v4.4s, v20.4s
+	WORD $0x6e35dca5 // fmul v5.4s, v5.4s, v21.4s
+	WORD $0x6e36dcc6 // fmul v6.4s, v6.4s, v22.4s
+	WORD $0x6e37dce7 // fmul v7.4s, v7.4s, v23.4s
+	VREV64 V4.S4, V16.S4
+	VREV64 V5.S4, V17.S4
+	VREV64 V6.S4, V18.S4
+	VREV64 V7.S4, V19.S4
+	WORD $0x4e38cc90 // fmla v16.4s, v4.4s, v24.4s
+	WORD $0x4e38ccb1 // fmla v17.4s, v5.4s, v24.4s
+	WORD $0x4e38ccd2 // fmla v18.4s, v6.4s, v24.4s
+	WORD $0x4e38ccf3 // fmla v19.4s, v7.4s, v24.4s
+	VEXT $8, V16.B16, V16.B16, V4.B16
+	VEXT $8, V17.B16, V17.B16, V5.B16
+	VEXT $8, V18.B16, V18.B16, V6.B16
+	VEXT $8, V19.B16, V19.B16, V7.B16
+	WORD $0x4e39ce04 // fmla v4.4s, v16.4s, v25.4s
+	WORD $0x4e39ce25 // fmla v5.4s, v17.4s, v25.4s
+	WORD $0x4e39ce46 // fmla v6.4s, v18.4s, v25.4s
+	WORD $0x4e39ce67 // fmla v7.4s, v19.4s, v25.4s
+	VLD1.P 64(R1), [V8.S4, V9.S4, V10.S4, V11.S4]
+	VLD1.P 64(R3), [V20.S4, V21.S4, V22.S4, V23.S4]
+	WORD $0x4e28cd1b // fmla v27.4s, v8.4s, v8.4s
+	WORD $0x4e29cd3b // fmla v27.4s, v9.4s, v9.4s
+	WORD $0x4e2acd5b // fmla v27.4s, v10.4s, v10.4s
+	WORD $0x4e2bcd7b // fmla v27.4s, v11.4s, v11.4s
+	WORD $0x6e34dd08 // fmul v8.4s, v8.4s, v20.4s
+	WORD $0x6e35dd29 // fmul v9.4s, v9.4s, v21.4s
+	WORD $0x6e36dd4a // fmul v10.4s, v10.4s, v22.4s
+	WORD $0x6e37dd6b // fmul v11.4s, v11.4s, v23.4s
+	VREV64 V8.S4, V16.S4
+	VREV64 V9.S4, V17.S4
+	VREV64 V10.S4, V18.S4
+	VREV64 V11.S4, V19.S4
+	WORD $0x4e38cd10 // fmla v16.4s, v8.4s, v24.4s
+	WORD $0x4e38cd31 // fmla v17.4s, v9.4s, v24.4s
+	WORD $0x4e38cd52 // fmla v18.4s, v10.4s, v24.4s
+	WORD $0x4e38cd73 // fmla v19.4s, v11.4s, v24.4s
+	VEXT $8, V16.B16, V16.B16, V8.B16
+	VEXT $8, V17.B16, V17.B16, V9.B16
+	VEXT $8, V18.B16, V18.B16, V10.B16
+	VEXT $8, V19.B16, V19.B16, V11.B16
+	WORD $0x4e39ce08 // fmla v8.4s, v16.4s, v25.4s
+	WORD $0x4e39ce29 // fmla v9.4s, v17.4s, v25.4s
+	WORD $0x4e39ce4a // fmla v10.4s, v18.4s, v25.4s
+	WORD $0x4e39ce6b // fmla v11.4s, v19.4s, v25.4s
+	VLD1.P 64(R1), [V12.S4, V13.S4, V14.S4, V15.S4]
+	VLD1.P 64(R3), [V20.S4, V21.S4, V22.S4, V23.S4]
+	WORD $0x4e2ccd9b // fmla v27.4s, v12.4s, v12.4s
+	WORD $0x4e2dcdbb // fmla v27.4s, v13.4s, v13.4s
+	WORD $0x4e2ecddb // fmla v27.4s, v14.4s, v14.4s
+	WORD $0x4e2fcdfb // fmla v27.4s, v15.4s, v15.4s
+	WORD $0x6e34dd8c // fmul v12.4s, v12.4s, v20.4s
+	WORD $0x6e35ddad // fmul v13.4s, v13.4s, v21.4s
+	WORD $0x6e36ddce // fmul v14.4s, v14.4s, v22.4s
+	WORD $0x6e37ddef // fmul v15.4s, v15.4s, v23.4s
+	VREV64 V12.S4, V16.S4
+	VREV64 V13.S4, V17.S4
+	VREV64 V14.S4, V18.S4
+	VREV64 V15.S4, V19.S4
+	WORD $0x4e38cd90 // fmla v16.4s, v12.4s, v24.4s
+	WORD $0x4e38cdb1 // fmla v17.4s, v13.4s, v24.4s
+	WORD $0x4e38cdd2 // fmla v18.4s, v14.4s, v24.4s
+	WORD $0x4e38cdf3 // fmla v19.4s, v15.4s, v24.4s
+	VEXT $8, V16.B16, V16.B16, V12.B16
+	VEXT $8, V17.B16, V17.B16, V13.B16
+	VEXT $8, V18.B16, V18.B16, V14.B16
+	VEXT $8, V19.B16, V19.B16, V15.B16
+	WORD $0x4e39ce0c // fmla v12.4s, v16.4s, v25.4s
+	WORD $0x4e39ce2d // fmla v13.4s, v17.4s, v25.4s
+	WORD $0x4e39ce4e // fmla v14.4s, v18.4s, v25.4s
+	WORD $0x4e39ce6f // fmla v15.4s, v19.4s, v25.4s
+	WORD $0x4ea1d410 // fsub v16.4s, v0.4s, v1.4s
+	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
+	WORD $0x4ea3d441 // fsub v1.4s, v2.4s, v3.4s
+	WORD $0x4e23d442 // fadd v2.4s, v2.4s, v3.4s
+	WORD $0x4ea5d483 // fsub v3.4s, v4.4s, v5.4s
+	WORD $0x4e25d484 // fadd v4.4s, v4.4s, v5.4s
+	WORD $0x4ea7d4c5 // fsub v5.4s, v6.4s, v7.4s
+	WORD $0x4e27d4c6 // fadd v6.4s, v6.4s, v7.4s
+	WORD $0x4ea9d507 // fsub v7.4s, v8.4s, v9.4s
+	WORD $0x4e29d508 // fadd v8.4s, v8.4s, v9.4s
+	WORD $0x4eabd549 // fsub v9.4s, v10.4s, v11.4s
+	WORD $0x4e2bd54a // fadd v10.4s, v10.4s, v11.4s
+	WORD $0x4eadd58b // fsub v11.4s, v12.4s, v13.4s
+	WORD $0x4e2dd58c // fadd v12.4s, v12.4s, v13.4s
+	WORD $0x4eafd5cd // fsub v13.4s, v14.4s, v15.4s
+	WORD $0x4e2fd5ce // fadd v14.4s, v14.4s, v15.4s
+	WORD $0x4ea2d40f // fsub v15.4s, v0.4s, v2.4s
+	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
+	WORD $0x4ea1d602 // fsub v2.4s, v16.4s, v1.4s
+	WORD $0x4e21d610 // fadd v16.4s, v16.4s, v1.4s
+	WORD $0x4ea6d481 // fsub v1.4s, v4.4s, v6.4s
+	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
+	WORD $0x4ea5d466 // fsub v6.4s, v3.4s, v5.4s
+	WORD $0x4e25d463 // fadd v3.4s, v3.4s, v5.4s
+	WORD $0x4eaad505 // fsub v5.4s, v8.4s, v10.4s
+	WORD $0x4e2ad508 // fadd v8.4s, v8.4s, v10.4s
+	WORD $0x4ea9d4ea // fsub v10.4s, v7.4s, v9.4s
+	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
+	WORD $0x4eaed589 // fsub v9.4s, v12.4s, v14.4s
+	WORD $0x4e2ed58c // fadd v12.4s, v12.4s, v14.4s
+	WORD $0x4eadd56e // fsub v14.4s, v11.4s, v13.4s
+	WORD $0x4e2dd56b // fadd v11.4s, v11.4s, v13.4s
+	WORD $0x4ea4d40d // fsub v13.4s, v0.4s, v4.4s
+	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
+	WORD $0x4ea3d604 // fsub v4.4s, v16.4s, v3.4s
+	WORD $0x4e23d610 // fadd v16.4s, v16.4s, v3.4s
+	WORD $0x4ea1d5e3 // fsub v3.4s, v15.4s, v1.4s
+	WORD $0x4e21d5ef // fadd v15.4s, v15.4s, v1.4s
+	WORD $0x4ea6d441 // fsub v1.4s, v2.4s, v6.4s
+	WORD $0x4e26d442 // fadd v2.4s, v2.4s, v6.4s
+	WORD $0x4eacd506 // fsub v6.4s, v8.4s, v12.4s
+	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
+	WORD $0x4eabd4ec // fsub v12.4s, v7.4s, v11.4s
+	WORD $0x4e2bd4e7 // fadd v7.4s, v7.4s, v11.4s
+	WORD $0x4ea9d4ab // fsub v11.4s, v5.4s, v9.4s
+	WORD $0x4e29d4a5 // fadd v5.4s, v5.4s, v9.4s
+	WORD $0x4eaed549 // fsub v9.4s, v10.4s, v14.4s
+	WORD $0x4e2ed54a // fadd v10.4s, v10.4s, v14.4s
+	WORD $0x4ea8d40e // fsub v14.4s, v0.4s, v8.4s
+	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+	WORD $0x4ea7d608 // fsub v8.4s, v16.4s, v7.4s
+	WORD $0x4e27d610 // fadd v16.4s, v16.4s, v7.4s
+	WORD $0x4ea5d5e7 // fsub v7.4s, v15.4s, v5.4s
+	WORD $0x4e25d5ef // fadd v15.4s, v15.4s, v5.4s
+	WORD $0x4eaad445 // fsub v5.4s, v2.4s, v10.4s
+	WORD $0x4e2ad442 // fadd v2.4s, v2.4s, v10.4s
+	WORD $0x4ea6d5aa // fsub v10.4s, v13.4s, v6.4s
+	WORD $0x4e26d5ad // fadd v13.4s, v13.4s, v6.4s
+	WORD $0x4eacd486 // fsub v6.4s, v4.4s, v12.4s
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	WORD $0x4eabd46c // fsub v12.4s, v3.4s, v11.4s
+	WORD $0x4e2bd463 // fadd v3.4s, v3.4s, v11.4s
+	WORD $0x4ea9d42b // fsub v11.4s, v1.4s, v9.4s
+	WORD $0x4e29d421 // fadd v1.4s, v1.4s, v9.4s
+	VST1.P [V0.S4], 16(R0)
+	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
+	VST1.P [V16.S4], 16(R0)
+	WORD $0x4ea0fa10 // fabs v16.4s, v16.4s
+	VST1.P [V15.S4], 16(R0)
+	WORD $0x4ea0f9ef // fabs v15.4s, v15.4s
+	VST1.P [V2.S4], 16(R0)
+	WORD $0x4ea0f842 // fabs v2.4s, v2.4s
+	VST1.P [V13.S4], 16(R0)
+	WORD $0x4ea0f9ad // fabs v13.4s, v13.4s
+	VST1.P [V4.S4], 16(R0)
+	WORD $0x4ea0f884 // fabs v4.4s, v4.4s
+	VST1.P [V3.S4], 16(R0)
+	WORD $0x4ea0f863 // fabs v3.4s, v3.4s
+	VST1.P [V1.S4], 16(R0)
+	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
+	VST1.P [V14.S4], 16(R0)
+	WORD $0x4ea0f9ce // fabs v14.4s, v14.4s
+	VST1.P [V8.S4], 16(R0)
+	WORD $0x4ea0f908 // fabs v8.4s, v8.4s
+	VST1.P [V7.S4], 16(R0)
+	WORD $0x4ea0f8e7 // fabs v7.4s, v7.4s
+	VST1.P [V5.S4], 16(R0)
+	WORD $0x4ea0f8a5 // fabs v5.4s, v5.4s
+	VST1.P [V10.S4], 16(R0)
+	WORD $0x4ea0f94a // fabs v10.4s, v10.4s
+	VST1.P [V6.S4], 16(R0)
+	WORD $0x4ea0f8c6 // fabs v6.4s, v6.4s
+	VST1.P [V12.S4], 16(R0)
+	WORD $0x4ea0f98c // fabs v12.4s, v12.4s
+	VST1.P [V11.S4], 16(R0)
+	WORD $0x4ea0f96b // fabs v11.4s, v11.4s
+	WORD $0x4e2ef400 // fmax v0.4s, v0.4s, v14.4s
+	WORD $0x4e28f610 // fmax v16.4s, v16.4s, v8.4s
+	WORD $0x4e27f5ef // fmax v15.4s, v15.4s, v7.4s
+	WORD $0x4e25f442 // fmax v2.4s, v2.4s, v5.4s
+	WORD $0x4e2af5ad // fmax v13.4s, v13.4s, v10.4s
+	WORD $0x4e26f484 // fmax v4.4s, v4.4s, v6.4s
+	WORD $0x4e2cf463 // fmax v3.4s, v3.4s, v12.4s
+	WORD $0x4e2bf421 // fmax v1.4s, v1.4s, v11.4s
+	WORD $0x4e2df400 // fmax v0.4s, v0.4s, v13.4s
+	WORD $0x4e24f610 // fmax v16.4s, v16.4s, v4.4s
+	WORD $0x4e23f5ef // fmax v15.4s, v15.4s, v3.4s
+	WORD $0x4e21f442 // fmax v2.4s, v2.4s, v1.4s
+	WORD $0x4e2ff400 // fmax v0.4s, v0.4s, v15.4s
+	WORD $0x4e22f610 // fmax v16.4s, v16.4s, v2.4s
+	WORD $0x4e30f400 // fmax v0.4s, v0.4s, v16.4s
+	WORD $0x4e20f75a // fmax v26.4s, v26.4s, v0.4s
+	SUBS $64, R2
+	BGT block
+	WORD $0x6e3af75a // fmaxp v26.4s, v26.4s, v26.4s
+	WORD $0x6e3af75a // fmaxp v26.4s, v26.4s, v26.4s
+	WORD $0x6e3bd77b // faddp v27.4s, v27.4s, v27.4s
+	WORD $0x6e3bd77b // faddp v27.4s, v27.4s, v27.4s
+	FMOVS F26, peak+72(FP)
+	FMOVS F27, squares+76(FP)
+	RET
+
+TEXT ·roundNEON(SB), NOSPLIT, $0-52
+	MOVD dst_base+0(FP), R0
+	MOVD src_base+24(FP), R1
+	MOVD src_len+32(FP), R2
+	FMOVS factor+48(FP), F4
+	VDUP V4.S[0], V4.S4
+
+next:
+	VLD1.P 64(R1), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x6e24dc21 // fmul v1.4s, v1.4s, v4.4s
+	WORD $0x6e24dc42 // fmul v2.4s, v2.4s, v4.4s
+	WORD $0x6e24dc63 // fmul v3.4s, v3.4s, v4.4s
+	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
+	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
+	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
+	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
+	VUZP1 V1.H8, V0.H8, V0.H8
+	VUZP1 V3.H8, V2.H8, V2.H8
+	VUZP1 V2.B16, V0.B16, V0.B16
+	VST1.P [V0.B16], 16(R0)
+	SUBS $16, R2
+	BGT next
+	RET
+
+TEXT ·swiGLUNEON(SB), NOSPLIT, $0-80
+	MOVD out_base+0(FP), R0
+	MOVD outStride+24(FP), R1
+	LSL $2, R1
+	MOVD gate_base+32(FP), R2
+	MOVD gate_len+40(FP), R3
+	MOVD up_base+56(FP), R4
+	MOVW $0xc2fe0000, R15 // -127
+	VDUP R15, V16.S4
+	MOVW $0x42fc0000, R15 // 126
+	VDUP R15, V17.S4
+	MOVW $0x3f800000, R15 // 1
+	VDUP R15, V18.S4
+	MOVW $0x39218489, R15 // 0.0001540353
+	VDUP R15, V19.S4
+	MOVW $0x3aaec3ff, R15 // 0.0013333558
+	VDUP R15, V20.S4
+	MOVW $0x3c1d955b, R15 // 0.009618129
+	VDUP R15, V21.S4
+	MOVW $0x3d635847, R15 // 0.05550411
+	VDUP R15, V22.S4
+	MOVW $0x3e75fdf0, R15 // 0.2402265
+	VDUP R15, V23.S4
+	MOVW $0x3f317218, R15 // 0.6931472
+	VDUP R15, V24.S4
+	MOVW $0x3f800000, R15 // 1
+	VDUP R15, V25.S4
+	MOVW $0xbfb8aa3b, R15 // -1.442695
+	VDUP R15, V26.S4
+	MOVW $0x3f800000, R15 // 1
+	VDUP R15, V27.S4
+
+row:
+	MOVD R0, R5
+	VLD1.P 64(R2), [V28.S4, V29.S4, V30.S4, V31.S4]
+	WORD $0x6e3adf80 // fmul v0.4s, v28.4s, v26.4s
+	WORD $0x6e3adfa1 // fmul v1.4s, v29.4s, v26.4s
+	WORD $0x6e3adfc2 // fmul v2.4s, v30.4s, v26.4s
+	WORD $0x6e3adfe3 // fmul v3.4s, v31.4s, v26.4s
+	WORD $0x4e30f400 // fmax v0.4s, v0.4s, v16.4s
+	WORD $0x4e30f421 // fmax v1.4s, v1.4s, v16.4s
+	WORD $0x4e30f442 // fmax v2.4s, v2.4s, v16.4s
+	WORD $0x4e30f463 // fmax v3.4s, v3.4s, v16.4s
+	WORD $0x4eb1f400 // fmin v0.4s, v0.4s, v17.4s
+	WORD $0x4eb1f421 // fmin v1.4s, v1.4s, v17.4s
+	WORD $0x4eb1f442 // fmin v2.4s, v2.4s, v17.4s
+	WORD $0x4eb1f463 // fmin v3.4s, v3.4s, v17.4s
+	WORD $0x4e21a804 // fcvtns v4.4s, v0.4s
+	WORD $0x4e21a825 // fcvtns v5.4s, v1.4s
+	WORD $0x4e21a846 // fcvtns v6.4s, v2.4s
+	WORD $0x4e21a867 // fcvtns v7.4s, v3.4s
+	WORD $0x4e21d888 // scvtf v8.4s, v4.4s
+	WORD $0x4e21d8a9 // scvtf v9.4s, v5.4s
+	WORD $0x4e21d8ca // scvtf v10.4s, v6.4s
+	WORD $0x4e21d8eb // scvtf v11.4s, v7.4s
+	WORD $0x4ea8d400 // fsub v0.4s, v0.4s, v8.4s
+	WORD $0x4ea9d421 // fsub v1.4s, v1.4s, v9.4s
+	WORD $0x4eaad442 // fsub v2.4s, v2.4s, v10.4s
+	WORD $0x4eabd463 // fsub v3.4s, v3.4s, v11.4s
+	VMOV V19.B16, V8.B16
+	VMOV V19.B16, V9.B16
+	VMOV V19.B16, V10.B16
+	VMOV V19.B16, V11.B16
+	VMOV V20.B16, V12.B16
+	VMOV V20.B16, V13.B16
+	VMOV V20.B16, V14.B16
+	VMOV V20.B16, V15.B16
+	WORD $0x4e20cd0c // fmla v12.4s, v8.4s, v0.4s
+	WORD $0x4e21cd2d // fmla v13.4s, v9.4s, v1.4s
+	WORD $0x4e22cd4e // fmla v14.4s, v10.4s, v2.4s
+	WORD $0x4e23cd6f // fmla v15.4s, v11.4s, v3.4s
+	VMOV V21.B16, V8.B16
+	VMOV V21.B16, V9.B16
+	VMOV V21.B16, V10.B16
+	VMOV V21.B16, V11.B16
+	WORD $0x4e20cd88 // fmla v8.4s, v12.4s, v0.4s
+	WORD $0x4e21cda9 // fmla v9.4s, v13.4s, v1.4s
+	WORD $0x4e22cdca // fmla v10.4s, v14.4s, v2.4s
+	WORD $0x4e23cdeb // fmla v11.4s, v15.4s, v3.4s
+	VMOV V22.B16, V12.B16
+	VMOV V22.B16, V13.B16
+	VMOV V22.B16, V14.B16
+	VMOV V22.B16, V15.B16
+	WORD $0x4e20cd0c // fmla v12.4s, v8.4s, v0.4s
+	WORD $0x4e21cd2d // fmla v13.4s, v9.4s, v1.4s
+	WORD $0x4e22cd4e // fmla v14.4s, v10.4s, v2.4s
+	WORD $0x4e23cd6f // fmla v15.4s, v11.4s, v3.4s
+	VMOV V23.B16, V8.B16
+	VMOV V23.B16, V9.B16
+	VMOV V23.B16, V10.B16
+	VMOV V23.B16, V11.B16
+	WORD $0x4e20cd88 // fmla v8.4s, v12.4s, v0.4s
+	WORD $0x4e21cda9 // fmla v9.4s, v13.4s, v1.4s
+	WORD $0x4e22cdca // fmla v10.4s, v14.4s, v2.4s
+	WORD $0x4e23cdeb // fmla v11.4s, v15.4s, v3.4s
+	VMOV V24.B16, V12.B16
+	VMOV V24.B16, V13.B16
+	VMOV V24.B16, V14.B16
+	VMOV V24.B16, V15.B16
+	WORD $0x4e20cd0c // fmla v12.4s, v8.4s, v0.4s
+	WORD $0x4e21cd2d // fmla v13.4s, v9.4s, v1.4s
+	WORD $0x4e22cd4e // fmla v14.4s, v10.4s, v2.4s
+	WORD $0x4e23cd6f // fmla v15.4s, v11.4s, v3.4s
+	VMOV V25.B16, V8.B16
+	VMOV V25.B16, V9.B16
+	VMOV V25.B16, V10.B16
+	VMOV V25.B16, V11.B16
+	WORD $0x4e20cd88 // fmla v8.4s, v12.4s, v0.4s
+	WORD $0x4e21cda9 // fmla v9.4s, v13.4s, v1.4s
+	WORD $0x4e22cdca // fmla v10.4s, v14.4s, v2.4s
+	WORD $0x4e23cdeb // fmla v11.4s, v15.4s, v3.4s
+	VSHL $23, V4.S4, V4.S4
+	VADD V18.S4, V4.S4, V4.S4
+	VSHL $23, V5.S4, V5.S4
+	VADD V18.S4, V5.S4, V5.S4
+	VSHL $23, V6.S4, V6.S4
+	VADD V18.S4, V6.S4, V6.S4
+	VSHL $23, V7.S4, V7.S4
+	VADD V18.S4, V7.S4, V7.S4
+	WORD $0x6e28dc80 // fmul v0.4s, v4.4s, v8.4s
+	WORD $0x6e29dca1 // fmul v1.4s, v5.4s, v9.4s
+	WORD $0x6e2adcc2 // fmul v2.4s, v6.4s, v10.4s
+	WORD $0x6e2bdce3 // fmul v3.4s, v7.4s, v11.4s
+	VLD1.P 64(R4), [V4.S4, V5.S4, V6.S4, V7.S4]
+	WORD $0x4e3bd400 // fadd v0.4s, v0.4s, v27.4s
+	WORD $0x4e3bd421 // fadd v1.4s, v1.4s, v27.4s
+	WORD $0x4e3bd442 // fadd v2.4s, v2.4s, v27.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x6e24df9c // fmul v28.4s, v28.4s, v4.4s
+	WORD $0x6e25dfbd // fmul v29.4s, v29.4s, v5.4s
+	WORD $0x6e26dfde // fmul v30.4s, v30.4s, v6.4s
+	WORD $0x6e27dfff // fmul v31.4s, v31.4s, v7.4s
+	WORD $0x6e20ff9c // fdiv v28.4s, v28.4s, v0.4s
+	WORD $0x6e21ffbd // fdiv v29.4s, v29.4s, v1.4s
+	WORD $0x6e22ffde // fdiv v30.4s, v30.4s, v2.4s
+	WORD $0x6e23ffff // fdiv v31.4s, v31.4s, v3.4s
+	VST1.P [V28.S4, V29.S4, V30.S4, V31.S4], 64(R5)
+	VLD1.P 64(R2), [V28.S4, V29.S4, V30.S4, V31.S4]
+	WORD $0x6e3adf80 // fmul v0.4s, v28.4s, v26.4s
+	WORD $0x6e3adfa1 // fmul v1.4s, v29.4s, v26.4s
+	WORD $0x6e3adfc2 // fmul v2.4s, v30.4s, v26.4s
+	WORD $0x6e3adfe3 // fmul v3.4s, v31.4s, v26.4s
+	WORD $0x4e30f400 // fmax v0.4s, v0.4s, v16.4s
+	WORD $0x4e30f421 // fmax v1.4s, v1.4s, v16.4s
+	WORD $0x4e30f442 // fmax v2.4s, v2.4s, v16.4s
+	WORD $0x4e30f463 // fmax v3.4s, v3.4s, v16.4s
+	WORD $0x4eb1f400 // fmin v0.4s, v0.4s, v17.4s
+	WORD $0x4eb1f421 // fmin v1.4s, v1.4s, v17.4s
+	WORD $0x4eb1f442 // fmin v2.4s, v2.4s, v17.4s
+	WORD $0x4eb1f463 // fmin v3.4s, v3.4s, v17.4s
+	WORD $0x4e21a804 // fcvtns v4.4s, v0.4s
+	WORD $0x4e21a825 // fcvtns v5.4s, v1.4s
+	WORD $0x4e21a846 // fcvtns v6.4s, v2.4s
+	WORD $0x4e21a867 // fcvtns v7.4s, v3.4s
+	WORD $0x4e21d888 // scvtf v8.4s, v4.4s
+	WORD $0x4e21d8a9 // scvtf v9.4s, v5.4s
+	WORD $0x4e21d8ca // scvtf v10.4s, v6.4s
+	WORD $0x4e21d8eb // scvtf v11.4s, v7.4s
+	WORD $0x4ea8d400 // fsub v0.4s, v0.4s, v8.4s
+	WORD $0x4ea9d421 // fsub v1.4s, v1.4s, v9.4s
+	WORD $0x4eaad442 // fsub v2.4s, v2.4s, v10.4s
+	WORD $0x4eabd463 // fsub v3.4s, v3.4s, v11.4s
+	VMOV V19.B16, V8.B16
+	VMOV V19.B16, V9.B16
+	VMOV V19.B16, V10.B16
+	VMOV V19.B16, V11.B16
+	VMOV V20.B16, V12.B16
+	VMOV V20.B16, V13.B16
+	VMOV V20.B16, V14.B16
+	VMOV V20.B16, V15.B16
+	WORD $0x4e20cd0c // fmla v12.4s, v8.4s, v0.4s
+	WORD $0x4e21cd2d // fmla v13.4s, v9.4s, v1.4s
+	WORD $0x4e22cd4e // fmla v14.4s, v10.4s, v2.4s
+	WORD $0x4e23cd6f // fmla v15.4s, v11.4s, v3.4s
+	VMOV V21.B16, V8.B16
+	VMOV V21.B16, V9.B16
+	VMOV V21.B16, V10.B16
+	VMOV V21.B16, V11.B16
+	WORD $0x4e20cd88 // fmla v8.4s, v12.4s, v0.4s
+	WORD $0x4e21cda9 // fmla v9.4s, v13.4s, v1.4s
+	WORD $0x4e22cdca // fmla v10.4s, v14.4s, v2.4s
+	WORD $0x4e23cdeb // fmla v11.4s, v15.4s, v3.4s
+	VMOV V22.B16, V12.B16
+	VMOV V22.B16, V13.B16
+	VMOV V22.B16, V14.B16
+	VMOV V22.B16, V15.B16
+	WORD $0x4e20cd0c // fmla v12.4s, v8.4s, v0.4s
+	WORD $0x4e21cd2d // fmla v13.4s, v9.4s, v1.4s
+	WORD $0x4e22cd4e // fmla v14.4s, v10.4s, v2.4s
+	WORD $0x4e23cd6f // fmla v15.4s, v11.4s, v3.4s
+	VMOV V23.B16, V8.B16
+	VMOV V23.B16, V9.B16
+	VMOV V23.B16, V10.B16
+	VMOV V23.B16, V11.B16
+	WORD $0x4e20cd88 // fmla v8.4s, v12.4s, v0.4s
+	WORD $0x4e21cda9 // fmla v9.4s, v13.4s, v1.4s
+	WORD $0x4e22cdca // fmla v10.4s, v14.4s, v2.4s
+	WORD $0x4e23cdeb // fmla v11.4s, v15.4s, v3.4s
+	VMOV V24.B16, V12.B16
+	VMOV V24.B16, V13.B16
+	VMOV V24.B16, V14.B16
+	VMOV V24.B16, V15.B16
+	WORD $0x4e20cd0c // fmla v12.4s, v8.4s, v0.4s
+	WORD $0x4e21cd2d // fmla v13.4s, v9.4s, v1.4s
+	WORD $0x4e22cd4e // fmla v14.4s, v10.4s, v2.4s
+	WORD $0x4e23cd6f // fmla v15.4s, v11.4s, v3.4s
+	VMOV V25.B16, V8.B16
+	VMOV V25.B16, V9.B16
+	VMOV V25.B16, V10.B16
+	VMOV V25.B16, V11.B16
+	WORD $0x4e20cd88 // fmla v8.4s, v12.4s, v0.4s
+	WORD $0x4e21cda9 // fmla v9.4s, v13.4s, v1.4s
+	WORD $0x4e22cdca // fmla v10.4s, v14.4s, v2.4s
+	WORD $0x4e23cdeb // fmla v11.4s, v15.4s, v3.4s
+	VSHL $23, V4.S4, V4.S4
+	VADD V18.S4, V4.S4, V4.S4
+	VSHL $23, V5.S4, V5.S4
+	VADD V18.S4, V5.S4, V5.S4
+	VSHL $23, V6.S4, V6.S4
+	VADD V18.S4, V6.S4, V6.S4
+	VSHL $23, V7.S4, V7.S4
+	VADD V18.S4, V7.S4, V7.S4
+	WORD $0x6e28dc80 // fmul v0.4s, v4.4s, v8.4s
+	WORD $0x6e29dca1 // fmul v1.4s, v5.4s, v9.4s
+	WORD $0x6e2adcc2 // fmul v2.4s, v6.4s, v10.4s
+	WORD $0x6e2bdce3 // fmul v3.4s, v7.4s, v11.4s
+	VLD1.P 64(R4), [V4.S4, V5.S4, V6.S4, V7.S4]
+	WORD $0x4e3bd400 // fadd v0.4s, v0.4s, v27.4s
+	WORD $0x4e3bd421 // fadd v1.4s, v1.4s, v27.4s
+	WORD $0x4e3bd442 // fadd v2.4s, v2.4s, v27.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x6e24df9c // fmul v28.4s, v28.4s, v4.4s
+	WORD $0x6e25dfbd // fmul v29.4s, v29.4s, v5.4s
+	WORD $0x6e26dfde // fmul v30.4s, v30.4s, v6.4s
+	WORD $0x6e27dfff // fmul v31.4s, v31.4s, v7.4s
+	WORD $0x6e20ff9c // fdiv v28.4s, v28.4s, v0.4s
+	WORD $0x6e21ffbd // fdiv v29.4s, v29.4s, v1.4s
+	WORD $0x6e22ffde // fdiv v30.4s, v30.4s, v2.4s
+	WORD $0x6e23ffff // fdiv v31.4s, v31.4s, v3.4s
+	VST1.P [V28.S4, V29.S4, V30.S4, V31.S4], 64(R5)
+	ADD R1, R0
+	SUBS $32, R3
+	BGT row
+	RET
+
+TEXT ·softmaxNEON(SB), NOSPLIT, $0-24
+	MOVW $0xc2fe0000, R15 // -127
+	VDUP R15, V16.S4
+	MOVW $0x42fc0000, R15 // 126
+	VDUP R15, V17.S4
+	MOVW $0x3f800000, R15 // 1
+	VDUP R15, V18.S4
+	MOVW $0x39218489, R15 // 0.0001540353
+	VDUP R15, V19.S4
+	MOVW $0x3aaec3ff, R15 // 0.0013333558
+	VDUP R15, V20.S4
+	MOVW $0x3c1d955b, R15 // 0.009618129
+	VDUP R15, V21.S4
+	MOVW $0x3d635847, R15 // 0.05550411
+	VDUP R15, V22.S4
+	MOVW $0x3e75fdf0, R15 // 0.2402265
+	VDUP R15, V23.S4
+	MOVW $0x3f317218, R15 // 0.6931472
+	VDUP R15, V24.S4
+	MOVW $0x3f800000, R15 // 1
+	VDUP R15, V25.S4
+	MOVW $0xff7fffff, R15 // -3.4028235e+38
+	VDUP R15, V26.S4
+	MOVW $0x3f800000, R15 // 1
+	VDUP R15, V28.S4
+	VEOR V27.B16, V27.B16, V27.B16
+	MOVD scores_base+0(FP), R0
+	MOVD scores_len+8(FP), R1
+	MOVD R0, R2
+
+highest:
+	VLD1.P 64(R0), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4e21f400 // fmax v0.4s, v0.4s, v1.4s
+	WORD $0x4e23f442 // fmax v2.4s, v2.4s, v3.4s
+	WORD $0x4e22f400 // fmax v0.4s, v0.4s, v2.4s
+	WORD $0x4e20f75a // fmax v26.4s, v26.4s, v0.4s
+	SUBS $16, R1
+	BGT highest
+	WORD $0x6e3af75a // fmaxp v26.4s, v26.4s, v26.4s
+	WORD $0x6e3af75a // fmaxp v26.4s, v26.4s, v26.4s
+	MOVD scores_base+0(FP), R0
+	MOVD scores_len+8(FP), R1
+	MOVD R0, R2
+
+power:
+	VLD1.P 64(R0), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4ebad400 // fsub v0.4s, v0.4s, v26.4s
+	WORD $0x4ebad421 // fsub v1.4s, v1.4s, v26.4s
+	WORD $0x4ebad442 // fsub v2.4s, v2.4s, v26.4s
+	WORD $0x4ebad463 // fsub v3.4s, v3.4s, v26.4s
+	WORD $0x4e30f400 // fmax v0.4s, v0.4s, v16.4s
+	WORD $0x4e30f421 // fmax v1.4s, v1.4s, v16.4s
+	WORD $0x4e30f442 // fmax v2.4s, v2.4s, v16.4s
+	WORD $0x4e30f463 // fmax v3.4s, v3.4s, v16.4s
+	WORD $0x4eb1f400 // fmin v0.4s, v0.4s, v17.4s
+	WORD $0x4eb1f421 // fmin v1.4s, v1.4s, v17.4s
+	WORD $0x4eb1f442 // fmin v2.4s, v2.4s, v17.4s
+	WORD $0x4eb1f463 // fmin v3.4s, v3.4s, v17.4s
+	WORD $0x4e21a804 // fcvtns v4.4s, v0.4s
+	WORD $0x4e21a825 // fcvtns v5.4s, v1.4s
+	WORD $0x4e21a846 // fcvtns v6.4s, v2.4s
+	WORD $0x4e21a867 // fcvtns v7.4s, v3.4s
+	WORD $0x4e21d888 // scvtf v8.4s, v4.4s
+	WORD $0x4e21d8a9 // scvtf v9.4s, v5.4s
+	WORD $0x4e21d8ca // scvtf v10.4s, v6.4s
+	WORD $0x4e21d8eb // scvtf v11.4s, v7.4s
+	WORD $0x4ea8d400 // fsub v0.4s, v0.4s, v8.4s
+	WORD $0x4ea9d421 // fsub v1.4s, v1.4s, v9.4s
+	WORD $0x4eaad442 // fsub v2.4s, v2.4s, v10.4s
+	WORD $0x4eabd463 // fsub v3.4s, v3.4s, v11.4s
+	VMOV V19.B16, V8.B16
+	VMOV V19.B16, V9.B16
+	VMOV V19.B16, V10.B16
+	VMOV V19.B16, V11.B16
+	VMOV V20.B16, V12.B16
+	VMOV V20.B16, V13.B16
+	VMOV V20.B16, V14.B16
+	VMOV V20.B16, V15.B16
+	WORD $0x4e20cd0c // fmla v12.4s, v8.4s, v0.4s
+	WORD $0x4e21cd2d // fmla v13.4s, v9.4s, v1.4s
+	WORD $0x4e22cd4e // fmla v14.4s, v10.4s, v2.4s
+	WORD $0x4e23cd6f // fmla v15.4s, v11.4s, v3.4s
+	VMOV V21.B16, V8.B16
+	VMOV V21.B16, V9.B16
+	VMOV V21.B16, V10.B16
+	VMOV V21.B16, V11.B16
+	WORD $0x4e20cd88 // fmla v8.4s, v12.4s, v0.4s
+	WORD $0x4e21cda9 // fmla v9.4s, v13.4s, v1.4s
+	WORD $0x4e22cdca // fmla v10.4s, v14.4s, v2.4s
+	WORD $0x4e23cdeb // fmla v11.4s, v15.4s, v3.4s
+	VMOV V22.B16, V12.B16
+	VMOV V22.B16, V13.B16
+	VMOV V22.B16, V14.B16
+	VMOV V22.B16, V15.B16
+	WORD $0x4e20cd0c // fmla v12.4s, v8.4s, v0.4s
+	WORD $0x4e21cd2d // fmla v13.4s, v9.4s, v1.4s
+	WORD $0x4e22cd4e // fmla v14.4s, v10.4s, v2.4s
+	WORD $0x4e23cd6f // fmla v15.4s, v11.4s, v3.4s
+	VMOV V23.B16, V8.B16
+	VMOV V23.B16, V9.B16
+	VMOV V23.B16, V10.B16
+	VMOV V23.B16, V11.B16
+	WORD $0x4e20cd88 // fmla v8.4s, v12.4s, v0.4s
+	WORD $0x4e21cda9 // fmla v9.4s, v13.4s, v1.4s
+	WORD $0x4e22cdca // fmla v10.4s, v14.4s, v2.4s
+	WORD $0x4e23cdeb // fmla v11.4s, v15.4s, v3.4s
+	VMOV V24.B16, V12.B16
+	VMOV V24.B16, V13.B16
+	VMOV V24.B16, V14.B16
+	VMOV V24.B16, V15.B16
+	WORD $0x4e20cd0c // fmla v12.4s, v8.4s, v0.4s
+	WORD $0x4e21cd2d // fmla v13.4s, v9.4s, v1.4s
+	WORD $0x4e22cd4e // fmla v14.4s, v10.4s, v2.4s
+	WORD $0x4e23cd6f // fmla v15.4s, v11.4s, v3.4s
+	VMOV V25.B16, V8.B16
+	VMOV V25.B16, V9.B16
+	VMOV V25.B16, V10.B16
+	VMOV V25.B16, V11.B16
+	WORD $0x4e20cd88 // fmla v8.4s, v12.4s, v0.4s
+	WORD $0x4e21cda9 // fmla v9.4s, v13.4s, v1.4s
+	WORD $0x4e22cdca // fmla v10.4s, v14.4s, v2.4s
+	WORD $0x4e23cdeb // fmla v11.4s, v15.4s, v3.4s
+	VSHL $23, V4.S4, V4.S4
+	VADD V18.S4, V4.S4, V4.S4
+	VSHL $23, V5.S4, V5.S4
+	VADD V18.S4, V5.S4, V5.S4
+	VSHL $23, V6.S4, V6.S4
+	VADD V18.S4, V6.S4, V6.S4
+	VSHL $23, V7.S4, V7.S4
+	VADD V18.S4, V7.S4, V7.S4
+	WORD $0x6e28dc80 // fmul v0.4s, v4.4s, v8.4s
+	WORD $0x6e29dca1 // fmul v1.4s, v5.4s, v9.4s
+	WORD $0x6e2adcc2 // fmul v2.4s, v6.4s, v10.4s
+	WORD $0x6e2bdce3 // fmul v3.4s, v7.4s, v11.4s
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R2)
+	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
+	WORD $0x4e23d442 // fadd v2.4s, v2.4s, v3.4s
+	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
+	WORD $0x4e20d77b // fadd v27.4s, v27.4s, v0.4s
+	SUBS $16, R1
+	BGT power
+	WORD $0x6e3bd77b // faddp v27.4s, v27.4s, v27.4s
+	WORD $0x6e3bd77b // faddp v27.4s, v27.4s, v27.4s
+	WORD $0x6e3bff9b // fdiv v27.4s, v28.4s, v27.4s
+	MOVD scores_base+0(FP), R0
+	MOVD scores_len+8(FP), R1
+	MOVD R0, R2
+
+share:
+	VLD1.P 64(R0), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x6e3bdc00 // fmul v0.4s, v0.4s, v27.4s
+	WORD $0x6e3bdc21 // fmul v1.4s, v1.4s, v27.4s
+	WORD $0x6e3bdc42 // fmul v2.4s, v2.4s, v27.4s
+	WORD $0x6e3bdc63 // fmul v3.4s, v3.4s, v27.4s
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R2)
+	SUBS $16, R1
+	BGT share
+	RET
+
+TEXT ·ropeNEON(SB), NOSPLIT, $0-76
+	MOVD dst_base+0(FP), R0
+	MOVD src_base+24(FP), R1
+	MOVD src_len+32(FP), R7
+	MOVD turn_len+56(FP), R8
+	FMOVS factor+72(FP), F24
+	VDUP V24.S[0], V24.S4
+
+head:
+	MOVD turn_base+48(FP), R2
+	ADD R8<<1, R0, R3 // the second half
+	ADD R8<<1, R1, R4 // the second half
+	ADD R8<<1, R2, R5 // the second half
+	MOVD R8, R6
+
+pairs:
+	VLD1.P 64(R1), [V0.S4, V1.S4, V2.S4, V3.S4]
+	VLD1.P 64(R4), [V4.S4, V5.S4, V6.S4, V7.S4]
+	VLD1.P 64(R2), [V8.S4, V9.S4, V10.S4, V11.S4]
+	VLD1.P 64(R5), [V12.S4, V13.S4, V14.S4, V15.S4]
+	WORD $0x6e38dc00 // fmul v0.4s, v0.4s, v24.4s
+	WORD $0x6e38dc21 // fmul v1.4s, v1.4s, v24.4s
+	WORD $0x6e38dc42 // fmul v2.4s, v2.4s, v24.4s
+	WORD $0x6e38dc63 // fmul v3.4s, v3.4s, v24.4s
+	WORD $0x6e38dc84 // fmul v4.4s, v4.4s, v24.4s
+	WORD $0x6e38dca5 // fmul v5.4s, v5.4s, v24.4s
+	WORD $0x6e38dcc6 // fmul v6.4s, v6.4s, v24.4s
+	WORD $0x6e38dce7 // fmul v7.4s, v7.4s, v24.4s
+	WORD $0x6e28dc10 // fmul v16.4s, v0.4s, v8.4s
+	WORD $0x6e29dc31 // fmul v17.4s, v1.4s, v9.4s
+	WORD $0x6e2adc52 // fmul v18.4s, v2.4s, v10.4s
+	WORD $0x6e2bdc73 // fmul v19.4s, v3.4s, v11.4s
+	WORD $0x6e28dc94 // fmul v20.4s, v4.4s, v8.4s
+	WORD $0x6e29dcb5 // fmul v21.4s, v5.4s, v9.4s
+	WORD $0x6e2adcd6 // fmul v22.4s, v6.4s, v10.4s
+	WORD $0x6e2bdcf7 // fmul v23.4s, v7.4s, v11.4s
+	WORD $0x4eaccc90 // fmls v16.4s, v4.4s, v12.4s
+	WORD $0x4eadccb1 // fmls v17.4s, v5.4s, v13.4s
+	WORD $0x4eaeccd2 // fmls v18.4s, v6.4s, v14.4s
+	WORD $0x4eafccf3 // fmls v19.4s, v7.4s, v15.4s
+	WORD $0x4e2ccc14 // fmla v20.4s, v0.4s, v12.4s
+	WORD $0x4e2dcc35 // fmla v21.4s, v1.4s, v13.4s
+	WORD $0x4e2ecc56 // fmla v22.4s, v2.4s, v14.4s
+	WORD $0x4e2fcc77 // fmla v23.4s, v3.4s, v15.4s
+	VST1.P [V16.S4, V17.S4, V18.S4, V19.S4], 64(R0)
+	VST1.P [V20.S4, V21.S4, V22.S4, V23.S4], 64(R3)
+	SUBS $32, R6
+	BGT pairs
+	MOVD R3, R0
+	MOVD R4, R1
+	SUBS R8, R7
+	BGT head
+	RET

@@ -1,11 +1,22 @@
 package kernel
 
+import "math"
+
 // Every ARM64 CPU has NEON.
 func vectorSets() []*Set {
-	set := plainSet()
-	set.Name, set.tileRows, set.floatCols = "neon", 4, 16
-	set.mulInt8, set.mulFloat = mulInt8NEON, mulFloatNEON
-	return []*Set{set}
+	return []*Set{{
+		Name: "neon", tileRows: 4, floatCols: 16, inputBytes: 1,
+		mulInt8: mulInt8NEON, mulFloat: mulFloatNEON, rotate: rotateNEON, round: roundNEON,
+		swiGLU: swiGLUNEON, softmax: softmaxPadded, rope: ropeNEON,
+	}}
+}
+
+func softmaxPadded(scores []float32) {
+	padded := scores[:RoundUp(len(scores), Lanes)]
+	for i := len(scores); i < len(padded); i++ {
+		padded[i] = float32(math.Inf(-1))
+	}
+	softmaxNEON(padded)
 }
 
 //go:noescape
@@ -14,3 +25,18 @@ func mulInt8NEON(out []float32, outStride int, add []float32, addStride int,
 
 //go:noescape
 func mulFloatNEON(out []float32, outStride int, a []float32, aStride int, b []float32, bStride, depth, rows, cols int)
+
+//go:noescape
+func rotateNEON(dst, src, gain []float32) (peak, squares float32)
+
+//go:noescape
+func roundNEON(dst []byte, src []float32, factor float32)
+
+//go:noescape
+func swiGLUNEON(out []float32, outStride int, gate, up []float32)
+
+//go:noescape
+func softmaxNEON(scores []float32)
+
+//go:noescape
+func ropeNEON(dst, src, turn []float32, factor float32)

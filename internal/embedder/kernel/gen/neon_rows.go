@@ -1,0 +1,266 @@
+package main
+
+import "math"
+
+// These kernels work on quads, which are four consecutive registers, so that a core that runs
+// in order always has an independent instruction to start.
+
+// operand gives the register for each of the four instructions that each emits.
+type operand interface{ register(i int) int }
+
+// quad names the first of four registers.
+type quad int
+
+// shared is one register that serves all four.
+type shared int
+
+func (q quad) register(i int) int { return int(q) + i }
+
+func (s shared) register(int) int { return int(s) }
+
+func (n *neon) each(code opcode, operands ...operand) {
+	for i := range 4 {
+		var registers []int
+		for _, o := range operands {
+			registers = append(registers, o.register(i))
+		}
+		n.op(code, registers...)
+	}
+}
+
+func (n *neon) load(pointer string, q quad) {
+	n.line("VLD1.P 64(%s), %s", pointer, fourVectors(int(q)))
+}
+
+func (n *neon) store(q quad, pointer string) {
+	n.line("VST1.P %s, 64(%s)", fourVectors(int(q)), pointer)
+}
+
+func (n *neon) constant(register int, value float32) {
+	n.line("MOVW $0x%08x, R15 // %g", math.Float32bits(value), value)
+	n.line("VDUP R15, V%d.S4", register)
+}
+
+func (n *neon) floatParam(argument string, register int) {
+	n.line("FMOVS %s(FP), F%d", argument, register)
+	n.line("VDUP V%d.S[0], V%[1]d.S4", register)
+}
+
+// reduce folds all lanes with a pairwise instruction and leaves the result in every lane.
+func (n *neon) reduce(pairwise opcode, register int) {
+	n.op(pairwise, register, register, register)
+	n.op(pairwise, register, register, register)
+}
+
+// exp2 loads its constants into V16 to V25 and returns an emitter of x = 2^x on V0 to V3,
+// which overwrites V4 to V15. It follows the x86 one.
+func (n *neon) exp2() func() {
+	const lowest, highest, one, terms = 16, 17, 18, 19
+	n.constant(lowest, -127)
+	n.constant(highest, 126)
+	n.constant(one, 1)
+	for i, term := range expTerms() {
+		n.constant(terms+i, term)
+	}
+	return func() {
+		x, whole, series, next := quad(0), quad(4), quad(8), quad(12)
+		fill := func(q quad, from int) {
+			for i := range quad(4) {
+				n.line("VMOV V%d.B16, V%d.B16", from, q+i)
+			}
+		}
+		n.each(fmax, x, x, shared(lowest))
+		n.each(fmin, x, x, shared(highest))
+		n.each(fcvtns, whole, x)
+		n.each(scvtf, series, whole)
+		n.each(fsub, x, x, series)
+		fill(series, terms)
+		for i := 1; i < len(expTerms()); i++ {
+			fill(next, terms+i)
+			n.each(fmla, next, series, x)
+			series, next = next, series
+		}
+		for v := whole; v < whole+4; v++ { // add to the exponent of 1
+			n.line("VSHL $23, V%d.S4, V%[1]d.S4", v)
+			n.line("VADD V%d.S4, V%d.S4, V%[2]d.S4", one, v)
+		}
+		n.each(fmul, x, whole, series)
+	}
+}
+
+func (n *neon) rotate() {
+	const signs1, signs2, peak, squares = 24, 25, 26, 27
+	const spare, gains = quad(16), quad(20)
+	n.function("rotate", 80)
+	n.line("MOVD dst_base+0(FP), R0")
+	n.line("MOVD src_base+24(FP), R1")
+	n.line("MOVD src_len+32(FP), R2")
+	n.line("MOVD gain_base+48(FP), R3")
+	n.line("VMOVQ $0xbf8000003f800000, $0xbf8000003f800000, V%d // 1, -1, 1, -1", signs1)
+	n.line("VMOVQ $0x3f8000003f800000, $0xbf800000bf800000, V%d // 1, 1, -1, -1", signs2)
+	n.clear(peak, 2)
+	n.countDown("block", "R2", rotationWidth, func() {
+		for x := quad(0); x < 16; x += 4 {
+			n.load("R1", x)
+			n.load("R3", gains)
+			n.each(fmla, shared(squares), x, x)
+			n.each(fmul, x, x, gains)
+			for i := range quad(4) {
+				n.line("VREV64 V%d.S4, V%d.S4", x+i, spare+i)
+			}
+			n.each(fmla, spare, x, shared(signs1))
+			for i := range quad(4) {
+				n.line("VEXT $8, V%d.B16, V%[1]d.B16, V%d.B16", spare+i, x+i)
+			}
+			n.each(fmla, x, spare, shared(signs2))
+		}
+		// A butterfly leaves its difference in a free register, and frees the one that it replaces.
+		block, free := []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}, int(spare)
+		for distance := 1; distance < len(block); distance *= 2 {
+			for i := range block {
+				if i&distance == 0 {
+					n.op(fsub, free, block[i], block[i+distance])
+					n.op(fadd, block[i], block[i], block[i+distance])
+					block[i+distance], free = free, block[i+distance]
+				}
+			}
+		}
+		for _, x := range block {
+			n.line("VST1.P [V%d.S4], 16(R0)", x)
+			n.op(fabs, x, x)
+		}
+		for half := len(block) / 2; half > 0; half /= 2 {
+			for i := range half {
+				n.op(fmax, block[i], block[i], block[i+half])
+			}
+		}
+		n.op(fmax, peak, peak, block[0])
+	})
+	n.reduce(fmaxp, peak)
+	n.reduce(faddp, squares)
+	n.line("FMOVS F%d, peak+72(FP)", peak)
+	n.line("FMOVS F%d, squares+76(FP)", squares)
+	n.line("RET")
+}
+
+func (n *neon) round() {
+	const x, factor = quad(0), 4
+	n.function("round", 52)
+	n.line("MOVD dst_base+0(FP), R0")
+	n.line("MOVD src_base+24(FP), R1")
+	n.line("MOVD src_len+32(FP), R2")
+	n.floatParam("factor+48", factor)
+	n.countDown("next", "R2", 16, func() {
+		n.load("R1", x)
+		n.each(fmul, x, x, shared(factor))
+		n.each(fcvtns, x, x)
+		n.line("VUZP1 V1.H8, V0.H8, V0.H8")
+		n.line("VUZP1 V3.H8, V2.H8, V2.H8")
+		n.line("VUZP1 V2.B16, V0.B16, V0.B16")
+		n.line("VST1.P [V0.B16], 16(R0)")
+	})
+	n.line("RET")
+}
+
+func (n *neon) swiGLU() {
+	const divisor, up, gate, toPower, one = quad(0), quad(4), quad(28), 26, 27
+	n.function("swiGLU", 80)
+	n.line("MOVD out_base+0(FP), R0")
+	n.floatStride("outStride+24", "R1")
+	n.line("MOVD gate_base+32(FP), R2")
+	n.line("MOVD gate_len+40(FP), R3")
+	n.line("MOVD up_base+56(FP), R4")
+	exp2 := n.exp2()
+	n.constant(toPower, -math.Log2E)
+	n.constant(one, 1)
+	n.countDown("row", "R3", panelWidth, func() {
+		n.line("MOVD R0, R5")
+		for range panelWidth / 16 {
+			n.load("R2", gate)
+			n.each(fmul, divisor, gate, shared(toPower))
+			exp2()
+			n.load("R4", up)
+			n.each(fadd, divisor, divisor, shared(one))
+			n.each(fmul, gate, gate, up)
+			n.each(fdiv, gate, gate, divisor)
+			n.store(gate, "R5")
+		}
+		n.line("ADD R1, R0")
+	})
+	n.line("RET")
+}
+
+// softmax takes a multiple of 16 scores.
+func (n *neon) softmax() {
+	const x, highest, total, one = quad(0), 26, 27, 28
+	n.function("softmax", 24)
+	pass := func(label string, body func()) {
+		n.line("MOVD scores_base+0(FP), R0")
+		n.line("MOVD scores_len+8(FP), R1")
+		n.line("MOVD R0, R2")
+		n.countDown(label, "R1", 16, func() {
+			n.load("R0", x)
+			body()
+		})
+	}
+	fold := func(code opcode, into int) {
+		n.op(code, 0, 0, 1)
+		n.op(code, 2, 2, 3)
+		n.op(code, 0, 0, 2)
+		n.op(code, into, into, 0)
+	}
+	exp2 := n.exp2()
+	n.constant(highest, -math.MaxFloat32)
+	n.constant(one, 1)
+	n.clear(total, 1)
+	pass("highest", func() { fold(fmax, highest) })
+	n.reduce(fmaxp, highest)
+	pass("power", func() {
+		n.each(fsub, x, x, shared(highest))
+		exp2()
+		n.store(x, "R2")
+		fold(fadd, total)
+	})
+	n.reduce(faddp, total)
+	n.op(fdiv, total, one, total)
+	pass("share", func() {
+		n.each(fmul, x, x, shared(total))
+		n.store(x, "R2")
+	})
+	n.line("RET")
+}
+
+func (n *neon) rope() {
+	const x, y, cos, sin, a, b, factor = quad(0), quad(4), quad(8), quad(12), quad(16), quad(20), 24
+	n.function("rope", 76)
+	n.line("MOVD dst_base+0(FP), R0")
+	n.line("MOVD src_base+24(FP), R1")
+	n.line("MOVD src_len+32(FP), R7")
+	n.line("MOVD turn_len+56(FP), R8")
+	n.floatParam("factor+72", factor)
+	n.label("head")
+	n.line("MOVD turn_base+48(FP), R2")
+	for first := range 3 {
+		n.line("ADD R8<<1, R%d, R%d // the second half", first, first+3)
+	}
+	n.line("MOVD R8, R6")
+	n.countDown("pairs", "R6", 32, func() {
+		n.load("R1", x)
+		n.load("R4", y)
+		n.load("R2", cos)
+		n.load("R5", sin)
+		n.each(fmul, x, x, shared(factor))
+		n.each(fmul, y, y, shared(factor))
+		n.each(fmul, a, x, cos)
+		n.each(fmul, b, y, cos)
+		n.each(fmls, a, y, sin)
+		n.each(fmla, b, x, sin)
+		n.store(a, "R0")
+		n.store(b, "R3")
+	})
+	n.line("MOVD R3, R0")
+	n.line("MOVD R4, R1")
+	n.line("SUBS R8, R7")
+	n.line("BGT head")
+	n.line("RET")
+}

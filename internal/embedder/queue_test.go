@@ -1,0 +1,123 @@
+package embedder
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+	"testing"
+
+	"github.com/fhsnode/fhsnode/internal/embedder/kernel"
+)
+
+func enqueue(ctx context.Context, q *queue, inputs ...[]int32) *request {
+	r := newRequest(ctx, inputs, func([]int32) error { return nil })
+	q.add(r)
+	return r
+}
+
+// distinct returns inputs that share no prefix.
+func distinct(count, length int) (inputs [][]int32) {
+	for id := range int32(count) {
+		inputs = append(inputs, slices.Repeat([]int32{id}, length))
+	}
+	return inputs
+}
+
+func TestSharedPrefixesAndDuplicatesAreOneNode(t *testing.T) {
+	got := newTree([]int32{9}, [][]int32{{1, 2, 3}, {4}, {1, 2}, {1, 5}, {1, 2, 3}})
+	want := []node{{9, -1, 0}, {1, 0, 1}, {2, 1, 2}, {3, 2, 3}, {5, 1, 2}, {4, 0, 1}}
+	if !slices.Equal(got.nodes, want) || !slices.Equal(got.ends, []int{3, 5, 2, 4, 3}) || got.longest != 4 {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestANewcomerJoinsTheNextBatch(t *testing.T) {
+	q := newQueue(100)
+	large := enqueue(t.Context(), q, distinct(500, 2)...)
+	q.next()
+	small := enqueue(t.Context(), q, distinct(3, 2)...)
+	if b := q.next(); len(small.waiting) != 0 || len(b.items) != 50 || len(large.waiting) != 500-50-47 {
+		t.Errorf("a batch of %d left %d small and %d large items", len(b.items), len(small.waiting), len(large.waiting))
+	}
+}
+
+func TestLongInputsTakeTurnsAndAreNotStarved(t *testing.T) {
+	q := newQueue(100)
+	enqueue(t.Context(), q, distinct(5000, 2)...)
+	first, second := enqueue(t.Context(), q, distinct(9, 1000)...), enqueue(t.Context(), q, distinct(9, 1000)...)
+	for range 6 {
+		if b := q.next(); len(slices.DeleteFunc(b.items, func(it item) bool { return len(it.tokens) < 1000 })) > 1 {
+			t.Fatal("two long inputs are in one batch")
+		}
+	}
+	if len(first.waiting) > 7 || len(second.waiting) > 7 {
+		t.Errorf("six batches left %d and %d of 9", len(first.waiting), len(second.waiting))
+	}
+}
+
+func TestInputsWithALongSharedPrefixRunTogether(t *testing.T) {
+	q := newQueue(100)
+	var inputs [][]int32
+	for _, ending := range distinct(20, 2) {
+		inputs = append(inputs, append(make([]int32, 1000), ending...))
+	}
+	enqueue(t.Context(), q, slices.Repeat(inputs, 10)...)
+	if b := q.next(); len(b.items) != 200 {
+		t.Errorf("the batch has %d of 200 items", len(b.items))
+	}
+}
+
+func TestACancelledRequestIsDropped(t *testing.T) {
+	q := newQueue(100)
+	ctx, cancel := context.WithCancel(t.Context())
+	enqueue(ctx, q, distinct(500, 2)...)
+	q.next()
+	cancel()
+	if b := q.next(); len(b.items) != 0 || len(q.requests) != 0 {
+		t.Errorf("%d items still ran", len(b.items))
+	}
+}
+
+func TestAPassStopsWithinAChunk(t *testing.T) {
+	config := tinyConfig(t)
+	config.Threads = 1
+	w := must(openWeights(config.Dir, 0))
+	defer w.close()
+	p := newPass(w, kernel.Available()[0], config)
+	p.useFloat()
+	asked := 0
+	_, err := p.embed(distinct(1, 3*chunkRows), func() error {
+		if asked++; asked == 2 {
+			return errAbandoned
+		}
+		return nil
+	})
+	if computed := slices.Index(p.keys.Data, 0) / p.keys.Stride; !errors.Is(err, errAbandoned) || computed != chunkRows {
+		t.Errorf("the pass ended with %v after %d rows", err, computed)
+	}
+}
+
+func TestATeamRunsEveryTaskOnceAndAMemberOneAtATime(t *testing.T) {
+	for size := 1; size <= 5; size++ {
+		crew, busy := newTeam(size), make([]atomic.Bool, size)
+		dismiss := crew.assemble()
+		for round := range 200 {
+			lanes, tasks := 1+round%4, round%23
+			runs := make([]int, lanes*tasks)
+			crew.eachLane(lanes, func(member, lane int) {
+				crew.each(member, tasks, func(member, task int) {
+					if busy[member].Swap(true) {
+						t.Error("two tasks have one member's memory")
+					}
+					runs[lane*tasks+task]++
+					busy[member].Store(false)
+				})
+			})
+			if slices.ContainsFunc(runs, func(n int) bool { return n != 1 }) {
+				t.Errorf("%d members ran the tasks %v times", size, runs)
+			}
+		}
+		dismiss()
+	}
+}
