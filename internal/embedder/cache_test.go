@@ -95,7 +95,7 @@ func FuzzCacheFile(f *testing.F) {
 	payload := []byte("weights")
 	good := make([]byte, cacheHeader)
 	copy(good, cacheFileHeader(payload))
-	f.Add(append(good, payload...))
+	f.Add(slices.Concat(good, payload))
 	f.Add(good)
 	f.Add([]byte(cacheMagic))
 	f.Fuzz(func(t *testing.T, data []byte) {

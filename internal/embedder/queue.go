@@ -85,7 +85,7 @@ func (q *queue) next() batch {
 			b.requests = append(b.requests, r)
 		}
 	}
-	q.requests = append(passed, b.requests...)
+	q.requests = slices.Concat(passed, b.requests)
 	return b
 }
 
