@@ -1,0 +1,175 @@
+package node
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/peerstore"
+	"github.com/libp2p/go-libp2p/core/sec"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	"github.com/multiformats/go-multiaddr"
+
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+const (
+	dialTimeout = 10 * time.Second
+	minRedial   = 250 * time.Millisecond
+	maxRedial   = 8 * time.Second
+)
+
+// BootstrapState is how the node stands with one of its bootstrap addresses.
+type BootstrapState struct {
+	Addr      string
+	Connected bool
+	// Err names the step at which the last dial failed, and its fix.
+	Err error
+}
+
+// bootstrap is one address that the node keeps a connection to for ever.
+type bootstrap struct {
+	addr multiaddr.Multiaddr
+
+	mu sync.Mutex
+	// id is learnt from the node itself if the address does not give it.
+	id  peer.ID
+	err error
+}
+
+// Bootstraps returns the state of each bootstrap address.
+func (n *Node) Bootstraps() []BootstrapState {
+	states := make([]BootstrapState, len(n.bootstraps))
+	for i, b := range n.bootstraps {
+		b.mu.Lock()
+		states[i] = BootstrapState{Addr: b.addr.String(), Connected: n.connected(b.id), Err: b.err}
+		b.mu.Unlock()
+	}
+	return states
+}
+
+func (n *Node) connected(id peer.ID) bool {
+	return n.host.Network().Connectedness(id) == network.Connected
+}
+
+// keepBootstrap dials until ctx ends, and calls tried after each attempt.
+func (n *Node) keepBootstrap(ctx context.Context, b *bootstrap, tried func()) {
+	defer tried()
+	if _, id := peer.SplitAddr(b.addr); id == n.host.ID() {
+		return // A fleet shares one list, which names this node too.
+	}
+	for pause := minRedial; ctx.Err() == nil; pause = min(2*pause, maxRedial) {
+		id, err := n.dialBootstrap(ctx, b.addr)
+		if ctx.Err() != nil {
+			return
+		}
+		if err != nil {
+			err = fmt.Errorf("bootstrap %s: %w", b.addr, explainDial(err))
+		}
+		b.mu.Lock()
+		repeated := err != nil && b.err != nil && err.Error() == b.err.Error()
+		b.id, b.err = id, err
+		b.mu.Unlock()
+		tried()
+		if err == nil {
+			n.config.Log.Info("connected to the bootstrap", "addr", b.addr)
+			since := time.Now()
+			for n.connected(id) && sleep(ctx, time.Second) {
+			}
+			if time.Since(since) > maxRedial {
+				pause = minRedial
+			}
+			if ctx.Err() == nil {
+				n.config.Log.Warn("lost the bootstrap; dialling again", "addr", b.addr)
+			}
+		} else if !repeated {
+			n.config.Log.Warn("cannot join yet; will keep trying", "error", err)
+		}
+		sleep(ctx, jitter(pause))
+	}
+}
+
+func (n *Node) dialBootstrap(ctx context.Context, addr multiaddr.Multiaddr) (peer.ID, error) {
+	transport, id := peer.SplitAddr(addr)
+	if id == "" {
+		// galaxIA's nodes take an address with no peer id. Dialling the wrong one tells us the right one.
+		err := n.dialAsBootstrap(ctx, n.strangerID(), transport)
+		mismatch, ok := errors.AsType[sec.ErrPeerIDMismatch](err)
+		if !ok {
+			return "", err
+		}
+		id = mismatch.Actual
+	}
+	n.host.ConnManager().Protect(id, "bootstrap")
+	return id, n.dialAsBootstrap(ctx, id, transport)
+}
+
+func (n *Node) dialAsBootstrap(ctx context.Context, id peer.ID, transport multiaddr.Multiaddr) error {
+	n.gate.addBootstrap(id)
+	return n.dial(ctx, peer.AddrInfo{ID: id, Addrs: []multiaddr.Multiaddr{transport}})
+}
+
+func newStrangerID() peer.ID {
+	id, _ := proto.NewIdentity().DID().PeerID() // A new DID is well formed.
+	return id
+}
+
+// dial connects now. libp2p would wait up to five minutes after a failure; our own loops pace themselves.
+func (n *Node) dial(ctx context.Context, info peer.AddrInfo) error {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	n.prepareDial(info)
+	return n.host.Connect(ctx, info)
+}
+
+func (n *Node) prepareDial(info peer.AddrInfo) {
+	n.host.Peerstore().AddAddrs(info.ID, info.Addrs, peerstore.TempAddrTTL)
+	if dialer, ok := n.host.Network().(*swarm.Swarm); ok {
+		dialer.Backoff().Clear(info.ID)
+	}
+}
+
+// explainDial names the step that failed, and what mends it.
+func explainDial(err error) error {
+	if mismatch, ok := errors.AsType[sec.ErrPeerIDMismatch](err); ok {
+		return fmt.Errorf("the node there has the peer id %s: copy the address that it prints at start", mismatch.Actual)
+	}
+	if certificate, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return fmt.Errorf("its TLS certificate is not trusted (%w): name it with --tls-ca or NODE_EXTRA_CA_CERTS, and dial a name or address that it lists", certificate.Err)
+	}
+	_, unresolved := errors.AsType[*net.DNSError](err)
+	timeout, timedOut := errors.AsType[net.Error](err)
+	switch {
+	case unresolved || errors.Is(err, swarm.ErrNoGoodAddresses) || errors.Is(err, swarm.ErrNoAddresses):
+		return errors.New("the address does not resolve to one that can be dialled: check its host name")
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return errors.New("the connection was refused: start that node, and check the port and that it does not listen on loopback alone")
+	case errors.Is(err, syscall.EHOSTUNREACH) || errors.Is(err, syscall.ENETUNREACH):
+		return errors.New("there is no route to it: check that the address is not a container's or another network's, and the firewall")
+	case errors.Is(err, context.DeadlineExceeded) || (timedOut && timeout.Timeout()):
+		return errors.New("it does not answer: check that the machine is on, and that its firewall lets the port through")
+	}
+	return errors.New("the handshake failed: check /ws against /tls/ws in the address, and that node's --allow list")
+}
+
+// jitter keeps nodes that lost their link together from coming back together: Atlas takes five
+// connections a second from one address.
+func jitter(pause time.Duration) time.Duration { return pause/2 + rand.N(pause) }
+
+// sleep reports whether ctx is still live.
+func sleep(ctx context.Context, pause time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(pause):
+		return true
+	}
+}

@@ -1,0 +1,122 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+
+	"github.com/libp2p/go-libp2p"
+	"github.com/multiformats/go-multiaddr"
+
+	"github.com/fhsnode/fhsnode/mission"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+// Config sets up a Node.
+type Config struct {
+	// Identity is the node's key. Keep it with LoadIdentity: Atlas stops gossiping with an address
+	// that shows a dozen identities within an hour. Nil makes a new one.
+	Identity *proto.Identity
+	// DataDir, if set, is where the node remembers peers, to rejoin through when the bootstrap is gone.
+	DataDir string
+
+	// Bootstrap holds multiaddrs of nodes that are in the swarm.
+	Bootstrap []string
+	// Listen holds multiaddrs to listen on. Without any, a node that only calls does not listen; a
+	// provider listens on loopback, or on every interface if it has a Bootstrap, as a Hub always does.
+	Listen []string
+	// Port is tried first when Listen is empty. Any free one is taken if it is zero or in use.
+	Port int
+	// Announce, if set, replaces the addresses that the node tells others.
+	Announce []string
+	// CertFile and KeyFile serve /tls/ws. CAFile holds certificates to trust beside the system's.
+	CertFile, KeyFile, CAFile string
+	// Hub is for a node that is there to be others' bootstrap.
+	Hub bool
+	// Home is how the node gets through home routers.
+	Home HomeNetwork
+
+	// Service, if set, makes the node a provider.
+	Service mission.Service
+	Name    string
+	// Visibility is COMMUNITY unless set.
+	Visibility proto.Visibility
+	// Slots, if set, replaces what the Service reports.
+	Slots int
+	// Tags go into the Beacon, beside the Service's.
+	Tags []string
+
+	// Allow, if set, closes the node to all other DIDs. Its bootstrap nodes may still carry gossip.
+	Allow []proto.DID
+	// Providers, if set, are the only ones that the node's Caller sends missions to.
+	Providers []proto.DID
+
+	// Transports replaces WebSocket, TCP and QUIC, as a simulated network needs.
+	Transports []libp2p.Option
+	// Log is silent if nil.
+	Log *slog.Logger
+}
+
+const maxName = 100
+
+// addresses are a Config's multiaddrs, parsed.
+type addresses struct {
+	bootstrap, listen, announce []multiaddr.Multiaddr
+}
+
+// validate checks the Config and fills in its defaults.
+func (c *Config) validate() (parsed addresses, err error) {
+	if c.Identity == nil {
+		c.Identity = proto.NewIdentity()
+	}
+	if c.Log == nil {
+		c.Log = slog.New(slog.DiscardHandler)
+	}
+	switch {
+	case c.Slots < 0:
+		return parsed, errors.New("the number of slots must be at least 1")
+	case len(c.Name) > maxName:
+		return parsed, fmt.Errorf("the name has %d bytes; the limit is %d", len(c.Name), maxName)
+	case (c.CertFile == "") != (c.KeyFile == ""):
+		return parsed, errors.New("TLS needs both a certificate and its key: give --tls-cert and --tls-key")
+	}
+	for _, did := range append(c.Allow[:len(c.Allow):len(c.Allow)], c.Providers...) {
+		if _, err := did.PublicKey(); err != nil {
+			return parsed, err
+		}
+	}
+	if parsed.bootstrap, err = parseAddrs("bootstrap", c.Bootstrap); err != nil {
+		return parsed, err
+	}
+	if parsed.announce, err = parseAddrs("announce", c.Announce); err != nil {
+		return parsed, err
+	}
+	if parsed.listen, err = parseAddrs("listen", c.Listen); err != nil {
+		return parsed, err
+	}
+	for _, addr := range parsed.listen {
+		if isTLS(addr) && c.CertFile == "" {
+			return parsed, fmt.Errorf("listening on %s needs a certificate: give --tls-cert and --tls-key", addr)
+		}
+	}
+	return parsed, nil
+}
+
+func parseAddrs(kind string, texts []string) ([]multiaddr.Multiaddr, error) {
+	var addrs []multiaddr.Multiaddr
+	for _, text := range texts {
+		if text = strings.TrimSpace(text); text == "" {
+			continue
+		}
+		addr, err := multiaddr.NewMultiaddr(text)
+		if err != nil || !has(addr, multiaddr.P_TCP) && !has(addr, multiaddr.P_QUIC_V1) && !has(addr, multiaddr.P_DNSADDR) {
+			return nil, fmt.Errorf("the %s address %q is not a multiaddr such as /ip4/192.168.1.10/tcp/4001/ws", kind, text)
+		}
+		addrs = append(addrs, addr)
+	}
+	return addrs, nil
+}
+
+// serves reports whether others are meant to reach the node.
+func (c *Config) serves() bool { return c.Service != nil || c.Hub || len(c.Listen) > 0 }

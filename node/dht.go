@@ -1,0 +1,44 @@
+package node
+
+import (
+	"context"
+	"time"
+
+	dht "github.com/libp2p/go-libp2p-kad-dht"
+
+	"github.com/fhsnode/fhsnode/beacon"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+func (n *Node) startDHT() (err error) {
+	// FHS uses IPFS's protocol id, under whose prefix the library allows no validator of ours.
+	options := []dht.Option{
+		dht.ProtocolPrefix("/fhs"), dht.V1ProtocolOverride("/ipfs/kad/1.0.0"), dht.DisableProviders(),
+		dht.NamespacedValidator(beacon.RecordNamespace, beacon.RecordValidator{}), dht.ValueDatastore(newRecordStore()),
+	}
+	if n.config.serves() {
+		options = append(options, dht.Mode(dht.ModeServer))
+	} else {
+		options = append(options, dht.Mode(dht.ModeClient), dht.DisableAutoRefresh())
+	}
+	n.dht, err = dht.New(n.host, options...)
+	return err
+}
+
+func (n *Node) putRecord(ctx context.Context, record *proto.DhtBeaconRecord) error {
+	encoded, err := n.config.Identity.Seal(record)
+	if err != nil {
+		return err
+	}
+	return n.dht.PutValue(ctx, beacon.RecordKey(n.DID()), encoded)
+}
+
+// LookupBeacon reads a provider's record from the DHT.
+func (n *Node) LookupBeacon(ctx context.Context, did proto.DID) (*proto.DhtBeaconRecord, error) {
+	key := beacon.RecordKey(did)
+	value, err := n.dht.GetValue(ctx, key)
+	if err != nil {
+		return nil, proto.Errorf(proto.DHTRecordInvalid, "the DHT has no sound record of %s: %v", did.Short(), err)
+	}
+	return beacon.OpenRecord(key, value, time.Now())
+}

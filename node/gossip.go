@@ -1,0 +1,260 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+	pubsub "github.com/libp2p/go-libp2p-pubsub"
+	pubsubpb "github.com/libp2p/go-libp2p-pubsub/pb"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/time/rate"
+
+	"github.com/fhsnode/fhsnode/beacon"
+	"github.com/fhsnode/fhsnode/mission"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+const (
+	gossipQueue = 2048
+	// A message counts against its author's rate once, and once more for each of these in its size.
+	gossipRateUnit    = 1 << 10
+	gossipRateBuckets = 4096
+	// A peer may announce this many topics.
+	maxTopics = 64
+)
+
+// Why gossip is dropped.
+const (
+	dropRate       = "rate"
+	dropInvalid    = "invalid"
+	dropAuthor     = "wrong_author"
+	dropNotAllowed = "not_allowed"
+	dropClock      = "clock"
+	dropStale      = "stale"
+	dropRosterFull = "roster_full"
+)
+
+// timedMessage is any of the five that FHS gossips.
+type timedMessage interface {
+	proto.Signed
+	GetTimestamp() int64
+}
+
+// fhsTopics ends with offers: a peer that is seen to take those has joined the others too.
+func fhsTopics() []string {
+	return []string{proto.TopicAdvertise, proto.TopicBid, proto.TopicAssign, proto.TopicReputation, proto.TopicOffer}
+}
+
+func newMessage(topic string) timedMessage {
+	switch topic {
+	case proto.TopicAdvertise:
+		return &proto.NodeAdvertiseMessage{}
+	case proto.TopicOffer:
+		return &proto.MissionOfferMessage{}
+	case proto.TopicBid:
+		return &proto.MissionBidMessage{}
+	case proto.TopicAssign:
+		return &proto.MissionAssignMessage{}
+	}
+	return &proto.ReputationUpdateMessage{}
+}
+
+func topicOf(message proto.Signed) string {
+	switch message.(type) {
+	case *proto.NodeAdvertiseMessage:
+		return proto.TopicAdvertise
+	case *proto.MissionOfferMessage:
+		return proto.TopicOffer
+	case *proto.MissionBidMessage:
+		return proto.TopicBid
+	case *proto.MissionAssignMessage:
+		return proto.TopicAssign
+	}
+	return proto.TopicReputation
+}
+
+func (n *Node) startGossip() (err error) {
+	params := pubsub.DefaultGossipSubParams()
+	if len(n.addrs.bootstrap) == 0 || n.config.Hub {
+		// Others may hear of the swarm through this node alone, and outside its mesh they would hear a second late.
+		params.Dhi = maxConnections
+	}
+	n.pubsub, err = pubsub.NewGossipSub(n.life, n.host,
+		pubsub.WithGossipSubParams(params), pubsub.WithFloodPublish(true), pubsub.WithMessageIdFn(messageID),
+		pubsub.WithPeerOutboundQueueSize(gossipQueue), pubsub.WithValidateQueueSize(gossipQueue),
+		pubsub.WithAppSpecificRpcInspector(n.newInspector()),
+		pubsub.WithSubscriptionFilter(pubsub.WrapLimitSubscriptionFilter(ownTopics{}, maxTopics)))
+	if err != nil {
+		return err
+	}
+	for _, name := range fhsTopics() {
+		if err := n.pubsub.RegisterTopicValidator(name, n.validate, pubsub.WithValidatorInline(true)); err != nil {
+			return err
+		}
+		if n.topics[name], err = n.pubsub.Join(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ownTopics keeps peers from filling memory with topics that no FHS node uses.
+type ownTopics struct{}
+
+func (ownTopics) CanSubscribe(topic string) bool {
+	const maxTopicName = 128
+	return slices.Contains(fhsTopics(), topic) || (strings.HasPrefix(topic, "fhsnode/") && len(topic) <= maxTopicName)
+}
+
+func (o ownTopics) FilterIncomingSubscriptions(_ peer.ID, subscriptions []*pubsubpb.RPC_SubOpts) ([]*pubsubpb.RPC_SubOpts, error) {
+	return pubsub.FilterSubscriptions(subscriptions, o.CanSubscribe), nil
+}
+
+// messageID is js-libp2p's: the author's public key, which is its peer id less two bytes, and the
+// sequence number. With Go's own, the two would fetch from each other what they already have.
+func messageID(message *pubsubpb.Message) string {
+	author := message.GetFrom()
+	if len(author) > 2 && author[0] == 0 {
+		author = author[2:]
+	}
+	return string(author) + string(message.GetSeqno())
+}
+
+// newInspector sheds floods, and strangers' messages on any topic, before any signature is checked.
+// An author is not proven yet, so each sender has its own bucket for it: no one can spend another's.
+func (n *Node) newInspector() func(peer.ID, *pubsub.RPC) error {
+	type source struct {
+		sender, author peer.ID
+		topic          string
+	}
+	buckets, _ := simplelru.NewLRU[source, *rate.Limiter](gossipRateBuckets, nil) // It fails only for a size below one.
+	return func(sender peer.ID, rpc *pubsub.RPC) error {
+		now := time.Now()
+		rpc.Publish = slices.DeleteFunc(rpc.Publish, func(message *pubsubpb.Message) bool {
+			const maxPeerID = 64
+			if len(message.GetFrom()) > maxPeerID || !(ownTopics{}).CanSubscribe(message.GetTopic()) {
+				return true
+			}
+			from := source{sender, peer.ID(message.GetFrom()), message.GetTopic()}
+			if !n.gate.allowsPeer(from.author) && from.topic != proto.TopicAdvertise {
+				n.dropped.add(dropNotAllowed)
+				return true
+			}
+			bucket, ok := buckets.Get(from)
+			if !ok {
+				bucket = rate.NewLimiter(mission.OffersPerSecond, mission.OfferBurst)
+				buckets.Add(from, bucket)
+			}
+			if !bucket.AllowN(now, 1+len(message.Data)/gossipRateUnit) {
+				n.dropped.add(dropRate)
+				return true
+			}
+			return false
+		})
+		return nil
+	}
+}
+
+// validate checks a message, acts on it, and says whether to forward it.
+func (n *Node) validate(_ context.Context, sender peer.ID, gossip *pubsub.Message) pubsub.ValidationResult {
+	if sender == n.host.ID() {
+		return pubsub.ValidationAccept // publish has acted on it.
+	}
+	message := newMessage(gossip.GetTopic())
+	reason := n.check(gossip, message)
+	if reason == "" {
+		reason = n.deliver(message, gossip.Data)
+	}
+	if reason != "" {
+		n.dropped.add(reason)
+		return pubsub.ValidationIgnore
+	}
+	if !n.config.serves() {
+		return pubsub.ValidationIgnore // A caller may be connected to two swarms, and must not join them into one.
+	}
+	return pubsub.ValidationAccept
+}
+
+// check decodes gossip into message, and returns why it must be dropped, or "".
+func (n *Node) check(gossip *pubsub.Message, message timedMessage) string {
+	if proto.Open(gossip.Data, message) != nil {
+		return dropInvalid
+	}
+	// A signature leaves addresses, scope and capabilities open, so only the signer may be the author.
+	// Adverts are the exception: Atlas republishes them as its own.
+	if signer, _ := message.Signer().PeerID(); signer != gossip.GetFrom() && gossip.GetTopic() != proto.TopicAdvertise {
+		return dropAuthor
+	}
+	if !n.gate.allowsDID(message.Signer()) {
+		return dropNotAllowed
+	}
+	if err := proto.CheckClock(message.GetTimestamp(), time.Now()); err != nil {
+		n.warnOfClock(message)
+		return dropClock
+	}
+	return ""
+}
+
+func (n *Node) warnOfClock(message timedMessage) {
+	skew := time.Until(time.UnixMilli(message.GetTimestamp())).Round(time.Second)
+	n.lastSkew.Store(&ClockSkew{Peer: message.Signer(), Ahead: skew})
+	n.clockWarnings.Do(func() {
+		n.config.Log.Warn("ignoring a peer whose clock differs from this machine's: set both by NTP", "peer", message.Signer(), "ahead", skew)
+	})
+}
+
+// deliver acts on a sound message, and returns why it must go no further, or "".
+func (n *Node) deliver(message proto.Signed, encoded []byte) string {
+	switch message := message.(type) {
+	case *proto.NodeAdvertiseMessage:
+		return n.observe(message, encoded)
+	case *proto.MissionOfferMessage:
+		if n.provider != nil {
+			n.provider.OnOffer(message)
+		}
+	case *proto.MissionAssignMessage:
+		if n.provider != nil {
+			n.provider.OnAssign(message)
+		}
+	case *proto.MissionBidMessage:
+		n.caller.OnBid(message)
+	case *proto.ReputationUpdateMessage:
+		n.caller.OnReputation(message)
+	}
+	return ""
+}
+
+func (n *Node) observe(advert *proto.NodeAdvertiseMessage, encoded []byte) string {
+	memory, _ := proto.Footprint(encoded, advert) // It has been opened.
+	newcomer, err := n.roster.Observe(advert, memory, time.Now())
+	switch {
+	case errors.Is(err, beacon.ErrRosterFull):
+		return dropRosterFull
+	case errors.Is(err, beacon.ErrExpired):
+		n.warnOfClock(advert)
+		return dropClock
+	case err != nil:
+		return dropStale
+	case newcomer && advert.Signer() != n.DID():
+		n.advertiser.Answer()
+	}
+	return ""
+}
+
+// publish signs a message and gossips it. The node acts on it too, so it can serve its own missions.
+func (n *Node) publish(message proto.Signed) error {
+	encoded, err := n.config.Identity.Seal(message)
+	if err != nil {
+		return err
+	}
+	if err := n.topics[topicOf(message)].Publish(n.life, encoded); err != nil {
+		return fmt.Errorf("gossip: %w", err)
+	}
+	n.deliver(message, encoded)
+	return nil
+}

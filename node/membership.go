@@ -1,0 +1,149 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	pubsub "github.com/libp2p/go-libp2p-pubsub"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+const (
+	// A node that takes up a topic grafts at once only to the peers that it knows by then, and to the
+	// rest a heartbeat later. So it waits for its first peer, but no longer than this.
+	subscribeWait = time.Second
+	// Providers answer a greeting well within this.
+	rosterQuiet = 250 * time.Millisecond
+)
+
+// watchMembers subscribes to the swarm's topics, and introduces the node to each peer that joins them.
+func (n *Node) watchMembers(ctx context.Context) error {
+	events, err := n.topics[proto.TopicOffer].EventHandler()
+	if err != nil {
+		return err
+	}
+	defer events.Cancel()
+	first := peer.ID("")
+	if len(n.addrs.bootstrap) > 0 {
+		waitCtx, cancel := context.WithTimeout(ctx, subscribeWait)
+		first, _ = n.nextMember(waitCtx, events) // There may be none yet.
+		cancel()
+	}
+	for _, name := range fhsTopics() {
+		// The validator acts on each message, so nothing needs to read them.
+		if _, err := n.topics[name].Relay(); err != nil {
+			return err
+		}
+	}
+	for member := first; ; {
+		if member != "" {
+			n.welcome(member)
+		}
+		if member, err = n.nextMember(ctx, events); err != nil {
+			return nil
+		}
+	}
+}
+
+// nextMember waits for a peer to join, and for gossip to be able to reach it: what is published sooner is lost.
+func (n *Node) nextMember(ctx context.Context, events *pubsub.TopicEventHandler) (peer.ID, error) {
+	for {
+		event, err := events.NextPeerEvent(ctx)
+		if err != nil {
+			return "", err
+		}
+		if event.Type != pubsub.PeerJoin {
+			continue
+		}
+		for pause := time.Millisecond; pause < 200*time.Millisecond && !n.gossipsTo(event.Peer); pause *= 2 {
+			time.Sleep(pause)
+		}
+		return event.Peer, nil
+	}
+}
+
+func (n *Node) gossipsTo(id peer.ID) bool {
+	return n.hasStream(id, func(stream network.Stream) bool {
+		return stream.Stat().Direction == network.DirOutbound && strings.HasPrefix(string(stream.Protocol()), "/meshsub/")
+	}) && slices.Contains(n.members(), id)
+}
+
+func (n *Node) hasStream(id peer.ID, matches func(network.Stream) bool) bool {
+	return slices.ContainsFunc(n.host.Network().ConnsToPeer(id), func(conn network.Conn) bool {
+		return slices.ContainsFunc(conn.GetStreams(), matches)
+	})
+}
+
+// members are the connected peers that take part in the swarm's gossip.
+func (n *Node) members() []peer.ID { return n.topics[proto.TopicOffer].ListPeers() }
+
+func (n *Node) welcome(member peer.ID) {
+	if n.gate.isBootstrap(member) || len(n.members()) == 1 {
+		n.advertiser.Greet()
+		n.recorder.Joined()
+	} else if did, err := proto.DIDFromPeer(member); err == nil {
+		// A peer in the roster has heard of this node by gossip, or would have greeted.
+		if _, known := n.roster.Peer(did); !known {
+			n.advertiser.Answer()
+		}
+	}
+	n.markJoined()
+}
+
+// WaitJoined waits until the node gossips with a peer. It fails, naming the cause, once every
+// bootstrap address has been tried in vain and no remembered peer has answered.
+func (n *Node) WaitJoined(ctx context.Context) error {
+	const gossipWait = 5 * time.Second
+	select {
+	case <-n.joined:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-n.triedAll:
+	}
+	failure, wait := errors.New("connected, but no peer takes part in FHS gossip: is the bootstrap an FHS node, and does its --allow list "+string(n.DID())+"?"), gossipWait
+	if len(n.host.Network().Peers()) == 0 {
+		var failures []error
+		for _, state := range n.Bootstraps() {
+			failures = append(failures, state.Err)
+		}
+		if err := errors.Join(failures...); err != nil {
+			failure, wait = err, 0
+		}
+	}
+	select {
+	case <-n.joined:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(wait):
+		return failure
+	}
+}
+
+// WaitRoster waits until the providers that answer a newcomer have had time to. Those of galaxIA
+// itself do not answer, and take up to 30 s to appear.
+func (n *Node) WaitRoster(ctx context.Context) {
+	const limit, whileEmpty = 3 * time.Second, time.Second
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for {
+		changed, quiet := n.roster.Changed(), rosterQuiet
+		if len(n.roster.Peers()) == 0 {
+			quiet = whileEmpty
+		}
+		select {
+		case <-changed:
+		case <-time.After(quiet):
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}

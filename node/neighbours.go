@@ -1,0 +1,184 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/protocol"
+	"github.com/libp2p/go-libp2p/p2p/protocol/ping"
+	"github.com/multiformats/go-multistream"
+
+	"github.com/fhsnode/fhsnode/beacon"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+const (
+	upkeepInterval = 5 * time.Second
+	// A provider keeps a few neighbours, so that the swarm outlives its bootstrap. A caller connects
+	// to many, so that offers and bids take one hop.
+	providerNeighbours = 6
+	callerNeighbours   = 32
+	// Remembered peers tried at each upkeep: a few, to mend a split swarm, and more when alone.
+	lostPeerDials, lostPeerDialsAlone = 2, 8
+
+	maxBackgroundDials = 32
+	redialAfter        = 10 * time.Second
+	probeTimeout       = 5 * time.Second
+)
+
+// dialer bounds the dials that no one waits for.
+type dialer struct {
+	mu     sync.Mutex
+	last   map[peer.ID]time.Time
+	active int
+}
+
+// dialLater connects in the background, unless the peer was tried lately or too many dials are under way.
+func (n *Node) dialLater(info peer.AddrInfo) {
+	if len(info.Addrs) == 0 || info.ID == n.host.ID() || len(n.host.Network().ConnsToPeer(info.ID)) > 0 {
+		return
+	}
+	d := &n.dialer
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	maps.DeleteFunc(d.last, func(_ peer.ID, when time.Time) bool { return time.Since(when) >= redialAfter })
+	if _, recent := d.last[info.ID]; recent || d.active >= maxBackgroundDials || len(d.last) >= maxConnections {
+		return
+	}
+	d.last[info.ID] = time.Now()
+	d.active++
+	n.tasks.start(func() {
+		if err := n.dial(n.life, info); err != nil && n.life.Err() == nil {
+			n.config.Log.Debug("cannot reach a peer at the addresses that it announces", "peer", info.ID, "error", explainDial(err))
+		}
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.active--
+	})
+}
+
+// keepNeighbours holds connections to peers in the roster, and looks for remembered ones that have dropped out of it.
+func (n *Node) keepNeighbours(ctx context.Context, tried func()) {
+	memory := loadPeerMemory(n.config, n.addrs)
+	var first sync.WaitGroup
+	for _, info := range memory.sample(lostPeerDialsAlone, func(peer.ID) bool { return true }) {
+		first.Go(func() { _ = n.dial(ctx, info) }) // Remembered peers are often gone.
+	}
+	first.Wait()
+	tried()
+
+	upkeep := time.NewTicker(jitter(upkeepInterval))
+	defer upkeep.Stop()
+	deaf := make(map[peer.ID]bool)
+	for {
+		changed := n.roster.Changed()
+		peers := n.roster.Peers()
+		n.dialNeighbours(peers)
+		if err := memory.remember(slices.DeleteFunc(peers, func(p beacon.Peer) bool { return !n.connected(p.Addrs.ID) })); err != nil {
+			n.config.Log.Debug("cannot remember peers", "error", err)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+			sleep(ctx, min(time.Duration(len(peers))*10*time.Millisecond, time.Second)) // Adverts come in bursts.
+		case <-upkeep.C:
+			n.dialLostPeers(memory)
+			deaf = n.dropDeafPeers(deaf)
+		}
+	}
+}
+
+func (n *Node) dialNeighbours(peers []beacon.Peer) {
+	missing := callerNeighbours
+	if n.config.serves() {
+		missing = providerNeighbours
+	}
+	var unconnected []peer.AddrInfo
+	for _, p := range peers {
+		switch {
+		case p.DID == n.DID() || !p.Provides():
+		case len(n.host.Network().ConnsToPeer(p.Addrs.ID)) > 0:
+			missing--
+		case n.config.serves() || n.caller.Trusts(p.DID):
+			unconnected = append(unconnected, p.Addrs)
+		}
+	}
+	n.dialer.mu.Lock()
+	missing -= n.dialer.active
+	n.dialer.mu.Unlock()
+	for _, i := range rand.Perm(len(unconnected))[:max(0, min(missing, len(unconnected)))] {
+		n.dialLater(unconnected[i])
+	}
+}
+
+func (n *Node) dialLostPeers(memory *peerMemory) {
+	count := lostPeerDials
+	if len(n.members()) == 0 {
+		count = lostPeerDialsAlone
+	}
+	lost := func(id peer.ID) bool {
+		did, _ := proto.DIDFromPeer(id) // It came from a DID.
+		_, alive := n.roster.Peer(did)
+		return !alive && !n.connected(id)
+	}
+	for _, info := range memory.sample(count, lost) {
+		n.dialLater(info)
+	}
+}
+
+// dropDeafPeers disconnects a bootstrap or a provider that has been connected but outside gossip at
+// two upkeeps in a row, so that it is dialled afresh. It returns those that are so for the first time.
+func (n *Node) dropDeafPeers(before map[peer.ID]bool) map[peer.ID]bool {
+	members, deaf := n.members(), make(map[peer.ID]bool)
+	for _, id := range n.host.Network().Peers() {
+		did, _ := proto.DIDFromPeer(id) // Without one it is in no roster.
+		listed, alive := n.roster.Peer(did)
+		shouldGossip := n.gate.isBootstrap(id) || (alive && listed.Provides())
+		if !shouldGossip || !n.connected(id) || slices.Contains(members, id) {
+			continue
+		}
+		if !before[id] {
+			deaf[id] = true
+		} else if !n.hasStream(id, func(s network.Stream) bool { return s.Protocol() == proto.StreamProtocol }) {
+			n.config.Log.Info("reconnecting to a peer that is deaf to gossip", "peer", id)
+			_ = n.host.Network().ClosePeer(id)
+		}
+	}
+	return deaf
+}
+
+// dropDeadTwins runs when a peer connects. If it has restarted, an older connection may be dead
+// without our knowing, and gossip would go on pouring into that one.
+func (n *Node) dropDeadTwins(net network.Network, fresh network.Conn) {
+	for _, old := range net.ConnsToPeer(fresh.RemotePeer()) {
+		if fresh.Stat().Opened.Sub(old.Stat().Opened) < 100*time.Millisecond {
+			continue // Dialled together.
+		}
+		n.tasks.start(func() {
+			if !answers(n.life, old) {
+				_ = old.Close()
+			}
+		})
+	}
+}
+
+func answers(ctx context.Context, conn network.Conn) bool {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	stream, err := conn.NewStream(ctx)
+	if err != nil {
+		return errors.Is(err, network.ErrResourceLimitExceeded)
+	}
+	defer context.AfterFunc(ctx, func() { _ = stream.Reset() })()
+	defer func() { _ = stream.Reset() }()
+	err = multistream.SelectProtoOrFail(protocol.ID(ping.ID), stream)
+	return err == nil || errors.Is(err, multistream.ErrNotSupported[protocol.ID]{})
+}
