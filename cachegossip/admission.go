@@ -38,7 +38,7 @@ func (c *Cache) decide(writer proto.DID, admitted bool) error {
 		err = c.mergeRecord(record)
 	}
 	c.mu.Unlock()
-	if errors.Is(err, entry.Full) {
+	if errors.Is(err, entry.ErrFull) {
 		return fmt.Errorf("this node already has records on %d writers, which is the limit", trust.MaxWriters)
 	} else if err != nil {
 		return err
@@ -80,7 +80,7 @@ func (c *Cache) provenRecord(raw []byte) (*trust.Record, error) {
 		return nil, err
 	}
 	if record.Mesh != c.mesh {
-		return nil, entry.OtherMesh
+		return nil, entry.ErrOtherMesh
 	}
 	c.mu.Lock()
 	err = c.trust.Wants(record)

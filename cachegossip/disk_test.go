@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
@@ -44,9 +45,9 @@ func TestARestartKeepsEntriesDecisionsAndHits(t *testing.T) {
 		t.Error("an opened entry is not found by hash")
 	}
 	for want, raw := range map[error][]byte{
-		entry.Forgotten: barred.Sealed,
-		entry.Revoked:   forge(t, identity(1), chat("Q"), "A", nil).Raw,
-		nil:             forge(t, identity(2), chat("Q"), "A", nil).Raw,
+		entry.ErrForgotten: barred.Sealed,
+		entry.ErrRevoked:   forge(t, identity(1), chat("Q"), "A", nil).Raw,
+		nil:                forge(t, identity(2), chat("Q"), "A", nil).Raw,
 	} {
 		if err := (replica{c}).TakeRepaired(raw); !errors.Is(err, want) {
 			t.Errorf("got %v, want %v", err, want)
@@ -190,5 +191,41 @@ func TestTheStoreSurvivesKills(t *testing.T) {
 			t.Fatalf("after kill %d: %+v", kill, stats)
 		}
 		closeChecked(t, c)
+	}
+}
+
+func TestADamagedFileGivesErrorsOrMissesAndNoCrash(t *testing.T) {
+	c := mustOpen(t, Config{})
+	for i := range 60 {
+		put(t, c, numbered(i), fmt.Sprint("answer ", i))
+	}
+	closeChecked(t, c)
+	sound, err := os.ReadFile(storePath(c))
+	must(t, err)
+	pageSize := os.Getpagesize()
+	for page := range len(bytes.TrimRight(sound, "\x00"))/pageSize + 1 {
+		for _, fill := range []func([]byte){
+			func(content []byte) { clear(content) },
+			func(content []byte) { _, _ = rand.NewChaCha8([32]byte{byte(page)}).Read(content[16:]) },
+			func(content []byte) { content[page%16] ^= 1 << (page % 8) },
+			func(content []byte) { content[15] ^= 0x40 }, // the page claims a billion more
+		} {
+			damaged := bytes.Clone(sound)
+			fill(damaged[page*pageSize:][:pageSize])
+			config := Config{Dir: t.TempDir(), Identity: identity(0)}
+			must(t, os.WriteFile(filepath.Join(config.Dir, filepath.Base(storePath(c))), damaged, 0o600))
+			reopened, err := Open(config)
+			if err != nil {
+				continue
+			}
+			reopened.Check()
+			for i := range 60 {
+				if hit, ok := reopened.Lookup(numbered(i)); ok && hit.Text != fmt.Sprint("answer ", i) {
+					t.Errorf("page %d: question %d got %q", page, i, hit.Text)
+				}
+			}
+			_, _ = reopened.Put(chat("Q"), answer("A"))
+			_ = reopened.Close()
+		}
 	}
 }

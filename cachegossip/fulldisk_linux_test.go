@@ -30,7 +30,7 @@ func TestAFullDiskCostsOnlyCacheWrites(t *testing.T) {
 	for i := 0; i < 1000 && err == nil; i++ {
 		_, err = c.Put(numbered(i), answer(strings.Repeat("A", 30_000)))
 	}
-	if !errors.Is(err, entry.Disk) || !c.Stats().DiskFailing || c.store.Backlog() > maxBacklog+MaxEntrySize {
+	if !errors.Is(err, entry.ErrDisk) || !c.Stats().DiskFailing || c.store.Backlog() > maxBacklog+MaxEntrySize {
 		t.Fatalf("got %v with %d bytes waiting", err, c.store.Backlog())
 	}
 	wantText(t, c, chat("before"), "A")

@@ -146,14 +146,14 @@ func (c *Cache) find(key entry.Key, suits func(entry.Origin) bool) (*opened, Tie
 func (c *Cache) read(meta *entry.Meta) (*entry.Entry, error) {
 	raw, err := c.store.Entry(meta.ID)
 	if err != nil || raw == nil {
-		return nil, entry.Disk
+		return nil, entry.ErrDisk
 	}
 	stored, err := entry.Parse(raw)
 	if err != nil {
 		return nil, err
 	}
 	if stored.Meta != *meta {
-		return nil, entry.BadSignature
+		return nil, entry.ErrBadSignature
 	}
 	return stored, stored.Verify()
 }
@@ -165,7 +165,7 @@ func (c *Cache) open(sealed *entry.Entry, key entry.Key) (*opened, error) {
 		return nil, err
 	}
 	if sealed.Filing != key.Filing || c.key(body.GetQueryTokens()) != key {
-		return nil, entry.Unopenable
+		return nil, entry.ErrUnopenable
 	}
 	return &opened{entry: sealed, body: body, queryHash: entry.QueryHash(c.config.QSpec, body.GetQueryTokens())}, nil
 }

@@ -188,9 +188,9 @@ func TestPutRefusesWhatMustNotBeServed(t *testing.T) {
 		a    Answer
 		want entry.Refusal
 	}{
-		{chat("Q"), failed, entry.GateFailed}, {chat("Q"), cut, entry.CutOff}, {chat("Q"), answer(" \n"), entry.CutOff},
-		{Question{}, answer("A"), entry.Malformed}, {chat("Q"), answer("\xff"), entry.Malformed},
-		{chat("Q"), answer(strings.Repeat("A", MaxEntrySize)), entry.TooLarge},
+		{chat("Q"), failed, entry.ErrGateFailed}, {chat("Q"), cut, entry.ErrCutOff}, {chat("Q"), answer(" \n"), entry.ErrCutOff},
+		{Question{}, answer("A"), entry.ErrMalformed}, {chat("Q"), answer("\xff"), entry.ErrMalformed},
+		{chat("Q"), answer(strings.Repeat("A", MaxEntrySize)), entry.ErrTooLarge},
 	} {
 		before := c.Stats().Refused[string(bad.want)]
 		if _, err := c.Put(bad.q, bad.a); !errors.Is(err, bad.want) || c.Stats().Refused[string(bad.want)] != before+1 {

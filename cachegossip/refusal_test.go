@@ -39,17 +39,17 @@ func deliveries(t *testing.T) []delivery {
 		return func(d *entry.Draft) { d.Created, d.Expires = time.Now().Add(from), time.Now().Add(to) }
 	}
 	add("", honest, nil)
-	add(entry.Unadmitted, unadmitted, nil)
-	add(entry.Revoked, revoked, nil)
-	add(entry.Expired, honest, lasting(-time.Hour, -time.Second))
-	add(entry.FutureDated, honest, lasting(time.Hour, 2*time.Hour))
-	add(entry.FutureDated, honest, lasting(0, 1000*24*time.Hour))
-	add(entry.OtherMesh, honest, func(d *entry.Draft) { d.Origin.Mesh = entry.MeshOf("another") })
-	add(entry.OtherQSpec, honest, func(d *entry.Draft) { d.Origin.QSpec = "none/v1" })
-	add(entry.CutOff, honest, func(d *entry.Draft) { d.Body.FinishReason = "length" })
-	add(entry.Unopenable, honest, func(d *entry.Draft) { d.Body.QueryTokens = chat("another").Tokens })
-	add(entry.BadSignature, unadmitted, func(d *entry.Draft) { d.Origin.Writer = identity(honest).DID() })
-	add(entry.BadSignature, honest, nil)
+	add(entry.ErrUnadmitted, unadmitted, nil)
+	add(entry.ErrRevoked, revoked, nil)
+	add(entry.ErrExpired, honest, lasting(-time.Hour, -time.Second))
+	add(entry.ErrFutureDated, honest, lasting(time.Hour, 2*time.Hour))
+	add(entry.ErrFutureDated, honest, lasting(0, 1000*24*time.Hour))
+	add(entry.ErrOtherMesh, honest, func(d *entry.Draft) { d.Origin.Mesh = entry.MeshOf("another") })
+	add(entry.ErrOtherQSpec, honest, func(d *entry.Draft) { d.Origin.QSpec = "none/v1" })
+	add(entry.ErrCutOff, honest, func(d *entry.Draft) { d.Body.FinishReason = "length" })
+	add(entry.ErrUnopenable, honest, func(d *entry.Draft) { d.Body.QueryTokens = chat("another").Tokens })
+	add(entry.ErrBadSignature, unadmitted, func(d *entry.Draft) { d.Origin.Writer = identity(honest).DID() })
+	add(entry.ErrBadSignature, honest, nil)
 	last := &all[len(all)-1]
 	var err error
 	last.entry, err = entry.Parse(bytes.Replace(last.entry.Raw, []byte("small"), []byte("large"), 1))

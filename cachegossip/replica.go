@@ -83,7 +83,7 @@ func (r replica) Wants(summary *pb.Summary) error {
 		return err
 	}
 	if r.c.diskFailing.Load() && r.c.store.Backlog() >= maxBacklog {
-		return entry.Disk
+		return entry.ErrDisk
 	}
 	return r.c.index.Wants(meta)
 }

@@ -221,7 +221,7 @@ func TestNothingCanBeReadFromGossipOrFromAStore(t *testing.T) {
 		if _, ok := carrier.LookupHash(queryHash); ok || carrier.Stats().Monster196884.Entries != 1 {
 			t.Errorf("the carrier must hold the entry and be unable to open it: %+v", carrier.Stats())
 		}
-		places := map[string][]byte{"gossip": []byte(message.Message.String() + string(message.GetData())), "the tag": []byte(writer.Tag())}
+		places := map[string][]byte{"gossip": []byte(message.String() + string(message.GetData())), "the tag": []byte(writer.Tag())}
 		for name, m := range map[string]*member{"the writer's store": writer, "the carrier's store": carrier} {
 			m.stop()
 			places[name], err = os.ReadFile(storePath(m.Cache))

@@ -28,7 +28,7 @@ func (c *Cache) Put(q Question, answer Answer) (string, error) {
 
 func (c *Cache) seal(key entry.Key, q Question, answer Answer) (*entry.Entry, error) {
 	if !answer.Attestation.Pass {
-		return nil, entry.GateFailed
+		return nil, entry.ErrGateFailed
 	}
 	body := &pb.Body{
 		QueryTokens: q.Tokens, AnswerTokens: answer.Tokens, AnswerText: answer.Text, FinishReason: answer.FinishReason,
@@ -77,7 +77,7 @@ func (c *Cache) Import(sealed []byte, tokens []uint32, approve func(Hit) error) 
 	if err := approve(found.hit(Monster196884)); err != nil {
 		return "", err
 	}
-	if err := c.publish(parsed, key, found.queryHash); err != nil && !errors.Is(err, entry.Duplicate) {
+	if err := c.publish(parsed, key, found.queryHash); err != nil && !errors.Is(err, entry.ErrDuplicate) {
 		return "", c.refuse(err)
 	}
 	return parsed.ID.String(), nil
@@ -117,14 +117,14 @@ func (c *Cache) screen(meta *entry.Meta, now time.Time) error {
 	origin := meta.Origin()
 	switch _, forgotten := c.forgotten[meta.ID]; {
 	case origin.Mesh != c.mesh:
-		return entry.OtherMesh
+		return entry.ErrOtherMesh
 	case origin.QSpec != c.config.QSpec:
-		return entry.OtherQSpec
+		return entry.ErrOtherQSpec
 	case forgotten:
-		return entry.Forgotten
+		return entry.ErrForgotten
 	}
 	if err := c.trust.Check(origin.Writer); err != nil {
-		if errors.Is(err, entry.Unadmitted) {
+		if errors.Is(err, entry.ErrUnadmitted) {
 			c.hints.unadmitted(origin.Writer)
 		}
 		return err
@@ -140,7 +140,7 @@ func (c *Cache) keep(proven *entry.Entry) error {
 		return err
 	}
 	if c.store.Backlog() >= maxBacklog {
-		return entry.Disk
+		return entry.ErrDisk
 	}
 	if err := c.add(proven.Meta, tier.Usage{}); err != nil {
 		return err

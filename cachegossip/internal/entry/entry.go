@@ -41,11 +41,11 @@ func Seal(signer *proto.Identity, key Key, draft Draft) (*Entry, error) {
 	meta := Meta{Filing: key.Filing, Created: draft.Created.UnixMicro(), Expires: draft.Expires.UnixMicro(), origin: unique.Make(draft.Origin)}
 	header, err := meta.header()
 	if err != nil {
-		return nil, Malformed
+		return nil, ErrMalformed
 	}
 	plain, err := protobuf.Marshal(pad(draft.Body))
 	if err != nil {
-		return nil, Malformed
+		return nil, ErrMalformed
 	}
 	raw, err := domain.Sign(signer, header, key.aead().Seal(nil, nil, plain, header))
 	if err != nil {
@@ -88,11 +88,11 @@ func (e *Entry) Signature() []byte { return e.record.GetSignature() }
 func (e *Entry) Open(key Key) (*pb.Body, error) {
 	plain, err := key.aead().Open(nil, nil, e.record.GetSealed(), e.record.GetHeader())
 	if err != nil {
-		return nil, Unopenable
+		return nil, ErrUnopenable
 	}
 	body := new(pb.Body)
 	if err := protobuf.Unmarshal(plain, body); err != nil {
-		return nil, Malformed
+		return nil, ErrMalformed
 	}
 	body.Padding = nil
 	return body, CheckAnswer(body)
@@ -102,9 +102,9 @@ func (e *Entry) Open(key Key) (*pb.Body, error) {
 func CheckAnswer(body *pb.Body) error {
 	switch {
 	case len(body.GetQueryTokens()) == 0, math.IsNaN(body.GetGateLogit()), math.IsInf(body.GetGateLogit(), 0):
-		return Malformed
+		return ErrMalformed
 	case body.GetFinishReason() != "stop", strings.TrimSpace(body.GetAnswerText()) == "":
-		return CutOff
+		return ErrCutOff
 	}
 	return nil
 }

@@ -57,7 +57,7 @@ func TestOnlyTheWholeQuestionOpensAnEntry(t *testing.T) {
 		"tokens":     DeriveKey("mesh", "paris/v1", parisTokens[:4]),
 		"the filing": {secret: key.Filing},
 	} {
-		if _, err := e.Open(other); !errors.Is(err, Unopenable) || other.Filing == key.Filing {
+		if _, err := e.Open(other); !errors.Is(err, ErrUnopenable) || other.Filing == key.Filing {
 			t.Errorf("with another %s: %v", name, err)
 		}
 	}

@@ -53,9 +53,9 @@ func (m *Meta) Origin() Origin { return m.origin.Value() }
 func (m *Meta) CheckTime(now time.Time) error {
 	switch {
 	case m.Expires <= now.UnixMicro():
-		return Expired
+		return ErrExpired
 	case m.Created > now.Add(ClockSkew).UnixMicro(), m.Expires-m.Created > MaxLifetime.Microseconds():
-		return FutureDated
+		return ErrFutureDated
 	}
 	return nil
 }
@@ -94,22 +94,22 @@ func (m *Meta) header() ([]byte, error) {
 // ParseSummary reads a summary. Nothing in it is proven until the entry itself is verified.
 func ParseSummary(summary *pb.Summary) (Meta, error) {
 	if summary.GetSize() > MaxSize || len(summary.GetHeader()) > maxHeaderSize {
-		return Meta{}, TooLarge
+		return Meta{}, ErrTooLarge
 	}
 	var h pb.Header
 	if err := protobuf.Unmarshal(summary.GetHeader(), &h); err != nil || h.GetVersion() == 0 {
-		return Meta{}, Malformed
+		return Meta{}, ErrMalformed
 	}
 	switch {
 	case h.GetVersion() != version:
-		return Meta{}, OtherVersion
+		return Meta{}, ErrOtherVersion
 	case len(summary.GetId()) != len(ID{}), summary.GetSize() == 0,
 		len(h.GetMesh()) != len(MeshID{}), len(h.GetFiling()) != len(Filing{}),
 		max(len(h.GetQspec()), len(h.GetWriter()), len(h.GetModel()), len(h.GetTokenizer())) > MaxName,
 		h.GetCreatedMicros() <= 0, h.GetExpiresMicros() <= h.GetCreatedMicros():
-		return Meta{}, Malformed
+		return Meta{}, ErrMalformed
 	case !h.GetGatePassed():
-		return Meta{}, GateFailed
+		return Meta{}, ErrGateFailed
 	}
 	return Meta{
 		ID: ID(summary.GetId()), Filing: Filing(h.GetFiling()), Size: int(summary.GetSize()),

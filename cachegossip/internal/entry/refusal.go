@@ -5,68 +5,68 @@ type Refusal string //nolint:errname // reads as a reason wherever it is used
 
 // Every reason for which the cache refuses something.
 const (
-	Malformed    Refusal = "malformed"
-	TooLarge     Refusal = "too_large"
-	BadSignature Refusal = "bad_signature"
-	OtherVersion Refusal = "other_version"
-	OtherMesh    Refusal = "other_mesh"
-	OtherQSpec   Refusal = "other_qspec"
-	Unadmitted   Refusal = "unadmitted"
-	Revoked      Refusal = "revoked"
-	Expired      Refusal = "expired"
-	FutureDated  Refusal = "future_dated"
-	GateFailed   Refusal = "gate_failed"
-	CutOff       Refusal = "cut_off"
-	Unopenable   Refusal = "unopenable"
-	Forgotten    Refusal = "forgotten"
-	Duplicate    Refusal = "duplicate"
-	Superseded   Refusal = "superseded"
-	Full         Refusal = "full"
-	Disk         Refusal = "disk"
-	RateLimited  Refusal = "rate_limited"
+	ErrMalformed    Refusal = "malformed"
+	ErrTooLarge     Refusal = "too_large"
+	ErrBadSignature Refusal = "bad_signature"
+	ErrOtherVersion Refusal = "other_version"
+	ErrOtherMesh    Refusal = "other_mesh"
+	ErrOtherQSpec   Refusal = "other_qspec"
+	ErrUnadmitted   Refusal = "unadmitted"
+	ErrRevoked      Refusal = "revoked"
+	ErrExpired      Refusal = "expired"
+	ErrFutureDated  Refusal = "future_dated"
+	ErrGateFailed   Refusal = "gate_failed"
+	ErrCutOff       Refusal = "cut_off"
+	ErrUnopenable   Refusal = "unopenable"
+	ErrForgotten    Refusal = "forgotten"
+	ErrDuplicate    Refusal = "duplicate"
+	ErrSuperseded   Refusal = "superseded"
+	ErrFull         Refusal = "full"
+	ErrDisk         Refusal = "disk"
+	ErrRateLimited  Refusal = "rate_limited"
 )
 
 func (r Refusal) Error() string { return string(r) + ": " + r.explain() }
 
 func (r Refusal) explain() string {
 	switch r {
-	case Malformed:
+	case ErrMalformed:
 		return "it is not a well-formed cache record"
-	case TooLarge:
+	case ErrTooLarge:
 		return "it is over the size limit"
-	case BadSignature:
+	case ErrBadSignature:
 		return "it was altered, or not signed by the node that it names"
-	case OtherVersion:
+	case ErrOtherVersion:
 		return "it has a format version that this build does not know"
-	case OtherMesh:
+	case ErrOtherMesh:
 		return "it was written for another mesh"
-	case OtherQSpec:
+	case ErrOtherQSpec:
 		return "it was gated under another quality spec"
-	case Unadmitted:
+	case ErrUnadmitted:
 		return "its signer is not trusted here; see `fhsnode cache admit`"
-	case Revoked:
+	case ErrRevoked:
 		return "its writer was revoked"
-	case Expired:
+	case ErrExpired:
 		return "it has expired"
-	case FutureDated:
+	case ErrFutureDated:
 		return "it is dated in the future, or lives too long; check both clocks"
-	case GateFailed:
+	case ErrGateFailed:
 		return "it did not pass the quality gate"
-	case CutOff:
+	case ErrCutOff:
 		return "its answer is empty or did not reach a natural stop"
-	case Unopenable:
+	case ErrUnopenable:
 		return "it does not answer the question that it is filed under"
-	case Forgotten:
+	case ErrForgotten:
 		return "it was barred with `fhsnode cache forget`"
-	case Duplicate:
+	case ErrDuplicate:
 		return "it is already stored"
-	case Superseded:
+	case ErrSuperseded:
 		return "a later one from the same signer is stored"
-	case Full:
+	case ErrFull:
 		return "there is no room for it"
-	case Disk:
+	case ErrDisk:
 		return "the store cannot be read or written; check the disk"
-	case RateLimited:
+	case ErrRateLimited:
 		return "its sender is over the rate limit"
 	}
 	return "refused"

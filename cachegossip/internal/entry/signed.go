@@ -23,7 +23,7 @@ func (d Domain) Sign(signer *proto.Identity, header, sealed []byte) ([]byte, err
 // Verify checks that signer signed record.
 func (d Domain) Verify(signer proto.DID, record *pb.Signed) error {
 	if signer.Verify(d.signedBytes(record), record.GetSignature()) != nil {
-		return BadSignature
+		return ErrBadSignature
 	}
 	return nil
 }
@@ -39,14 +39,14 @@ func (d Domain) signedBytes(record *pb.Signed) []byte {
 // forgotten entry a new CID without breaking its signature.
 func DecodeSigned(raw []byte, limit int) (*pb.Signed, error) {
 	if len(raw) > limit {
-		return nil, TooLarge
+		return nil, ErrTooLarge
 	}
 	record := new(pb.Signed)
 	if err := (protobuf.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(raw, record); err != nil {
-		return nil, Malformed
+		return nil, ErrMalformed
 	}
 	if again, err := protobuf.Marshal(record); err != nil || !bytes.Equal(again, raw) {
-		return nil, Malformed
+		return nil, ErrMalformed
 	}
 	return record, nil
 }

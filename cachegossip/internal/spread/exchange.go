@@ -60,10 +60,10 @@ func (x *exchange) receive(message protobuf.Message, limit int64) error {
 	}
 	err := protodelim.UnmarshalOptions{MaxSize: limit}.UnmarshalFrom(x.reader, message)
 	if _, tooLarge := errors.AsType[*protodelim.SizeTooLargeError](err); tooLarge {
-		return entry.TooLarge
+		return entry.ErrTooLarge
 	}
 	if errors.Is(err, protobuf.Error) {
-		return entry.Malformed
+		return entry.ErrMalformed
 	}
 	return err
 }

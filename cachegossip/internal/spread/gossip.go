@@ -69,14 +69,14 @@ func (s *Spreader) validate(_ context.Context, from peer.ID, message *pubsub.Mes
 
 func (s *Spreader) receive(from peer.ID, data []byte) error {
 	if len(data) > maxPutSize {
-		return entry.TooLarge
+		return entry.ErrTooLarge
 	}
 	if !s.gossipRate.allow(from, 1+len(data)/gossipUnit) {
-		return entry.RateLimited
+		return entry.ErrRateLimited
 	}
 	var put pb.CachePut
 	if protobuf.Unmarshal(data, &put) != nil {
-		return entry.Malformed
+		return entry.ErrMalformed
 	}
 	switch item := put.GetItem().(type) {
 	case *pb.CachePut_Entry:
@@ -84,7 +84,7 @@ func (s *Spreader) receive(from peer.ID, data []byte) error {
 	case *pb.CachePut_Admission:
 		return s.config.Replica.TakeAdmission(item.Admission)
 	}
-	return entry.Malformed
+	return entry.ErrMalformed
 }
 
 // peerRates gives each recent peer an allowance of its own, so that one flood starves nobody else.

@@ -63,7 +63,7 @@ type pageReader struct {
 
 func (r *pageReader) take(page *pb.Page) error {
 	if len(page.GetAdmissions()) > pageLength || len(page.GetSummaries()) > pageLength {
-		return entry.TooLarge
+		return entry.ErrTooLarge
 	}
 	for _, raw := range page.GetAdmissions() {
 		if err := r.judge(r.replica.TakeAdmission(raw)); err != nil {
@@ -109,6 +109,6 @@ func (r *pageReader) judge(refusal error) error {
 	if note(r.replica, refusal) {
 		return errFaultyPeer
 	}
-	r.putOff = r.putOff || errors.Is(refusal, entry.Disk) || errors.Is(refusal, entry.FutureDated)
+	r.putOff = r.putOff || errors.Is(refusal, entry.ErrDisk) || errors.Is(refusal, entry.ErrFutureDated)
 	return nil
 }

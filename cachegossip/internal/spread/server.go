@@ -42,7 +42,7 @@ func (s *server) run(ctx context.Context) {
 	s.config.Host.SetStreamHandler(Protocol(s.config.Mesh), func(stream network.Stream) {
 		from := stream.Conn().RemotePeer()
 		if !s.enter(from) {
-			s.config.Replica.Refuse(entry.RateLimited)
+			s.config.Replica.Refuse(entry.ErrRateLimited)
 			_ = stream.Reset()
 			return
 		}
@@ -126,7 +126,7 @@ func (s *server) offer(x *exchange, page *pb.Page) error {
 	}
 	for i, index := range want.GetIndexes() {
 		if index >= uint32(len(summaries)) || i > 0 && index <= want.GetIndexes()[i-1] {
-			return entry.Malformed
+			return entry.ErrMalformed
 		}
 		raw := s.config.Replica.Entry(entry.ID(summaries[index].GetId()))
 		if err := x.send(&pb.CachePut{Item: &pb.CachePut_Entry{Entry: raw}}); err != nil {

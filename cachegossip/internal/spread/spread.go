@@ -125,8 +125,8 @@ func (s *Spreader) Peers() int { return len(s.topic.ListPeers()) }
 // note counts a refusal, and reports whether only a faulty peer could have caused it.
 func note(replica Replica, err error) (faulty bool) {
 	reason, refused := errors.AsType[entry.Refusal](err)
-	if refused && reason != entry.Duplicate {
+	if refused && reason != entry.ErrDuplicate {
 		replica.Refuse(reason)
 	}
-	return reason == entry.Malformed || reason == entry.TooLarge || reason == entry.BadSignature || reason == entry.GateFailed
+	return reason == entry.ErrMalformed || reason == entry.ErrTooLarge || reason == entry.ErrBadSignature || reason == entry.ErrGateFailed
 }

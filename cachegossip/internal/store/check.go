@@ -34,6 +34,9 @@ func (s *Store) Check() Report {
 	s.flushing.Lock() // bbolt's check reads the free list, which a commit changes
 	defer s.flushing.Unlock()
 	report.note("store", s.view(func(tx *bolt.Tx) error {
+		if err := s.checkPageSpans(); err != nil {
+			return err
+		}
 		rows, entries := tx.Bucket([]byte(rowBucket)), tx.Bucket([]byte(entryBucket))
 		for id, raw := range records(tx, entryBucket) {
 			report.Entries++
@@ -46,14 +49,17 @@ func (s *Store) Check() Report {
 		}
 		for pair, raw := range records(tx, admissionBucket) {
 			report.Admissions++
-			report.note(fmt.Sprintf("admission %q", pair), checkAdmission(string(pair), raw))
+			report.note(fmt.Sprintf("admission %.120q", pair), checkAdmission(pair, raw))
 		}
 		for id, until := range records(tx, forgottenBucket) {
 			if len(id) != len(entry.ID{}) || len(until) != forgottenRowSize {
-				report.note("bar on "+entryName(id), entry.Malformed)
+				report.note("bar on "+entryName(id), entry.ErrMalformed)
 			}
 		}
-		// Last, because it runs on a goroutine that guard cannot protect: by now every page has been read once.
+		// bbolt's own check runs on a goroutine that guard cannot protect, so it gets only pages that have read well.
+		if len(report.Problems) > 0 {
+			return nil
+		}
 		for err := range tx.Check() {
 			report.note("pages", err)
 		}
@@ -84,12 +90,12 @@ func checkEntry(id, raw, encodedRow []byte) error {
 	return stored.Verify()
 }
 
-func checkAdmission(pair string, raw []byte) error {
+func checkAdmission(pair, raw []byte) error {
 	record, err := trust.Parse(raw)
 	if err != nil {
 		return err
 	}
-	if record.Pair() != pair {
+	if record.Pair() != string(pair) {
 		return errors.New("it is filed under another admitter or writer")
 	}
 	return record.Verify()

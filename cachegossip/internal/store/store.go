@@ -63,6 +63,9 @@ func Open(path string) (*Store, error) {
 			return err
 		}
 		s.db.AllocSize = growthStep
+		if err := s.checkPageSpans(); err != nil {
+			return err
+		}
 		return s.prepare()
 	})
 	if err == nil {
@@ -140,11 +143,14 @@ func (s *Store) Entry(id entry.ID) ([]byte, error) {
 	}
 	var raw []byte
 	err := s.view(func(tx *bolt.Tx) error {
-		raw = bytes.Clone(tx.Bucket([]byte(entryBucket)).Get(id[:]))
+		raw = copyValue(tx.Bucket([]byte(entryBucket)).Get(id[:]))
 		return nil
 	})
 	return raw, err
 }
+
+// copyValue stops just past the largest valid size, since a damaged page can claim gigabytes.
+func copyValue(value []byte) []byte { return bytes.Clone(value[:min(len(value), entry.MaxSize+1)]) }
 
 // Contents receives what is on disk, none of it proven.
 type Contents struct {
@@ -157,7 +163,7 @@ type Contents struct {
 func (s *Store) Load(into Contents) error {
 	err := s.view(func(tx *bolt.Tx) error {
 		for _, raw := range records(tx, admissionBucket) {
-			into.Admission(bytes.Clone(raw))
+			into.Admission(copyValue(raw))
 		}
 		for id, until := range records(tx, forgottenBucket) {
 			if len(id) == len(entry.ID{}) && len(until) == forgottenRowSize {

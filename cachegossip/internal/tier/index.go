@@ -93,12 +93,12 @@ func newItem(meta entry.Meta, usage Usage) *Item {
 func (x *Index) rank(item *Item) (Change, error) {
 	var change Change
 	if x.byID[item.ID] != nil {
-		return change, entry.Duplicate
+		return change, entry.ErrDuplicate
 	}
 	for _, rival := range x.byFiling[item.Filing] {
 		if rival.SameSlot(&item.Meta) {
 			if entry.MergeOrder(&rival.Meta, &item.Meta) < 0 {
-				return change, entry.Superseded
+				return change, entry.ErrSuperseded
 			}
 			change.Superseded = rival
 			x.ranking.remove(rival)
@@ -108,7 +108,7 @@ func (x *Index) rank(item *Item) (Change, error) {
 	for victim := x.ranking.victim(); victim != nil; victim = x.ranking.victim() {
 		if victim == item {
 			x.unrank(item, change)
-			return Change{}, entry.Full
+			return Change{}, entry.ErrFull
 		}
 		x.ranking.remove(victim)
 		change.Evicted = append(change.Evicted, victim)

@@ -55,14 +55,14 @@ func Parse(raw []byte) (*Record, error) {
 	}
 	var a pb.Admission
 	if err := protobuf.Unmarshal(signed.GetHeader(), &a); err != nil || a.GetVersion() == 0 {
-		return nil, entry.Malformed
+		return nil, entry.ErrMalformed
 	}
 	if a.GetVersion() != version {
-		return nil, entry.OtherVersion
+		return nil, entry.ErrOtherVersion
 	}
 	writer := proto.DID(a.GetWriter())
 	if _, err := writer.PublicKey(); err != nil || len(a.GetMesh()) != len(entry.MeshID{}) || len(signed.GetSealed()) > 0 {
-		return nil, entry.Malformed
+		return nil, entry.ErrMalformed
 	}
 	return &Record{
 		Decision: Decision{Mesh: entry.MeshID(a.GetMesh()), Admitter: proto.DID(a.GetAdmitter()), Writer: writer, Number: a.GetNumber(), Admitted: a.GetAdmitted()},

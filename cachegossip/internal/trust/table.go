@@ -43,17 +43,17 @@ func (t *Table) Check(writer proto.DID) error {
 		if own.Admitted {
 			return nil
 		}
-		return entry.Revoked
+		return entry.ErrRevoked
 	}
 	if _, listed := t.records[writer]; listed {
 		return nil
 	}
-	var verdict error = entry.Unadmitted
+	var verdict error = entry.ErrUnadmitted
 	for admitter, records := range t.records {
 		switch record := records[writer]; {
 		case record == nil:
 		case !record.Admitted:
-			return entry.Revoked
+			return entry.ErrRevoked
 		case t.Check(admitter) == nil:
 			verdict = nil
 		}
@@ -66,15 +66,15 @@ func (t *Table) Wants(r *Record) error {
 	records, listed := t.records[r.Admitter]
 	switch held := records[r.Writer]; {
 	case !listed:
-		return entry.Unadmitted
+		return entry.ErrUnadmitted
 	case held == nil && len(records) >= MaxWriters:
-		return entry.Full
+		return entry.ErrFull
 	case held == nil || r.beats(held):
 		return nil
 	case held.beats(r):
-		return entry.Superseded
+		return entry.ErrSuperseded
 	}
-	return entry.Duplicate
+	return entry.ErrDuplicate
 }
 
 // Merge takes a verified record if it wins.

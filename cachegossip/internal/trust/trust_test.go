@@ -43,18 +43,18 @@ func TestRules(t *testing.T) {
 	}{
 		"a node trusts itself":                  {[]*Record{revoke(listed, self)}, self, nil},
 		"and its list":                          {nil, listed, nil},
-		"and nobody else":                       {nil, writer, entry.Unadmitted},
+		"and nobody else":                       {nil, writer, entry.ErrUnadmitted},
 		"the listed may admit":                  {[]*Record{admit(listed, writer)}, writer, nil},
-		"nobody admits themselves":              {[]*Record{admit(writer, writer)}, writer, entry.Unadmitted},
-		"the admitted may not admit":            {[]*Record{admit(listed, writer), admit(writer, stranger)}, stranger, entry.Unadmitted},
+		"nobody admits themselves":              {[]*Record{admit(writer, writer)}, writer, entry.ErrUnadmitted},
+		"the admitted may not admit":            {[]*Record{admit(listed, writer), admit(writer, stranger)}, stranger, entry.ErrUnadmitted},
 		"a stranger may not revoke":             {[]*Record{admit(listed, writer), revoke(stranger, writer)}, writer, nil},
-		"a replayed admission stays revoked":    {[]*Record{record(listed, writer, 2, false), admit(listed, writer)}, writer, entry.Revoked},
+		"a replayed admission stays revoked":    {[]*Record{record(listed, writer, 2, false), admit(listed, writer)}, writer, entry.ErrRevoked},
 		"a later admission restores":            {[]*Record{revoke(listed, writer), record(listed, writer, 2, true)}, writer, nil},
-		"a tie revokes":                         {[]*Record{revoke(listed, writer), admit(listed, writer)}, writer, entry.Revoked},
-		"one revocation outweighs an admission": {[]*Record{admit(listed, writer), revoke(alsoListed, writer)}, writer, entry.Revoked},
+		"a tie revokes":                         {[]*Record{revoke(listed, writer), admit(listed, writer)}, writer, entry.ErrRevoked},
+		"one revocation outweighs an admission": {[]*Record{admit(listed, writer), revoke(alsoListed, writer)}, writer, entry.ErrRevoked},
 		"the operator's admission comes first":  {[]*Record{admit(self, writer), revoke(listed, writer)}, writer, nil},
-		"the operator may revoke the listed":    {[]*Record{revoke(self, listed)}, listed, entry.Revoked},
-		"which voids its admissions":            {[]*Record{admit(listed, writer), revoke(self, listed)}, writer, entry.Unadmitted},
+		"the operator may revoke the listed":    {[]*Record{revoke(self, listed)}, listed, entry.ErrRevoked},
+		"which voids its admissions":            {[]*Record{admit(listed, writer), revoke(self, listed)}, writer, entry.ErrUnadmitted},
 		"the listed cannot overrule the list":   {[]*Record{revoke(alsoListed, listed)}, listed, nil},
 	} {
 		table := newTable()
@@ -95,7 +95,7 @@ func TestAnAdmitterCannotGrowTheTableForEver(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if err := table.Merge(record(listed, writer, 1, true)); !errors.Is(err, entry.Full) {
+	if err := table.Merge(record(listed, writer, 1, true)); !errors.Is(err, entry.ErrFull) {
 		t.Errorf("one more writer: %v", err)
 	}
 	if err := table.Merge(record(listed, 10, 2, false)); err != nil {
