@@ -43,7 +43,11 @@ func (p *pass) calibrate(ctx context.Context, config Config) (quantised bool, er
 		p.useFloat()
 		return false, p.unmap()
 	}
-	return true, p.useInt8(ctx, files)
+	err = p.useInt8(ctx, files)
+	for _, w := range p.workers {
+		w.panel = nil // float weights are not read again
+	}
+	return true, err
 }
 
 // measure returns the lead's state, the probes' float vectors and their int8 vectors, end to end.
