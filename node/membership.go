@@ -84,7 +84,7 @@ func (n *Node) hasStream(id peer.ID, matches func(network.Stream) bool) bool {
 func (n *Node) members() []peer.ID { return n.topics[proto.TopicOffer].ListPeers() }
 
 func (n *Node) welcome(member peer.ID) {
-	if n.gate.isBootstrap(member) || len(n.members()) == 1 {
+	if len(n.members()) == 1 || n.gate.isBootstrap(member) {
 		n.advertiser.Greet()
 		n.recorder.Joined()
 	} else if did, err := proto.DIDFromPeer(member); err == nil {
@@ -99,6 +99,26 @@ func (n *Node) welcome(member peer.ID) {
 // WaitJoined waits until the node gossips with a peer. It fails, naming the cause, once every
 // bootstrap address has been tried in vain and no remembered peer has answered.
 func (n *Node) WaitJoined(ctx context.Context) error {
+	if err := n.waitFirstMember(ctx); err != nil {
+		return err
+	}
+	// The others may lead to other providers, as when they are a Star and a Satellite on one machine.
+	for pause := time.Millisecond; pause < 100*time.Millisecond && n.bootstrapPending(); pause *= 2 {
+		time.Sleep(pause)
+	}
+	return nil
+}
+
+func (n *Node) bootstrapPending() bool {
+	return slices.ContainsFunc(n.bootstraps, func(b *bootstrap) bool {
+		b.mu.Lock()
+		id, failed := b.id, b.err != nil
+		b.mu.Unlock()
+		return !failed && !n.gossipsTo(id)
+	})
+}
+
+func (n *Node) waitFirstMember(ctx context.Context) error {
 	const gossipWait = 5 * time.Second
 	select {
 	case <-n.joined:

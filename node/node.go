@@ -79,7 +79,13 @@ func New(config Config) (*Node, error) {
 		strangerID: sync.OnceValue(newStrangerID), dialer: dialer{last: make(map[peer.ID]time.Time)}, clockWarnings: rate.Sometimes{Interval: time.Minute},
 		joined: make(chan struct{}), triedAll: make(chan struct{}), stop: make(chan struct{}), stopped: make(chan struct{}),
 	}
-	n.markJoined, n.askStop = sync.OnceFunc(func() { close(n.joined) }), sync.OnceFunc(func() { close(n.stop) })
+	n.askStop = sync.OnceFunc(func() { close(n.stop) })
+	n.markJoined = sync.OnceFunc(func() {
+		if len(addrs.bootstrap) > 0 {
+			config.Log.Info("joined the swarm")
+		}
+		close(n.joined)
+	})
 	n.life, n.end = context.WithCancel(context.Background())
 	for _, addr := range addrs.bootstrap {
 		n.bootstraps = append(n.bootstraps, &bootstrap{addr: addr})

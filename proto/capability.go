@@ -2,6 +2,7 @@ package proto
 
 import (
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
@@ -58,4 +59,15 @@ func (t ProviderType) Label() string {
 	default:
 		return "unspecified"
 	}
+}
+
+// ToolNames lists the tools that the Beacon's tags name.
+func (b *Beacon) ToolNames() []string {
+	var names []string
+	for _, tag := range b.GetProvider().GetTags() {
+		if name, ok := strings.CutPrefix(tag, ToolTagPrefix); ok {
+			names = append(names, name)
+		}
+	}
+	return names
 }

@@ -1,0 +1,116 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/fhsnode/fhsnode/mission"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+type askCmd struct {
+	Question  []string    `arg:"" help:"The question, or - to read it from standard input."`
+	Model     string      `help:"Ask only a Star with this model." env:"FHSNODE_ASK_MODEL"`
+	System    string      `help:"A system prompt." placeholder:"TEXT"`
+	MaxTokens int32       `help:"Cut the answer off after this many tokens." placeholder:"N"`
+	NoCache   bool        `help:"Get a fresh answer, and keep it out of the cache."`
+	JSON      bool        `help:"Print content, provider, model and cached as JSON."`
+	Caller    callerFlags `embed:""`
+}
+
+type answerJSON struct {
+	Content  string    `json:"content"`
+	Provider proto.DID `json:"provider"`
+	Model    string    `json:"model"`
+	Cached   bool      `json:"cached"`
+	// Producer wrote the text: the provider, unless the answer is cached.
+	Producer     string `json:"producer"`
+	FinishReason string `json:"finishReason,omitempty"`
+}
+
+func (c *askCmd) Run(ctx context.Context, console *console) error {
+	request, err := c.request()
+	if err != nil {
+		return err
+	}
+	n, leave, err := c.Caller.join(ctx, console)
+	if err != nil {
+		return err
+	}
+	defer leave()
+
+	want := mission.Want{Model: c.Model}
+	if c.JSON {
+		result, err := n.Caller().Chat(ctx, want, request, nil)
+		if err != nil {
+			return err
+		}
+		report := result.GetReport()
+		return console.printJSON(answerJSON{
+			result.Content, result.Provider, result.Model, report.GetCached(), cmp.Or(report.GetProducer(), string(result.Provider)), report.GetFinishReason(),
+		})
+	}
+	result, err := streamAnswer(ctx, console, n.Caller(), want, request)
+	if err == nil && result.GetReport().GetFinishReason() == "length" {
+		console.say("(The answer was cut off at the token limit.)")
+	}
+	return err
+}
+
+func (c *askCmd) request() (*proto.ChatRequestMessage, error) {
+	question, err := argumentOrStdin(strings.Join(c.Question, " "))
+	if err != nil {
+		return nil, err
+	}
+	if strings.TrimSpace(question) == "" {
+		return nil, errors.New("the question is empty")
+	}
+	request := &proto.ChatRequestMessage{}
+	if c.System != "" {
+		request.Messages = append(request.Messages, &proto.Message{Role: "system", Content: c.System})
+	}
+	request.Messages = append(request.Messages, &proto.Message{Role: "user", Content: question})
+	if c.NoCache || c.MaxTokens != 0 {
+		request.Options = &proto.ChatOptions{NoCache: c.NoCache, NoStore: c.NoCache}
+	}
+	if c.MaxTokens != 0 {
+		request.Options.MaxTokens = &c.MaxTokens
+	}
+	return request, proto.Check(request)
+}
+
+// streamAnswer prints an answer as it comes.
+func streamAnswer(ctx context.Context, console *console, caller *mission.Caller, want mission.Want, request *proto.ChatRequestMessage) (*mission.ChatResult, error) {
+	streamed := false
+	result, err := caller.Chat(ctx, want, request, func(_ proto.DID, text string) error {
+		streamed = true
+		return console.print("%s", text)
+	})
+	switch {
+	case streamed:
+		return result, errors.Join(err, console.print("\n"))
+	case err != nil:
+		return nil, err
+	}
+	return result, console.print("%s\n", result.Content)
+}
+
+// argumentOrStdin reads standard input for the argument "-".
+func argumentOrStdin(argument string) (string, error) {
+	if argument != "-" {
+		return argument, nil
+	}
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(os.Stdin, unicode.BOMOverride(transform.Nop)), proto.MaxReadFrame+1))
+	if len(text) > proto.MaxReadFrame {
+		return "", fmt.Errorf("standard input has more than %d MiB; FHS carries less than 4", proto.MaxReadFrame>>20)
+	}
+	return string(text), err
+}

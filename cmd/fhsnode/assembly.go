@@ -1,0 +1,115 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/fhsnode/fhsnode/cachegossip"
+	"github.com/fhsnode/fhsnode/embedsat"
+	"github.com/fhsnode/fhsnode/node"
+)
+
+// task runs until its context ends. An error stops the whole process.
+type task func(context.Context) error
+
+// assembly is a node and all that runs with it. Each feature's flags add their part.
+type assembly struct {
+	console *console
+	role    string
+	dataDir string
+	// config is open to change until openNode has made node from it.
+	config node.Config
+	node   *node.Node
+
+	// These are nil unless the node has one.
+	cache     *cachegossip.Cache
+	satellite *embedsat.Satellite
+	// routes are served if there is an HTTP address.
+	routes *http.ServeMux
+
+	// users need the node, so they stop before it. supports are needed by it, and stop after it.
+	users, supports []task
+	// closers run last, the latest first.
+	closers []func() error
+}
+
+// newAssembly claims the role's data folder and loads its identity.
+func newAssembly(console *console, role string, state stateFlags, config node.Config) (*assembly, error) {
+	dir, err := roleDir(state.DataDir, role)
+	if err != nil {
+		return nil, err
+	}
+	held, err := lock(filepath.Join(dir, "node"))
+	if err != nil {
+		return nil, fmt.Errorf("the data folder %s: %w; give this node its own with --data-dir", dir, err)
+	}
+	path, _ := state.identityPath(role) // It fails only as roleDir does.
+	if config.Identity, err = node.LoadIdentity(path); err != nil {
+		return nil, errors.Join(err, held.Close())
+	}
+	config.DataDir, config.Log = dir, console.log
+	return &assembly{console: console, role: role, dataDir: dir, config: config, routes: http.NewServeMux(), closers: []func() error{held.Close}}, nil
+}
+
+func (a *assembly) apply(steps ...func(*assembly) error) error {
+	for _, step := range steps {
+		if err := step(a); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *assembly) openNode() (err error) {
+	if a.node, err = node.New(a.config); err == nil {
+		a.closers = append(a.closers, a.node.Close)
+	}
+	return err
+}
+
+// run returns when ctx has ended, or any part has failed, and every part has stopped in its turn.
+func (a *assembly) run(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	defer context.AfterFunc(a.console.hurry, a.node.Abort)()
+	defer context.AfterFunc(ctx, func() { a.console.log.Info("stopping; interrupt again to cut running missions short") })()
+
+	var all errgroup.Group
+	turn := ctx
+	for _, tasks := range [][]task{a.users, {a.node.Run}, a.supports} {
+		mine := turn
+		next, handOn := context.WithCancel(context.WithoutCancel(ctx))
+		turn = next
+		all.Go(func() error {
+			defer handOn()
+			var group errgroup.Group
+			for _, run := range tasks {
+				group.Go(func() error {
+					err := run(mine)
+					if err == nil || errors.Is(err, context.Canceled) {
+						return nil
+					}
+					stop()
+					return err
+				})
+			}
+			err := group.Wait()
+			<-mine.Done()
+			return err
+		})
+	}
+	return all.Wait()
+}
+
+func (a *assembly) close() (err error) {
+	for _, closer := range slices.Backward(a.closers) {
+		err = errors.Join(err, closer())
+	}
+	return err
+}

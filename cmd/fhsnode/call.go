@@ -1,0 +1,65 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/fhsnode/fhsnode/mission"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+type callCmd struct {
+	Tool      string      `arg:"" help:"The tool's name; fhsnode peers lists them."`
+	Arguments string      `arg:"" name:"json" default:"{}" help:"Its arguments as a JSON object, or - to read them from standard input."`
+	Schema    bool        `help:"Print the tool's description and schema instead of calling it."`
+	Caller    callerFlags `embed:""`
+}
+
+func (c *callCmd) Run(ctx context.Context, console *console) error {
+	text, err := argumentOrStdin(c.Arguments)
+	if err != nil {
+		return err
+	}
+	arguments, err := proto.ValueFromJSON([]byte(text))
+	if err != nil {
+		return fmt.Errorf("the arguments: %w", err)
+	}
+	n, leave, err := c.Caller.join(ctx, console)
+	if err != nil {
+		return err
+	}
+	defer leave()
+
+	if c.Schema {
+		n.WaitRoster(ctx)
+		for _, peer := range n.Roster().Peers() {
+			if peer.Beacon.Offers(c.Tool) {
+				return c.printSchema(ctx, console, n.Caller(), peer.DID)
+			}
+		}
+		return fmt.Errorf("no Satellite in the swarm has the tool %q", c.Tool)
+	}
+	result, err := n.Caller().CallTool(ctx, mission.Want{}, c.Tool, arguments)
+	if err != nil {
+		return err
+	}
+	return console.printJSON(json.RawMessage(result.Value.JSON()))
+}
+
+func (c *callCmd) printSchema(ctx context.Context, console *console, caller *mission.Caller, provider proto.DID) error {
+	tools, err := caller.ListTools(ctx, provider)
+	if err != nil {
+		return err
+	}
+	for _, tool := range tools {
+		if tool.Name == c.Tool {
+			return console.printJSON(struct {
+				Name        string          `json:"name"`
+				Description string          `json:"description"`
+				InputSchema json.RawMessage `json:"inputSchema"`
+			}{tool.Name, tool.Description, tool.InputSchema.JSON()})
+		}
+	}
+	return fmt.Errorf("%s does not list the tool %q", provider.Short(), c.Tool)
+}

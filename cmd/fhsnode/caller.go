@@ -1,0 +1,75 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/fhsnode/fhsnode/node"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+// swarmFlags say which swarm to join, for nodes and callers alike.
+type swarmFlags struct {
+	Bootstrap []string    `help:"A node of the swarm, as it prints at start. Repeatable." placeholder:"MULTIADDR" env:"FHSNODE_BOOTSTRAP,FHS_BOOTSTRAP_ADDRS"`
+	Provider  []proto.DID `help:"Send missions only to this provider. Repeatable." placeholder:"DID"`
+	TLSCA     string      `name:"tls-ca" help:"A PEM file of certificates to trust for /tls/ws." placeholder:"FILE" type:"path" env:"FHSNODE_TLS_CA,NODE_EXTRA_CA_CERTS"`
+}
+
+// bootstrapOrLocal is how a caller finds a swarm: by the flag, by this user's running nodes, or on the
+// usual ports, where a system service listens.
+func (f swarmFlags) bootstrapOrLocal() (addrs []string, guessed bool) {
+	if len(f.Bootstrap) > 0 {
+		return f.Bootstrap, false
+	}
+	if addrs = localNodes(); len(addrs) > 0 {
+		return addrs, false
+	}
+	for _, role := range []string{roleBootstrap, roleStar, roleSatellite} {
+		addrs = append(addrs, fmt.Sprintf("/ip4/127.0.0.1/tcp/%d", usualPort(role)))
+	}
+	return addrs, true
+}
+
+// callerFlags belong to each command that uses the swarm and then ends.
+type callerFlags struct {
+	Swarm    swarmFlags `embed:""`
+	DataDir  string     `help:"Where callers keep their identities (default: fhsnode/caller under XDG_STATE_HOME)." placeholder:"DIR" type:"path"`
+	Identity string     `help:"Use this key file, such as one that a provider's --allow lists." placeholder:"FILE" type:"path" env:"FHSNODE_CALLER_IDENTITY"`
+}
+
+// join enters the swarm as a caller. The returned function leaves it.
+func (f callerFlags) join(ctx context.Context, console *console) (*node.Node, func(), error) {
+	config := node.Config{Providers: f.Swarm.Provider, CAFile: f.Swarm.TLSCA, Log: console.quietLog}
+	bootstrap, guessed := f.Swarm.bootstrapOrLocal()
+	config.Bootstrap = bootstrap
+	identity, release, err := f.identity()
+	if err != nil {
+		return nil, nil, err
+	}
+	config.Identity = identity
+	if len(f.Swarm.Bootstrap) > 0 && f.DataDir == "" {
+		config.DataDir, _ = roleDir("", roleCaller) // Without a home folder it remembers no peers.
+	}
+	n, err := node.Join(ctx, config)
+	if err != nil {
+		release()
+		if guessed && ctx.Err() == nil {
+			err = errors.New("no node is running on this machine: start one (fhsnode --type star, or satellite), or give --bootstrap MULTIADDR")
+		}
+		return nil, nil, err
+	}
+	return n, func() {
+		_ = n.Close() // The command has its result.
+		release()
+	}, nil
+}
+
+func (f callerFlags) identity() (identity *proto.Identity, release func(), err error) {
+	if f.Identity != "" {
+		identity, err = node.LoadIdentity(f.Identity)
+		return identity, func() {}, err
+	}
+	identity, held, err := leaseCallerIdentity(f.DataDir)
+	return identity, func() { _ = held.Close() }, err
+}

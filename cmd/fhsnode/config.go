@@ -1,0 +1,100 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/alecthomas/kong"
+	"github.com/pelletier/go-toml/v2"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const maxConfigFile = 1 << 20
+
+// configFile gives a flag its value from --config, if neither the command line nor the environment has.
+// The file's keys are the flags of a node.
+type configFile struct {
+	settings map[string]any
+}
+
+// Validate implements kong.Resolver.
+func (*configFile) Validate(*kong.Application) error { return nil }
+
+// BeforeResolve loads the file, so that a fault in it is not blamed on whichever flag comes first.
+func (c *cli) BeforeResolve(parsed *kong.Context) error {
+	var path string
+	for _, flag := range parsed.Flags() {
+		if flag.Name == "config" {
+			path, _ = parsed.FlagValue(flag).(string)
+		}
+	}
+	if path == "" {
+		return nil
+	}
+	settings, err := readSettings(path, parsed.Model)
+	if err != nil {
+		return fmt.Errorf("config file %s: %w", path, err)
+	}
+	parsed.AddResolver(&configFile{settings})
+	return nil
+}
+
+func readSettings(path string, app *kong.Application) (map[string]any, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	text, err := io.ReadAll(transform.NewReader(io.LimitReader(file, maxConfigFile+1), unicode.BOMOverride(transform.Nop)))
+	if err != nil {
+		return nil, err
+	}
+	if len(text) > maxConfigFile/2 { // UTF-16 halves in the reading.
+		return nil, fmt.Errorf("it is larger than %d KiB", maxConfigFile>>11)
+	}
+	var settings map[string]any
+	if err := toml.Unmarshal(text, &settings); err != nil {
+		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
+			line, _ := syntax.Position()
+			return nil, fmt.Errorf("line %d: %w", line, err)
+		}
+		return nil, err
+	}
+	known := []string{"verbose"}
+	for _, flag := range app.DefaultCmd.Flags {
+		known = append(known, flag.Name)
+	}
+	for _, key := range slices.Sorted(maps.Keys(settings)) {
+		if slices.Contains(known, key) {
+			continue
+		}
+		if dashed := strings.ToLower(strings.ReplaceAll(key, "_", "-")); slices.Contains(known, dashed) {
+			return nil, fmt.Errorf("unknown key %q: write %q", key, dashed)
+		}
+		return nil, fmt.Errorf("unknown key %q: the keys are the flags of fhsnode run --help", key)
+	}
+	return settings, nil
+}
+
+// Resolve implements kong.Resolver.
+func (f *configFile) Resolve(parsed *kong.Context, _ *kong.Path, flag *kong.Flag) (any, error) {
+	inEnvironment := slices.ContainsFunc(flag.Envs, func(name string) bool { return os.Getenv(name) != "" })
+	if inEnvironment || !takesSetting(parsed.Selected(), flag.Name) {
+		return nil, nil
+	}
+	return f.settings[flag.Name], nil
+}
+
+// takesSetting lets a caller find the swarm by a node's file, without taking the node's key or model for its own.
+func takesSetting(command *kong.Node, key string) bool {
+	if command != nil && slices.Contains([]string{"ask", "call", "peers", "embed"}, command.Name) {
+		return slices.Contains([]string{"bootstrap", "provider", "tls-ca", "data-dir", "verbose"}, key)
+	}
+	return true
+}

@@ -1,0 +1,5 @@
+package main
+
+type homeFlags struct{}
+
+func (homeFlags) configure(*assembly) error { return nil }

@@ -1,0 +1,97 @@
+// Command fhsnode puts a machine's model or tools on an FHS swarm, and asks that swarm for answers.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+	kongcompletion "github.com/jotaen/kong-completion"
+)
+
+// version is stamped by the release build.
+var version string
+
+const (
+	exitFailure     = 1
+	exitUsage       = 2
+	exitInterrupted = 130
+)
+
+type cli struct {
+	Config  string           `help:"A TOML file of settings. Flags and the environment come before it." placeholder:"FILE" type:"path"`
+	Verbose bool             `help:"Log more." short:"v"`
+	Version kong.VersionFlag `help:"Print the version." env:"-"`
+
+	Run        runCmd                    `cmd:"" default:"withargs" help:"Run a Star, a Satellite or a bootstrap node (the default; see run --help)."`
+	Demo       demoCmd                   `cmd:"" help:"Show a whole swarm at work on this machine, with a real model."`
+	Ask        askCmd                    `cmd:"" help:"Ask a Star a question."`
+	Call       callCmd                   `cmd:"" help:"Call a Satellite's tool, and print the result as JSON."`
+	Embed      embedCmd                  `cmd:"" help:"Embed a list of words or texts on all Satellites."`
+	Gateway    gatewayCmd                `cmd:"" help:"Serve the swarm over HTTP, as OpenAI's API."`
+	Peers      peersCmd                  `cmd:"" help:"List the swarm's nodes."`
+	ID         idCmd                     `cmd:"" help:"Print a DID, making its key if need be."`
+	Cache      cacheCmd                  `cmd:"" help:"Look after a running Star's answer cache."`
+	Doctor     doctorCmd                 `cmd:"" help:"Find out why a node does not work, and name the fix."`
+	Completion kongcompletion.Completion `cmd:"" help:"Print the line that sets up completion in bash, zsh or fish."`
+}
+
+func main() {
+	// quic-go would advise on UDP buffers at every start; missions travel on TCP where they can.
+	_ = os.Setenv("QUIC_GO_DISABLE_RECEIVE_BUFFER_WARNING", "true")
+	os.Exit(execute(os.Args[1:]))
+}
+
+func execute(args []string) int {
+	var commands cli
+	parser := kong.Must(&commands, kong.Name("fhsnode"), kong.DefaultEnvars("FHSNODE"),
+		kong.Description("Share a machine's model or tools on an FHS swarm.\n\nStart with: fhsnode demo, fhsnode --type satellite, or fhsnode --type star --model REPO"),
+		kong.Vars{"version": "fhsnode " + buildVersion()}, kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}))
+	kongcompletion.Register(parser)
+	parsed, err := parser.Parse(args)
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "fhsnode: %s\nSee fhsnode --help, and fhsnode run --help for a node's flags.\n", printable(err.Error()))
+		return exitUsage
+	}
+
+	ctx, hurry := watchSignals()
+	parsed.BindTo(ctx, (*context.Context)(nil))
+	err = parsed.Run(newConsole(commands.Verbose, hurry))
+	switch {
+	case err == nil:
+		return 0
+	case ctx.Err() != nil && errors.Is(err, context.Canceled):
+		return exitInterrupted
+	}
+	fmt.Fprintln(os.Stderr, "fhsnode:", printable(err.Error()))
+	return exitFailure
+}
+
+// watchSignals ends ctx at the first interrupt and hurry at the second. A third kills the process.
+func watchSignals() (ctx, hurry context.Context) {
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	ctx, stop := context.WithCancel(context.Background())
+	hurry, stopNow := context.WithCancel(context.Background())
+	go func() {
+		<-signals
+		stop()
+		<-signals
+		signal.Stop(signals)
+		stopNow()
+	}()
+	return ctx, hurry
+}
+
+func buildVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return cmp.Or(version, info.Main.Version)
+	}
+	return version
+}

@@ -1,0 +1,91 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/fhsnode/fhsnode/beacon"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+type peersCmd struct {
+	JSON   bool          `help:"Print JSON."`
+	Wait   time.Duration `help:"Listen this long first. galaxIA's own providers advertise only every 30s." placeholder:"DURATION"`
+	Caller callerFlags   `embed:""`
+}
+
+type peerJSON struct {
+	DID          proto.DID `json:"did"`
+	Type         string    `json:"type"`
+	Name         string    `json:"name"`
+	Models       []string  `json:"models"`
+	Capabilities []string  `json:"capabilities"`
+	Tools        []string  `json:"tools"`
+	Load         *int      `json:"load,omitempty"`
+	Capacity     int32     `json:"capacity"`
+	Addrs        []string  `json:"addrs"`
+}
+
+func (c *peersCmd) Run(ctx context.Context, console *console) error {
+	n, leave, err := c.Caller.join(ctx, console)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	select {
+	case <-time.After(c.Wait):
+	case <-ctx.Done():
+	}
+	n.WaitRoster(ctx)
+
+	peers := []peerJSON{}
+	for _, peer := range n.Roster().Peers() {
+		peers = append(peers, describePeer(peer))
+	}
+	if skew := n.State().ClockSkew; skew != nil {
+		console.say("%s is left out: its clock is %s ahead of this machine's. Set both by NTP.", skew.Peer, skew.Ahead)
+	}
+	switch {
+	case c.JSON:
+		return console.printJSON(peers)
+	case len(peers) == 0:
+		console.say("No provider has advertised. galaxIA's own do so only every 30 s: try --wait 30s.")
+		return nil
+	}
+	var table strings.Builder
+	cells := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
+	_, _ = fmt.Fprintln(cells, "TYPE\tNAME\tSERVES\tLOAD\tDID")
+	for _, peer := range peers {
+		load, serves := "-", strings.Join(append(peer.Tools, peer.Models...), ", ")
+		if peer.Load != nil {
+			load = fmt.Sprintf("%d/%d", *peer.Load, peer.Capacity)
+		}
+		_, _ = fmt.Fprintf(cells, "%s\t%s\t%s\t%s\t%s\n", peer.Type, oneLine(peer.Name), oneLine(cmp.Or(serves, strings.Join(peer.Capabilities, ", "))), load, peer.DID)
+	}
+	_ = cells.Flush() // It writes to memory.
+	return console.print("%s", table.String())
+}
+
+func describePeer(peer beacon.Peer) peerJSON {
+	described := peerJSON{
+		DID: peer.DID, Type: peer.Type().Label(), Name: peer.Beacon.GetProvider().GetName(), Capacity: peer.Beacon.GetAvailability().GetMaxConcurrentRequests(),
+		Models: []string{}, Capabilities: []string{}, Tools: append([]string{}, peer.Beacon.ToolNames()...), Addrs: []string{},
+	}
+	for _, model := range peer.Beacon.GetModels() {
+		described.Models = append(described.Models, model.GetId())
+	}
+	for _, capability := range peer.Beacon.GetCapabilities() {
+		described.Capabilities = append(described.Capabilities, capability.GetId())
+	}
+	for _, addr := range peer.Addrs.Addrs {
+		described.Addrs = append(described.Addrs, addr.String()+"/p2p/"+peer.Addrs.ID.String())
+	}
+	if load, ok := beacon.Load(peer.Beacon); ok {
+		described.Load = &load
+	}
+	return described
+}

@@ -1,0 +1,118 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/fhsnode/fhsnode/node"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+type runCmd struct {
+	Type       string `help:"star serves chat, satellite serves embeddings and tools, and bootstrap is only there to be joined." enum:",star,satellite,bootstrap" default:"" placeholder:"ROLE"`
+	Name       string `help:"The name that peers see." placeholder:"TEXT" env:"FHSNODE_NAME,PROVIDER_NAME"`
+	Visibility string `help:"The privacy scopes that the node bids in: private (all of them), community or public." enum:"private,community,public" default:"community"`
+
+	State      stateFlags      `embed:""`
+	Swarm      swarmFlags      `embed:"" group:"Network"`
+	Listen     listenFlags     `embed:"" group:"Network"`
+	Home       homeFlags       `embed:"" group:"Network"`
+	Engine     engineFlags     `embed:"" group:"Model"`
+	Star       starFlags       `embed:"" group:"Star"`
+	Cache      cacheFlags      `embed:"" group:"Answer cache"`
+	Satellite  satelliteFlags  `embed:"" group:"Satellite"`
+	Tools      toolFlags       `embed:"" group:"Satellite"`
+	HTTP       httpFlags       `embed:"" group:"HTTP"`
+	Protocol69 protocol69Flags `embed:"" group:"protocol69"`
+}
+
+type listenFlags struct {
+	Listen   []string    `help:"An address to listen on. Repeatable. The default is loopback, or every interface with --bootstrap." placeholder:"MULTIADDR" env:"FHSNODE_LISTEN,FHS_LISTEN_ADDRS"`
+	Announce []string    `help:"An address to tell others instead of those listened on. Repeatable." placeholder:"MULTIADDR" env:"FHSNODE_ANNOUNCE,FHS_ANNOUNCE_ADDRS"`
+	Allow    []proto.DID `help:"Close the node to all but this DID. Repeatable." placeholder:"DID"`
+	TLSCert  string      `name:"tls-cert" help:"A PEM certificate, to serve /tls/ws." placeholder:"FILE" type:"path" env:"FHSNODE_TLS_CERT,TLS_CERT_PATH"`
+	TLSKey   string      `name:"tls-key" help:"Its PEM key." placeholder:"FILE" type:"path" env:"FHSNODE_TLS_KEY,TLS_KEY_PATH"`
+}
+
+// engineFlags are shared by Stars and Satellites.
+type engineFlags struct {
+	Model     string `help:"A model for this node to run: a GGUF or safetensors file, a folder or a hub repo." placeholder:"PATH|REPO"`
+	EngineURL string `help:"An engine that is already running, with or without /v1." placeholder:"URL"`
+	EngineKey string `help:"That engine's API key. The environment keeps it out of the process list." placeholder:"KEY"`
+	Slots     int    `help:"How many missions run at once (default: what the engine says)." placeholder:"N"`
+}
+
+// Validate is called by kong.
+func (c *runCmd) Validate() error {
+	if c.Engine.Slots < 0 {
+		return errors.New("--slots must be at least 1")
+	}
+	return nil
+}
+
+func (c *runCmd) Run(ctx context.Context, console *console) (err error) {
+	if c.Type == "" {
+		return errors.New("say what to run: --type star, --type satellite or --type bootstrap; or try fhsnode demo, and see fhsnode --help")
+	}
+	a, err := newAssembly(console, c.Type, c.State, c.nodeConfig())
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, a.close()) }()
+
+	if err := c.Cache.open(a); err != nil {
+		return err
+	}
+	switch c.Type {
+	case roleStar:
+		err = c.Star.provide(ctx, a, c.Engine)
+	case roleSatellite:
+		err = c.Satellite.provide(a, c.Engine)
+	}
+	if err != nil {
+		return err
+	}
+	if err := a.apply(c.Tools.provide, c.Home.configure, (*assembly).openNode, c.Cache.attach, c.Protocol69.attach, c.HTTP.attach); err != nil {
+		return err
+	}
+	if withdraw, err := announceLocally(a.node); errors.Is(err, errLocked) {
+		return fmt.Errorf("another fhsnode runs with the DID %s: each node needs an identity of its own", a.node.DID())
+	} else if err == nil {
+		a.closers = append(a.closers, withdraw)
+	}
+	introduce(a)
+	return a.run(ctx)
+}
+
+func (c *runCmd) nodeConfig() node.Config {
+	return node.Config{
+		Name: cmp.Or(c.Name, "fhsnode "+c.Type), Hub: c.Type == roleBootstrap, Port: usualPort(c.Type),
+		Visibility: proto.Visibility(proto.Visibility_value["VISIBILITY_"+strings.ToUpper(c.Visibility)]),
+		Bootstrap:  c.Swarm.Bootstrap, Providers: c.Swarm.Provider, CAFile: c.Swarm.TLSCA,
+		Listen: c.Listen.Listen, Announce: c.Listen.Announce, Allow: c.Listen.Allow, CertFile: c.Listen.TLSCert, KeyFile: c.Listen.TLSKey,
+	}
+}
+
+// introduce says who the node is, how to join through it, and whom it serves.
+func introduce(a *assembly) {
+	addrs := a.node.Addrs()
+	a.console.say("fhsnode %s is %s", a.role, a.node.DID())
+	if len(addrs) > 0 {
+		a.console.say("Join through it with: --bootstrap %s", addrs[0])
+	}
+	onLoopback := !slices.ContainsFunc(addrs, func(addr string) bool {
+		return !strings.HasPrefix(addr, "/ip4/127.") && !strings.HasPrefix(addr, "/ip6/::1/")
+	})
+	switch {
+	case len(a.config.Allow) > 0:
+		a.console.say("It serves only the DIDs given to --allow (%d).", len(a.config.Allow))
+	case onLoopback && len(a.config.Bootstrap) == 0:
+		a.console.say("It serves this machine alone. To open up, add --bootstrap MULTIADDR to join a swarm, or --listen /ip4/0.0.0.0/tcp/%d/ws to start one.", a.config.Port)
+	default:
+		a.console.say("It serves anyone who can join its swarm. To limit that, add --allow DID.")
+	}
+}

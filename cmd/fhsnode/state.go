@@ -1,0 +1,176 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/gofrs/flock"
+	"github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
+
+	"github.com/fhsnode/fhsnode/node"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+// The roles that keep state of their own.
+const (
+	roleStar      = "star"
+	roleSatellite = "satellite"
+	roleBootstrap = "bootstrap"
+	roleGateway   = "gateway"
+	roleCaller    = "caller"
+)
+
+const (
+	identityFile = "identity.json"
+	maxCallers   = 256
+)
+
+// usualPort gives galaxIA's ports.
+func usualPort(role string) int {
+	return map[string]int{roleBootstrap: 4001, roleStar: 4002, roleSatellite: 4003}[role]
+}
+
+type stateFlags struct {
+	DataDir  string `help:"Where the node keeps its state (default: fhsnode/ROLE under XDG_STATE_HOME, or ~/.local/state)." placeholder:"DIR" type:"path"`
+	Identity string `help:"The key file, made if it is missing (default: identity.json in the data folder)." placeholder:"FILE" type:"path" env:"FHSNODE_IDENTITY,IDENTITY_KEY_PATH"`
+}
+
+func stateHome() (string, error) {
+	if home := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(home) {
+		return filepath.Join(home, "fhsnode"), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("no home folder (%w): give --data-dir", err)
+	}
+	return filepath.Join(home, ".local", "state", "fhsnode"), nil
+}
+
+// roleDir is where a role keeps its state.
+func roleDir(dataDir, role string) (string, error) {
+	if dataDir != "" {
+		return dataDir, nil
+	}
+	home, err := stateHome()
+	return filepath.Join(home, role), err
+}
+
+func (f stateFlags) identityPath(role string) (string, error) {
+	if role == roleCaller && f.Identity == "" {
+		return callerIdentityPath(f.DataDir, 1)
+	}
+	dir, err := roleDir(f.DataDir, role)
+	return cmp.Or(f.Identity, filepath.Join(dir, identityFile)), err
+}
+
+func callerIdentityPath(dataDir string, number int) (string, error) {
+	dir, err := roleDir(dataDir, roleCaller)
+	return filepath.Join(dir, fmt.Sprintf("caller-%d.json", number)), err
+}
+
+var errLocked = errors.New("another fhsnode is using it")
+
+// lock holds path's lock file until it is closed or the process ends.
+func lock(path string) (*flock.Flock, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return nil, err
+	}
+	held := flock.New(path + ".lock")
+	if ok, err := held.TryLock(); !ok {
+		return nil, cmp.Or(err, errLocked)
+	}
+	return held, nil
+}
+
+// leaseCallerIdentity takes the first stored identity that no other caller is using. Two callers
+// cannot share one, and a new one each time would run into Atlas's limit.
+func leaseCallerIdentity(dataDir string) (*proto.Identity, *flock.Flock, error) {
+	for number := 1; number <= maxCallers; number++ {
+		path, err := callerIdentityPath(dataDir, number)
+		if err != nil {
+			return nil, nil, err
+		}
+		held, err := lock(path)
+		if errors.Is(err, errLocked) {
+			continue
+		} else if err != nil {
+			return nil, nil, err
+		}
+		identity, err := node.LoadIdentity(path)
+		if err != nil {
+			return nil, nil, errors.Join(err, held.Close())
+		}
+		return identity, held, nil
+	}
+	return nil, nil, fmt.Errorf("%d callers are running already", maxCallers)
+}
+
+// A running node leaves its local address in a file, whose lock tells that it still runs.
+
+func runningDir() (string, error) {
+	home, err := stateHome()
+	return filepath.Join(home, "running"), err
+}
+
+func runningFile(did proto.DID) (string, error) {
+	dir, err := runningDir()
+	return filepath.Join(dir, strings.TrimPrefix(string(did), "did:key:")+".addr"), err
+}
+
+// announceLocally lets callers on this machine find the node. The returned function takes that back.
+func announceLocally(n *node.Node) (withdraw func() error, err error) {
+	path, err := runningFile(n.DID())
+	if err != nil {
+		return nil, err
+	}
+	held, err := lock(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.WriteFile(path, []byte(localAddr(n)), 0o600); err != nil {
+		return nil, errors.Join(err, held.Close())
+	}
+	return func() error { return errors.Join(os.Remove(path), held.Close(), os.Remove(held.Path())) }, nil
+}
+
+// localAddr picks the listening address that needs least: plain TCP before WebSocket before TLS.
+func localAddr(n *node.Node) string {
+	addrs := slices.DeleteFunc(n.Host().Network().ListenAddresses(), func(addr multiaddr.Multiaddr) bool { return len(addr) < 2 })
+	if len(addrs) == 0 {
+		return ""
+	}
+	best := slices.MinFunc(addrs, func(a, b multiaddr.Multiaddr) int { return cmp.Compare(len(a), len(b)) })
+	if manet.IsIPUnspecified(best) {
+		loopback := manet.IP4Loopback
+		if best[0].Code() == multiaddr.P_IP6 {
+			loopback = manet.IP6Loopback
+		}
+		best = slices.Concat(loopback, best[1:])
+	}
+	return best.String() + "/p2p/" + n.Host().ID().String()
+}
+
+// localNodes returns the addresses of this user's running nodes.
+func localNodes() []string {
+	dir, err := runningDir()
+	if err != nil {
+		return nil
+	}
+	paths, _ := filepath.Glob(filepath.Join(dir, "*.addr"))
+	var addrs []string
+	for _, path := range paths {
+		probe := flock.New(path + ".lock")
+		if free, _ := probe.TryRLock(); free {
+			_ = probe.Close() // Its node was killed.
+		} else if addr, err := os.ReadFile(path); err == nil {
+			addrs = append(addrs, string(addr))
+		}
+	}
+	return addrs
+}
