@@ -1,0 +1,47 @@
+// Package reply writes JSON replies, and errors in the shape that OpenAI's clients read.
+package reply
+
+import (
+	"encoding/json"
+	"net/http"
+)
+
+// Error is a refused or failed request.
+type Error struct {
+	Status        int
+	Code, Message string
+	// Param is the request's field that is at fault, if one is.
+	Param string
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// MarshalJSON gives the whole body of the reply.
+func (e *Error) MarshalJSON() ([]byte, error) {
+	type detail struct {
+		Message string  `json:"message"`
+		Type    string  `json:"type"`
+		Param   *string `json:"param"`
+		Code    string  `json:"code"`
+	}
+	body := detail{Message: e.Message, Type: "invalid_request_error", Code: e.Code}
+	if e.Status == http.StatusTooManyRequests {
+		body.Type = "rate_limit_error"
+	} else if e.Status >= http.StatusInternalServerError {
+		body.Type = "server_error"
+	}
+	if e.Param != "" {
+		body.Param = &e.Param
+	}
+	return json.Marshal(map[string]detail{"error": body})
+}
+
+// Fail answers with an error.
+func Fail(w http.ResponseWriter, failure *Error) { JSON(w, failure.Status, failure) }
+
+// JSON answers with a value.
+func JSON(w http.ResponseWriter, status int, value any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(value) // It fails only if the client has left.
+}
