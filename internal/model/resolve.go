@@ -77,24 +77,28 @@ func (s Store) Resolve(ctx context.Context, ref string) (Source, error) {
 }
 
 func (s Store) resolve(ctx context.Context, ref string) (Source, error) {
-	info, statErr := os.Stat(ref)
-	if statErr == nil {
+	if info, err := os.Stat(ref); err == nil {
 		return resolveLocal(ref, info.IsDir())
 	}
+	repo, err := s.snapshot(ref)
+	if err != nil {
+		return Source{}, err
+	}
+	return resolveRepo(ctx, repo, parseHubRef(ref).gguf)
+}
+
+// snapshot names the repo of a ref that is no path.
+func (s Store) snapshot(ref string) (*hub.Snapshot, error) {
 	remote := parseHubRef(ref)
 	// A mistyped path must not be sent to the hub.
 	if ext := filepath.Ext(remote.repo); !hub.IsRepo(remote.repo) || ext == ".gguf" || ext == ".safetensors" {
-		return Source{}, fmt.Errorf("%w: give a GGUF file, a model folder, or a hub repo such as %s", errors.Unwrap(statErr), Demo)
+		return nil, fmt.Errorf("no such file, or it cannot be read: give a GGUF file, a model folder, or a hub repo such as %s", Demo)
 	}
 	client, err := hub.FromEnv(s.Progress)
 	if err != nil {
-		return Source{}, err
+		return nil, err
 	}
-	snapshot, err := client.Snapshot(remote.repo, remote.revision)
-	if err != nil {
-		return Source{}, err
-	}
-	return resolveRepo(ctx, snapshot, remote.gguf)
+	return client.Snapshot(remote.repo, remote.revision)
 }
 
 func resolveLocal(path string, isDir bool) (Source, error) {

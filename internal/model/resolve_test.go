@@ -192,3 +192,19 @@ func TestConversionFollowsTheFolder(t *testing.T) {
 		}
 	}
 }
+
+func TestATokenizerComesWithoutTheWeights(t *testing.T) {
+	hub := modeltest.NewHub(t, "owner/name", modeltest.TinyQwen2(t))
+	hub.Use(t)
+	for _, ref := range []string{"owner/name", modeltest.TinyQwen2(t)} {
+		tok, dim, err := model.Store{}.ResolveTokenizer(t.Context(), ref)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if tokens := tok.Encode("cat"); dim != 128 || len(tokens) != 1 || tokens[0] != 364 || hub.Sent.Load() > 20000 {
+			t.Errorf("%s: %d dimensions, tokens %v, %d bytes downloaded", ref, dim, tokens, hub.Sent.Load())
+		}
+	}
+	_, _, err := model.Store{}.ResolveTokenizer(t.Context(), "model.gguf")
+	wantError(t, err, "--model", "folder or repo")
+}
