@@ -1,14 +1,42 @@
 package main
 
-import "github.com/fhsnode/fhsnode/embedsat"
+import (
+	"strings"
 
-type satelliteFlags struct{}
+	"github.com/fhsnode/fhsnode/embedsat"
+	"github.com/fhsnode/fhsnode/embedsat/space"
+)
+
+type satelliteFlags struct {
+	Engine        string `help:"What runs the model: builtin (the default), or llama.cpp for a GPU or a GGUF." placeholder:"ENGINE"`
+	FatStationURL string `help:"A SkyMesh fat-station to use as the engine." placeholder:"URL"`
+
+	Pooling space.Pooling `help:"How the tokens' states become one vector: mean (the default) or last." placeholder:"POOLING"`
+	Layer   int           `help:"Stop after this many layers. An early one is faster, and better for single words." placeholder:"N"`
+	Lead    *string       `help:"Text that runs before every input and is left out of its vector (default: \\n)." placeholder:"TEXT"`
+	Raw     bool          `help:"Do not scale vectors to length 1."`
+}
+
+// lead reads the escapes in --lead, since a line feed is hard to type. It is nil for the default.
+func (f satelliteFlags) lead() *string {
+	if f.Lead == nil {
+		return nil
+	}
+	return new(strings.NewReplacer(`\n`, "\n", `\t`, "\t", `\\`, `\`).Replace(*f.Lead))
+}
+
+func (f satelliteFlags) config(console *console, engine engineFlags) embedsat.Config {
+	return embedsat.Config{
+		Model: engine.Model, Engine: f.Engine, EngineURL: engine.EngineURL, FatStationURL: f.FatStationURL, EngineKey: engine.EngineKey,
+		Pooling: f.Pooling, Layer: f.Layer, Lead: f.lead(), Raw: f.Raw,
+		Slots: engine.Slots, Progress: console.err, Logger: console.log,
+	}
+}
 
 // provide makes the node a Satellite that serves runHiddenEmbed.
-func (satelliteFlags) provide(a *assembly, engine engineFlags) (err error) {
-	a.satellite, err = embedsat.New(embedsat.Config{
-		Model: engine.Model, EngineURL: engine.EngineURL, EngineKey: engine.EngineKey, Slots: engine.Slots, Progress: a.console.err, Logger: a.console.log,
-	})
-	a.config.Service = a.satellite
+func (f satelliteFlags) provide(a *assembly, engine engineFlags) (err error) {
+	if a.satellite, err = embedsat.New(f.config(a.console, engine)); err == nil {
+		a.config.Service = a.satellite
+	}
 	return err
 }
