@@ -8,6 +8,8 @@ package cachegossip
 import (
 	"crypto/rand"
 	"encoding/binary"
+	"errors"
+	"fmt"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -43,6 +45,9 @@ type Cache struct {
 	counts      counts
 }
 
+// ErrStore marks an error from Open that lies with the store and not with the Config.
+var ErrStore = errors.New("the cache's store is unusable")
+
 // Open loads the store in config.Dir, or creates it.
 func Open(config Config) (*Cache, error) {
 	if err := config.validate(); err != nil {
@@ -51,7 +56,7 @@ func Open(config Config) (*Cache, error) {
 	mesh := entry.MeshOf(config.Mesh)
 	disk, err := store.Open(filepath.Join(config.Dir, "cache-"+mesh.String()+".db"))
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w: %w", ErrStore, err)
 	}
 	var epoch [8]byte
 	rand.Read(epoch[:])
@@ -72,7 +77,7 @@ func Open(config Config) (*Cache, error) {
 	})
 	if err != nil {
 		disk.Close()
-		return nil, err
+		return nil, fmt.Errorf("%w: %w", ErrStore, err)
 	}
 	c.markDirty()
 	return c, nil

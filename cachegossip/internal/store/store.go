@@ -54,7 +54,7 @@ type Store struct {
 // Open opens or creates the store at path.
 func Open(path string) (*Store, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return nil, fmt.Errorf("creating the cache's folder: %w", err)
+		return nil, fmt.Errorf("creating its folder: %w", err)
 	}
 	_, statErr := os.Stat(path)
 	s := &Store{pending: map[address]*write{}}
@@ -76,16 +76,16 @@ func Open(path string) (*Store, error) {
 	}
 	switch {
 	case errors.Is(err, bolterrors.ErrTimeout):
-		return nil, fmt.Errorf("another process is using the cache %s; give each node its own --data-dir", path)
+		return nil, fmt.Errorf("another process is using %s; give each node its own --data-dir", path)
 	case errors.Is(statErr, fs.ErrNotExist):
 		os.Remove(path) // half a new file would look like damage next time
-		return nil, fmt.Errorf("creating the cache %s: %w", path, err)
+		return nil, fmt.Errorf("creating %s: %w", path, err)
 	}
 	return nil, unreadable(path, err)
 }
 
 func unreadable(path string, cause error) error {
-	return fmt.Errorf("cannot open the cache %s: %w; move the file away to start an empty cache", path, cause)
+	return fmt.Errorf("cannot open %s: %w; move the file away to start an empty cache", path, cause)
 }
 
 // prepare writes only to a new file, so that an existing one opens on a full disk.
