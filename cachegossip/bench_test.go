@@ -1,6 +1,7 @@
 package cachegossip
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -51,6 +52,23 @@ func BenchmarkLookupScale(b *testing.B) {
 	b.ReportMetric(median(hits[1])/median(hits[0]), "hit-ratio")
 	b.ReportMetric(median(misses[0])/1e3, "µs/miss-4096")
 	b.ReportMetric(median(misses[1])/median(misses[0]), "miss-ratio")
+}
+
+// BenchmarkLookupLength shows how a hit and a miss grow with the prompt.
+func BenchmarkLookupLength(b *testing.B) {
+	for _, tokens := range []int{300, 3000, 30_000} {
+		c := openCache(b, Config{})
+		known, unknown := chat(strings.Repeat("word ", tokens)), chat(strings.Repeat("more ", tokens))
+		known.Tokens, unknown.Tokens = known.Tokens[:tokens], unknown.Tokens[:tokens] // a token for each word
+		put(b, c, known, "A")
+		for text, q := range map[string]Question{"A": known, "": unknown} {
+			b.Run(fmt.Sprintf("tokens=%d/hit=%t", tokens, text != ""), func(b *testing.B) {
+				for b.Loop() {
+					wantText(b, c, q, text)
+				}
+			})
+		}
+	}
 }
 
 // BenchmarkSpread times an entry from Put until fifteen other nodes, on loopback, can all serve it.
