@@ -1,0 +1,147 @@
+package ledger
+
+import "github.com/fhsnode/fhsnode/embedsat/space"
+
+type author struct {
+	name             string
+	made             []ID
+	shown, witnessed int
+}
+
+// Work counts an author's vectors in the order that they were stored: Witnessed ≤ Shown ≤ Made.
+type Work struct {
+	Author string
+	Made   int
+	// Shown is how many have passed a check, if only on their own author. Lists show no others.
+	Shown int
+	// Witnessed is how many have passed a check on another worker.
+	Witnessed int
+}
+
+// Put stores a vector of the pinned space, unless the key has one already.
+func (l *Ledger) Put(author string, id ID, v space.Vector) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.entries[id].vectorAt != 0 {
+		return false
+	}
+	if _, known := l.authorIndex[author]; !known {
+		l.record(append(l.begin(kindAuthor, 0, 0), author...))
+	}
+	l.record(v.AppendBytes(l.begin(kindVector, int(id), l.authorIndex[author])))
+	return true
+}
+
+// Redo makes a key due again, so that the next Put replaces its vector.
+func (l *Ledger) Redo(id ID) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.entries[id].vectorAt != 0 {
+		l.forget(id)
+		l.due = append(l.due, id)
+	}
+}
+
+// Works lists every author's work.
+func (l *Ledger) Works() []Work {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	works := make([]Work, len(l.authors))
+	for i, a := range l.authors {
+		works[i] = a.work()
+	}
+	return works
+}
+
+// Work returns one author's work.
+func (l *Ledger) Work(author string) Work {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if index, known := l.authorIndex[author]; known {
+		return l.authors[index].work()
+	}
+	return Work{Author: author}
+}
+
+func (a *author) work() Work {
+	return Work{Author: a.name, Made: len(a.made), Shown: a.shown, Witnessed: a.witnessed}
+}
+
+// Made returns the key of the vector at a place in an author's work, unless another has replaced it.
+func (l *Ledger) Made(author string, place int) (ID, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.made(l.authorIndex[author], place)
+}
+
+func (l *Ledger) made(author, place int) (ID, bool) {
+	id := l.authors[author].made[place]
+	e := &l.entries[id]
+	return id, e.vectorAt != 0 && int(e.author) == author && int(e.place) == place
+}
+
+// Show records that an author's first count vectors have passed a check on no other worker.
+func (l *Ledger) Show(author string, count int) { l.recordOn(kindShow, author, count) }
+
+// Vouch records that an author's first count vectors have passed a check on another worker.
+func (l *Ledger) Vouch(author string, count int) { l.recordOn(kindVouch, author, count) }
+
+// Drop forgets all but the first keep of an author's vectors. Their keys become due again.
+func (l *Ledger) Drop(author string, keep int) { l.recordOn(kindDrop, author, keep) }
+
+func (l *Ledger) recordOn(kind byte, author string, count int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if index, known := l.authorIndex[author]; known {
+		l.record(l.begin(kind, index, count))
+	}
+}
+
+func (l *Ledger) applyVector(id ID, author int, at int64) {
+	l.forget(id)
+	l.clearFailure(id)
+	a, e := l.authors[author], &l.entries[id]
+	e.vectorAt, e.author, e.place = at, int32(author), int32(len(a.made))
+	a.made = append(a.made, id)
+	if e.wanted {
+		l.tally.Stored++
+	}
+}
+
+func (l *Ledger) show(author, count int) {
+	for a := l.authors[author]; a.shown < count; a.shown++ {
+		if id, current := l.made(author, a.shown); current {
+			l.eachList(id, func(list *list) { list.add(id) })
+		}
+	}
+}
+
+func (l *Ledger) isShown(id ID) bool {
+	e := &l.entries[id]
+	return e.vectorAt != 0 && int(e.place) < l.authors[e.author].shown
+}
+
+func (l *Ledger) applyDrop(author, keep int) {
+	a := l.authors[author]
+	for place := keep; place < len(a.made); place++ {
+		if id, current := l.made(author, place); current {
+			l.forget(id)
+			if l.entries[id].wanted {
+				l.due = append(l.due, id)
+			}
+		}
+	}
+	a.made, a.shown, a.witnessed = a.made[:keep], min(a.shown, keep), min(a.witnessed, keep)
+}
+
+// forget takes away a key's vector, if it has one.
+func (l *Ledger) forget(id ID) {
+	if l.isShown(id) {
+		l.eachList(id, func(list *list) { list.done-- })
+	}
+	e := &l.entries[id]
+	if e.vectorAt != 0 && e.wanted {
+		l.tally.Stored--
+	}
+	e.vectorAt = 0
+}

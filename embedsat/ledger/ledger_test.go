@@ -1,0 +1,146 @@
+package ledger
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/fhsnode/fhsnode/embedsat/space"
+	"github.com/fhsnode/fhsnode/embedsat/wire"
+)
+
+func open(tb testing.TB, dir string) *Ledger {
+	tb.Helper()
+	l, err := Open(dir)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return l
+}
+
+func testItems() []wire.Item {
+	return []wire.Item{{Key: "a", Text: "a"}, {Key: "b", Text: "other"}, {Key: "c", Tokens: []int32{0, 70000}}, {Key: "d", Text: "d"}}
+}
+
+// history returns the journal of a queue in which a liar's vector was shown, dropped and made again.
+func history(tb testing.TB) []byte {
+	dir := tb.TempDir()
+	l := open(tb, dir)
+	err := l.Pin(space.Space{Settings: space.Settings{Dim: 1, Pooling: space.Mean}, Probes: slices.Repeat([]space.Vector{{1}}, len(space.Probes()))})
+	for _, item := range testItems() {
+		id, _, addErr := l.Add(item)
+		l.Enlist("batch", id)
+		err = errors.Join(err, addErr)
+	}
+	l.Put("liar", 1, space.Vector{-1})
+	l.Show("liar", 1)
+	l.Put("right", 0, space.Vector{10})
+	l.Vouch("right", 1)
+	l.Drop("liar", 0)
+	l.Put("right", 1, space.Vector{11})
+	l.Vouch("right", 2)
+	l.Put("right", 2, space.Vector{12})
+	err = errors.Join(err, l.Close())
+	journal, readErr := os.ReadFile(filepath.Join(dir, "journal"))
+	if err = errors.Join(err, readErr); err != nil {
+		tb.Fatal(err)
+	}
+	return journal
+}
+
+func restore(tb testing.TB, dir string, journal []byte) (*Ledger, error) {
+	if err := os.WriteFile(filepath.Join(dir, "journal"), journal, 0o600); err != nil {
+		tb.Fatal(err)
+	}
+	return Open(dir)
+}
+
+func TestReplayRestoresEverything(t *testing.T) {
+	l, err := restore(t, t.TempDir(), history(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer l.Close()
+	l.WantAll()
+	for id, want := range testItems() {
+		if got, err := l.Item(ID(id)); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("got %+v, %v", got, err)
+		}
+	}
+	page, err := l.Page("batch", 1, 10)
+	got := fmt.Sprint(l.Tally(), l.TakeDue(), l.Works(), page.Next, page.Done, page.Total, err)
+	if want := "{4 3 0} [3] [{liar 0 0 0} {right 3 2 2}] 3 2 4 <nil>"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+	if want := []Row{{Key: "a", Vector: space.Vector{10}}, {Key: "b", Vector: space.Vector{11}}}; !reflect.DeepEqual(page.Results, want) {
+		t.Errorf("the page holds %v", page.Results)
+	}
+}
+
+func TestAJournalCutAnywhereCarriesOn(t *testing.T) {
+	journal, dir := history(t), t.TempDir()
+	for size := range journal {
+		l, err := restore(t, dir, journal[:size])
+		if err != nil {
+			t.Fatalf("cut at %d: %v", size, err)
+		}
+		id, _, err := l.Add(wire.Item{Key: "new", Text: "new"})
+		if err = errors.Join(err, l.Flush(), l.journal.file.Close(), l.lock.Unlock()); err != nil {
+			t.Fatal(err)
+		}
+		l = open(t, dir)
+		if item, err := l.Item(id); err != nil || item.Key != "new" {
+			t.Fatalf("cut at %d: got %+v, %v", size, item, err)
+		}
+		_ = errors.Join(l.journal.file.Close(), l.lock.Unlock())
+	}
+}
+
+func TestAChangedInputLosesItsVector(t *testing.T) {
+	l, _ := restore(t, t.TempDir(), history(t))
+	defer l.Close()
+	same, _, _ := l.Add(wire.Item{Key: "a", Text: "a"})
+	changed, _, _ := l.Add(wire.Item{Key: "b", Text: "edited"})
+	_, _, err := l.Add(wire.Item{Key: "a", Text: "again"})
+	if l.Needs(same) || !l.Needs(changed) || !errors.Is(err, ErrConflict) || !slices.Equal(l.Strays(), []ID{2}) {
+		t.Errorf("needs %v and %v, error %v, strays %v", l.Needs(same), l.Needs(changed), err, l.Strays())
+	}
+}
+
+func TestOpenRefuses(t *testing.T) {
+	dir := t.TempDir()
+	if _, err := restore(t, dir, []byte("fhsnode embedding journal 2\n")); err == nil || !strings.Contains(err.Error(), "version") {
+		t.Errorf("a later version: %v", err)
+	}
+	l, _ := restore(t, dir, nil)
+	defer l.Close()
+	if _, err := Open(dir); err == nil || !strings.Contains(err.Error(), "another fhsnode") {
+		t.Errorf("a second process: %v", err)
+	}
+}
+
+// FuzzRecord appends a record with a sound checksum, which random bytes would hardly ever have.
+func FuzzRecord(f *testing.F) {
+	past := history(f)
+	for _, kind := range "siavcwdlm?" {
+		f.Add([]byte{byte(kind), 1, 0, 0, 0, 1, 0, 0, 0, 1, 2, 3, 4})
+	}
+	f.Fuzz(func(t *testing.T, body []byte) {
+		j := journal{buffer: slices.Clone(past)}
+		j.append(body)
+		l, err := restore(t, t.TempDir(), j.buffer)
+		if err != nil {
+			return
+		}
+		defer l.Remove() //nolint:errcheck // The folder is the test's.
+		l.WantAll()
+		if page, err := l.Page("batch", 0, 10); err != nil || page.Done < 0 || l.Tally().Stored > l.Tally().Keys {
+			t.Errorf("page %+v, tally %+v, %v", page, l.Tally(), err)
+		}
+	})
+}
