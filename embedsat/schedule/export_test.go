@@ -1,0 +1,7 @@
+package schedule
+
+import "github.com/fhsnode/fhsnode/embedsat/space"
+
+func IsNoise(probes []space.Vector, vectors ...space.Vector) bool {
+	return centreOf(probes).isNoise(vectors, enoughToConvict)
+}
