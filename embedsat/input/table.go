@@ -1,0 +1,174 @@
+package input
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/fhsnode/fhsnode/embedsat/wire"
+)
+
+// table is how a table is laid out under one delimiter.
+type table struct {
+	lines     *lines
+	delimiter rune
+	header    []string
+	// Data starts after line skip.
+	skip      int
+	width     int
+	text, key int
+	// support is how many of the first rows have that width, if it is more than one.
+	support int
+}
+
+type row struct {
+	line  int
+	cells []string
+}
+
+func newTable(lines *lines, head []line, o Options) (parser, error) {
+	delimiters, skip := []rune{',', ';', '\t', '|'}, 0
+	if o.Format == TSV {
+		delimiters = []rune{'\t', ',', ';'}
+	}
+	if len(head) == 0 {
+		return parseWord, nil
+	}
+	// Excel reads and writes a first line such as "sep=;".
+	if named, ok := strings.CutPrefix(strings.Trim(head[0].text, `"`), "sep="); ok && utf8.RuneCountInString(named) == 1 {
+		delimiters, skip, head = []rune(named), 1, head[1:]
+	}
+	if o.Delimiter != 0 {
+		delimiters = []rune{o.Delimiter}
+	}
+	var best, rival *table
+	var firstErr error
+	for _, delimiter := range delimiters {
+		t := &table{lines: lines, delimiter: delimiter, skip: skip}
+		if err := t.layOut(headRows(head, delimiter), o); err != nil {
+			firstErr = cmp.Or(firstErr, err)
+		} else if best == nil || t.support > best.support {
+			best, rival = t, nil
+		} else if t.support == best.support && t.support > 0 {
+			rival = t
+		}
+		if o.Format == TSV && best == t && (t.support > 0 || delimiter == '\t' && o.Column == "") {
+			break
+		}
+	}
+	switch {
+	case best == nil:
+		return nil, firstErr
+	case rival != nil:
+		return nil, fmt.Errorf("the first lines split as well at %q as at %q: choose with --delimiter", best.delimiter, rival.delimiter)
+	case o.Column == "" && best.width > 1:
+		first := headRows(head, best.delimiter)[0]
+		return nil, fmt.Errorf("the table has %d columns (line %d: %.200q): choose one by name or number with --column", best.width, first.line, first.cells)
+	}
+	return best.parse, nil
+}
+
+// headRows splits the first lines, leaving out rows that are empty or cannot be split.
+func headRows(head []line, delimiter rune) (rows []row) {
+	ahead := newLines(strings.NewReader(""))
+	ahead.unread(head)
+	for next, ok := ahead.next(); ok; next, ok = ahead.next() {
+		if cells, _ := splitCells(next.text, delimiter, ahead); filled(cells) > 0 {
+			rows = append(rows, row{next.number, cells})
+		}
+	}
+	return rows
+}
+
+// filled is the number of cells up to the last that is not empty.
+func filled(cells []string) int {
+	n := len(cells)
+	for n > 0 && cells[n-1] == "" {
+		n--
+	}
+	return n
+}
+
+func (t *table) layOut(rows []row, o Options) error {
+	if len(rows) == 0 {
+		t.width = 1
+		return nil
+	}
+	textColumn := cmp.Or(o.Column, "1")
+	columns := []string{textColumn, cmp.Or(o.KeyColumn, textColumn)}
+	counts := map[int]int{}
+	for _, r := range rows {
+		if counts[len(r.cells)]++; counts[len(r.cells)] >= counts[t.width] {
+			t.width = len(r.cells)
+		}
+	}
+	isName := func(column string) bool { _, err := strconv.Atoi(column); return err != nil }
+	if named := slices.IndexFunc(columns, isName); named >= 0 || o.Header {
+		// A title may stand above the header, padded to the table's width or not.
+		at := slices.IndexFunc(rows, func(r row) bool {
+			if named >= 0 {
+				return findName(r.cells, columns[named]) >= 0
+			}
+			return filled(r.cells) >= min(t.width, 2)
+		})
+		if at < 0 && named >= 0 {
+			return fmt.Errorf("no column is named %q; line %d holds %.200q", columns[named], rows[0].line, rows[0].cells)
+		}
+		at = max(at, 0)
+		t.header, t.width, t.skip = rows[at].cells, len(rows[at].cells), rows[at].line
+	}
+	if t.width > 1 {
+		t.support = counts[t.width]
+	}
+	var textErr, keyErr error
+	t.text, textErr = t.find(columns[0])
+	t.key, keyErr = t.find(columns[1])
+	return cmp.Or(textErr, keyErr)
+}
+
+// findName prefers a cell that is spelt exactly as the name to one in another case.
+func findName(cells []string, name string) int {
+	if exact := slices.Index(cells, name); exact >= 0 {
+		return exact
+	}
+	return slices.IndexFunc(cells, func(cell string) bool { return strings.EqualFold(cell, name) })
+}
+
+func (t *table) find(column string) (int, error) {
+	if number, err := strconv.Atoi(column); err == nil {
+		if number < 1 || number > t.width {
+			return 0, fmt.Errorf("there is no column %d: they are numbered from 1 to %d", number, t.width)
+		}
+		return number - 1, nil
+	}
+	at := findName(t.header, column)
+	switch {
+	case at < 0:
+		return 0, fmt.Errorf("no column is named %q; line %d holds %.200q", column, t.skip, t.header)
+	case slices.Contains(t.header[at+1:], t.header[at]):
+		return 0, fmt.Errorf("line %d has two columns named %q: choose by number, with --header", t.skip, column)
+	}
+	return at, nil
+}
+
+func (t *table) parse(first line) (wire.Item, bool) {
+	cells, err := splitCells(first.text, t.delimiter, t.lines)
+	used := filled(cells)
+	switch {
+	case first.number <= t.skip:
+		return wire.Item{}, false
+	case err != nil:
+		return wire.Item{Err: err}, true
+	case used == 0 || t.width > 1 && slices.Equal(cells, t.header):
+		return wire.Item{}, false
+	case used > t.width:
+		return wire.Item{Err: fmt.Errorf("the row has %d cells and the table %d: quote any cell that holds %q", used, t.width, t.delimiter)}, true
+	case used <= max(t.text, t.key) || cells[t.text] == "" || cells[t.key] == "":
+		return wire.Item{Err: errors.New("the row has nothing in the chosen column")}, true
+	}
+	return wire.Item{Key: cells[t.key], Text: cells[t.text]}, true
+}
