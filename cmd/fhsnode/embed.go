@@ -1,3 +1,181 @@
 package main
 
-type embedCmd struct{}
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/fhsnode/fhsnode/embedsat"
+	"github.com/fhsnode/fhsnode/embedsat/fleet"
+	"github.com/fhsnode/fhsnode/embedsat/input"
+	"github.com/fhsnode/fhsnode/embedsat/job"
+	"github.com/fhsnode/fhsnode/embedsat/schedule"
+	"github.com/fhsnode/fhsnode/embedsat/space"
+	"github.com/fhsnode/fhsnode/internal/gateway/protocol69"
+	"github.com/fhsnode/fhsnode/internal/model"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+type embedCmd struct {
+	Input  string `arg:"" default:"-" help:"A word list, CSV, TSV or JSON Lines file, or - for standard input."`
+	Output string `short:"o" required:"" placeholder:"FILE" help:"A .json, .jsonl or .npy file. Keys that it holds are skipped."`
+
+	Format    input.Format `group:"Input" placeholder:"FORMAT" help:"words, csv, tsv or jsonl (default: by the extension)."`
+	Column    string       `group:"Input" placeholder:"NAME|N" help:"A table's column of texts, by its name in the header or by number."`
+	KeyColumn string       `group:"Input" placeholder:"NAME|N" help:"A table's column of keys (default: each text is its own key)."`
+	Header    bool         `group:"Input" help:"Skip the header of a table whose columns are given by number."`
+	Delimiter string       `group:"Input" placeholder:"CHAR" help:"What separates a table's cells (default: found from the first rows)."`
+
+	Model   string         `group:"Space" placeholder:"PATH|REPO" help:"Use only this model. Token ids, --local and --skymesh-url take Qwen2.5-0.5B without it."`
+	Space   satelliteFlags `group:"Space" embed:""`
+	SpaceOf proto.DID      `group:"Space" placeholder:"DID" help:"Take this Satellite's space for a new output."`
+
+	Local     bool          `group:"Workers" help:"Embed in this process, with no swarm."`
+	EngineURL string        `group:"Workers" placeholder:"URL" help:"With --local, a llama-server that is already running."`
+	EngineKey string        `group:"Workers" placeholder:"KEY" help:"That engine's API key."`
+	Skymesh   skymeshFlags  `group:"Workers" embed:""`
+	Exclude   []proto.DID   `group:"Workers" placeholder:"DID" help:"Give this Satellite no work. Repeatable."`
+	Wait      time.Duration `group:"Workers" placeholder:"TIME" help:"How long to wait when nobody can work (default: 30s at the start, 10m midway)."`
+	Caller    callerFlags   `group:"Workers" embed:""`
+}
+
+// Validate is called by kong.
+func (c *embedCmd) Validate() error {
+	c.Delimiter = strings.ReplaceAll(c.Delimiter, `\t`, "\t")
+	switch {
+	case utf8.RuneCountInString(c.Delimiter) > 1 || strings.ContainsAny(c.Delimiter, "\" \r\n"):
+		return errors.New(`--delimiter must be one character, such as ; or \t`)
+	case c.Local && c.Skymesh.URL != "":
+		return errors.New("choose --local or --skymesh-url")
+	case !c.Local && c.EngineURL+c.Space.Engine+c.Space.FatStationURL != "":
+		return errors.New("--engine, --engine-url and --fat-station-url need --local")
+	}
+	return c.Space.validateSpace()
+}
+
+func (c *embedCmd) Run(ctx context.Context, console *console) error {
+	config := job.Config{
+		Input:   os.Stdin,
+		Options: input.Options{Format: cmp.Or(c.Format, input.FormatOf(c.Input)), Column: c.Column, KeyColumn: c.KeyColumn, Header: c.Header},
+		Output:  c.Output, Want: c.Space.want(), SpaceOf: string(c.SpaceOf), Wait: c.Wait,
+		Source:   func(ctx context.Context, task job.Task) error { return c.fill(ctx, console, task) },
+		Progress: console.err, Log: console.log,
+		OnFailure: func(f job.Failure) { console.say("failed: line %d, key %.200q: %s", f.Line, f.Key, f.Reason) },
+	}
+	for _, delimiter := range c.Delimiter {
+		config.Options.Delimiter = delimiter
+	}
+	if c.Model != "" || c.Skymesh.URL != "" {
+		config.Want.Model = model.ID(cmp.Or(c.Model, model.Default))
+	}
+	if c.Input != "-" {
+		file, err := os.Open(c.Input)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		config.Input = file
+	}
+	config.Input = interruptible(ctx, config.Input)
+
+	summary, err := job.Run(ctx, config)
+	if err != nil {
+		if summary.Kept {
+			console.say("The work so far is kept: run the same command to carry on.")
+		}
+		return err
+	}
+	console.say("%s: %d keys added (%d from an earlier run), %d were there already", c.Output, summary.Added, summary.Resumed, summary.Skipped)
+	if summary.Failed > 0 {
+		return fmt.Errorf("%d of the input's keys failed and are not in the output; they are listed above", summary.Failed)
+	}
+	return nil
+}
+
+// interruptible lets an interrupt end a read that waits for a terminal or a pipe.
+func interruptible(ctx context.Context, r io.Reader) io.Reader {
+	out, in := io.Pipe()
+	go func() {
+		_, err := io.Copy(in, r)
+		in.CloseWithError(err)
+	}()
+	context.AfterFunc(ctx, func() { in.CloseWithError(ctx.Err()) })
+	return out
+}
+
+func (c *embedCmd) fill(ctx context.Context, console *console, task job.Task) error {
+	switch {
+	case c.Local:
+		return c.fillLocally(ctx, console, task)
+	case c.Skymesh.URL != "":
+		client, err := protocol69.NewClient(c.Skymesh.URL, c.Skymesh.Token)
+		if err != nil {
+			return err
+		}
+		// Without a host name or a working folder, the name is only less sure to be this job's alone.
+		host, _ := os.Hostname()
+		output, _ := filepath.Abs(c.Output)
+		return protocol69.Dispatcher{Client: client, Model: tokenModel(console, c.Model), Name: host + ":" + output}.Fill(ctx, task)
+	}
+	n, leave, err := c.Caller.join(ctx, console)
+	if err == nil {
+		defer leave()
+		err = task.OverSwarm(ctx, fleet.Swarm{Caller: n.Caller(), Roster: n.Roster(), Exclude: c.Exclude})
+	}
+	if err != nil && ctx.Err() == nil && (n == nil || errors.Is(err, schedule.ErrNoWorker)) {
+		err = fmt.Errorf("%w; or add --local to embed in this process", err)
+	}
+	return err
+}
+
+func (c *embedCmd) fillLocally(ctx context.Context, console *console, task job.Task) error {
+	config := c.Space.config(console, engineFlags{Model: c.Model, EngineURL: c.EngineURL, EngineKey: c.EngineKey})
+	if pinned := task.Ledger.Space(); pinned != nil && pinned.Pooling != space.Unknown && config.FatStationURL == "" {
+		config.Model = cmp.Or(c.Model, pinned.Model)
+		config.Layer, config.Lead, config.Pooling, config.Raw = pinned.Layer, &pinned.Lead, pinned.Pooling, pinned.Raw
+	}
+	satellite, err := embedsat.New(config)
+	if err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { _ = satellite.Run(ctx, nil) }) // WaitReady returns its error.
+	defer running.Wait()
+	defer stop()
+	ready := ctx
+	if c.EngineURL+config.FatStationURL != "" {
+		// Only an engine that runs here can have a download to wait for.
+		var cancel context.CancelFunc
+		ready, cancel = context.WithTimeoutCause(ctx, task.Patience.AtStart, errors.New("the engine is not ready: start it, or check its URL"))
+		defer cancel()
+	}
+	if _, err := satellite.WaitReady(ready); err != nil {
+		return err
+	}
+	return task.Locally(ctx, satellite.Embed)
+}
+
+// want is what the flags state about a space.
+func (f satelliteFlags) want() space.Want {
+	want := space.Want{Pooling: f.Pooling, Lead: f.lead()}
+	if f.Layer != 0 {
+		want.Layer = &f.Layer
+	}
+	if f.Raw {
+		want.Raw = &f.Raw
+	}
+	return want
+}
+
+func (f satelliteFlags) validateSpace() error {
+	return f.want().WithDefaults().Apply(space.Settings{Dim: 1}).Validate()
+}
