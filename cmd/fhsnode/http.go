@@ -4,8 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"path/filepath"
 
+	"github.com/fhsnode/fhsnode/embedsat/schedule"
 	"github.com/fhsnode/fhsnode/internal/gateway"
+	"github.com/fhsnode/fhsnode/internal/gateway/openai"
+	"github.com/fhsnode/fhsnode/internal/gateway/status"
+	"github.com/fhsnode/fhsnode/internal/gateway/vectors"
 	"github.com/fhsnode/fhsnode/node"
 )
 
@@ -17,27 +22,46 @@ type httpFlags struct {
 	Token string `name:"http-token" help:"The API key that HTTP clients must give. Any address but loopback needs one. The environment keeps it out of the process list." placeholder:"TOKEN"`
 }
 
-// attach serves a.routes.
+// attach serves HTTP on a node with a role. A Satellite's own space is the one for its model.
 func (f httpFlags) attach(a *assembly) error {
 	if f.Addr == "" {
 		return nil
 	}
+	var choice schedule.Choice
+	if a.satellite != nil {
+		choice.SpaceOf = string(a.node.DID())
+	}
+	return f.serve(a, choice)
+}
+
+// serve adds OpenAI's routes and the status page to a.routes, and serves them all.
+func (f httpFlags) serve(a *assembly, choice schedule.Choice) error {
 	server, err := gateway.Listen(gateway.Config{Addr: f.Addr, Token: f.Token, Handler: a.routes, Hurry: a.console.hurry.Done(), Log: a.console.log})
 	if err != nil {
 		return err
 	}
-	a.closers, a.users = append(a.closers, server.Close), append(a.users, server.Run)
+	pool := vectors.New(vectors.Config{Caller: a.node.Caller(), Roster: a.node.Roster(), Dir: filepath.Join(a.dataDir, "spaces"), Choice: choice, Log: a.console.log})
+	api := openai.New(a.node, pool)
+	a.routes.Handle(openai.Prefix, api)
+	status.Mount(a.routes, status.Config{Node: a.node, Role: a.role, Version: buildVersion(), Cache: a.cache})
+	// The pool outlasts the server, whose last requests may need it.
+	a.closers, a.users, a.supports = append(a.closers, server.Close), append(a.users, server.Run, api.Run), append(a.supports, pool.Run)
 	return nil
 }
 
 type gatewayCmd struct {
-	State      stateFlags      `embed:""`
-	Swarm      swarmFlags      `embed:"" group:"Network"`
-	HTTP       httpFlags       `embed:"" group:"HTTP"`
-	Protocol69 protocol69Flags `embed:"" group:"protocol69"`
+	State      stateFlags        `embed:""`
+	Swarm      swarmFlags        `embed:"" group:"Network"`
+	HTTP       httpFlags         `embed:"" group:"HTTP"`
+	Protocol69 gatewayQueueFlags `embed:"" group:"Embeddings and protocol69"`
 }
 
 func (c *gatewayCmd) Run(ctx context.Context, console *console) (err error) {
+	flags := c.Protocol69
+	wanted := satelliteFlags{Pooling: flags.Pooling, Layer: flags.Layer, Lead: flags.Lead, Raw: flags.Raw}
+	if err := wanted.validateSpace(); err != nil {
+		return err
+	}
 	bootstrap, _ := c.Swarm.bootstrapOrLocal()
 	a, err := newAssembly(console, roleGateway, c.State, node.Config{Name: "fhsnode gateway", Bootstrap: bootstrap, Providers: c.Swarm.Provider, CAFile: c.Swarm.TLSCA})
 	if err != nil {
@@ -45,7 +69,10 @@ func (c *gatewayCmd) Run(ctx context.Context, console *console) (err error) {
 	}
 	defer func() { err = errors.Join(err, a.close()) }()
 	c.HTTP.Addr = cmp.Or(c.HTTP.Addr, usualHTTPAddr)
-	if err := a.apply((*assembly).openNode, c.Protocol69.attach, c.HTTP.attach); err != nil {
+	if err := a.apply((*assembly).openNode, c.Protocol69.attach); err != nil {
+		return err
+	}
+	if err := c.HTTP.serve(a, schedule.Choice{Want: wanted.want(), SpaceOf: flags.Queue.SpaceOf}); err != nil {
 		return err
 	}
 	console.say("fhsnode %s is %s", a.role, a.node.DID())

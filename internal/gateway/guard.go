@@ -3,7 +3,6 @@ package gateway
 import (
 	"crypto/sha256"
 	"crypto/subtle"
-	"fmt"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -34,7 +33,7 @@ func newGuard(token string, next http.Handler) http.Handler {
 			header.Set("WWW-Authenticate", `Basic realm="fhsnode: any user name, and the token as the password"`)
 			refuse(http.StatusUnauthorized, "invalid_api_key", "give this node's FHSNODE_HTTP_TOKEN as the API key, or as the password in a browser")
 		case r.ContentLength > maxBodyBytes:
-			refuse(http.StatusRequestEntityTooLarge, "request_too_large", fmt.Sprintf("the request is larger than %d MiB", maxBodyBytes>>20))
+			reply.Fail(w, reply.TooLarge(maxBodyBytes))
 		default:
 			http.MaxBytesHandler(next, maxBodyBytes).ServeHTTP(w, r)
 		}

@@ -19,7 +19,7 @@ import (
 const (
 	maxConnections = 2048
 	maxHeaderBytes = 256 << 10 // A cache lookup has a whole prompt in its URL.
-	maxBodyBytes   = 16 << 20
+	maxBodyBytes   = 32 << 20
 	minTokenLength = 16
 
 	headerTimeout  = 10 * time.Second

@@ -3,6 +3,7 @@ package reply
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 )
 
@@ -34,6 +35,11 @@ func (e *Error) MarshalJSON() ([]byte, error) {
 		body.Param = &e.Param
 	}
 	return json.Marshal(map[string]detail{"error": body})
+}
+
+// TooLarge refuses a body of more than limit bytes.
+func TooLarge(limit int64) *Error {
+	return &Error{Status: http.StatusRequestEntityTooLarge, Code: "request_too_large", Message: fmt.Sprintf("the request is larger than %d MiB", limit>>20)}
 }
 
 // Fail answers with an error.

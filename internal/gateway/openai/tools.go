@@ -1,0 +1,83 @@
+package openai
+
+import (
+	"cmp"
+	"encoding/json"
+	"strings"
+
+	"github.com/google/jsonschema-go/jsonschema"
+	"github.com/google/uuid"
+
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+const maxTools = 256
+
+type toolBody struct {
+	Type     string `json:"type"`
+	Function struct {
+		Name        string          `json:"name"`
+		Description string          `json:"description"`
+		Parameters  json.RawMessage `json:"parameters"`
+		Strict      bool            `json:"strict"`
+	} `json:"function"`
+}
+
+// strictTools holds, by name, the schemas that a call's arguments are promised to fit.
+type strictTools map[string]*jsonschema.Resolved
+
+func (q *question) addTool(path string, body toolBody) error {
+	function := body.Function
+	if body.Type != "function" {
+		return unsupported(path+".type", `only "function" is`)
+	}
+	if function.Name == "" {
+		return invalid(path+".function.name", "is missing")
+	}
+	if isEmpty(function.Parameters) {
+		function.Parameters = (*proto.ToolInputSchema)(nil).JSON()
+	}
+	schema, err := proto.SchemaFromJSON(function.Parameters)
+	if err != nil {
+		return invalid(path+".function.parameters", "cannot be used: %s", proto.AsError(err).Message)
+	}
+	q.Tools = append(q.Tools, &proto.ToolDefinition{Name: function.Name, Description: function.Description, InputSchema: schema})
+	q.Options.ToolSchemas = append(q.Options.ToolSchemas, string(function.Parameters))
+	if !function.Strict {
+		return nil
+	}
+	var exact jsonschema.Schema
+	if err = json.Unmarshal(function.Parameters, &exact); err == nil {
+		q.strict[function.Name], err = exact.Resolve(nil) // With no loader, no $ref is fetched.
+	}
+	if err != nil {
+		return invalid(path+".function.parameters", "cannot be checked, which strict asks for: %v", err)
+	}
+	return nil
+}
+
+// toolCalls converts an answer's calls.
+func (q *question) toolCalls(calls []*proto.ToolCall) ([]toolCall, error) {
+	converted := make([]toolCall, len(calls))
+	for i, call := range calls {
+		next := &converted[i]
+		next.ID, next.Type, next.Function.Name = cmp.Or(call.GetId(), newID("call_")), "function", call.GetFunction().GetName()
+		next.Function.Arguments = "{}"
+		if arguments := call.GetFunction().GetArguments(); arguments.GetKind() != nil {
+			next.Function.Arguments = cmp.Or(arguments.GetStringValue(), string(arguments.JSON())) // Some Stars pass their engine's text on.
+		}
+		if q.stream {
+			next.Index = &i
+		}
+		if schema := q.strict[next.Function.Name]; schema != nil {
+			var arguments any
+			err := json.Unmarshal([]byte(next.Function.Arguments), &arguments)
+			if err = cmp.Or(err, schema.Validate(arguments)); err != nil {
+				return nil, proto.Errorf(proto.InternalError, "the model's call of %s does not fit its strict schema: %v", next.Function.Name, err)
+			}
+		}
+	}
+	return converted, nil
+}
+
+func newID(prefix string) string { return prefix + strings.ReplaceAll(uuid.NewString(), "-", "") }

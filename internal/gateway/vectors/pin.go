@@ -1,0 +1,77 @@
+package vectors
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/fhsnode/fhsnode/embedsat/space"
+)
+
+const pinVersion = 1
+
+type pinFile struct {
+	Version int `json:"version"`
+	space.Space
+}
+
+// pinPath hashes the name, which a peer chose.
+func (p *Pool) pinPath(name string) string {
+	sum := sha256.Sum256([]byte(name))
+	return filepath.Join(p.config.Dir, fmt.Sprintf("%x.json", sum[:16]))
+}
+
+// readPin returns nil if there is no file. One that cannot be used is an error, never a reason to pin anew.
+func readPin(path string, want space.Want) (*space.Space, error) {
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var pin pinFile
+	if err == nil {
+		err = json.Unmarshal(text, &pin)
+	}
+	if err == nil && pin.Version != pinVersion {
+		err = fmt.Errorf("it has version %d, and this fhsnode reads %d", pin.Version, pinVersion)
+	}
+	if err == nil {
+		err = pin.Validate()
+	}
+	if err == nil {
+		err = want.Check(pin.Settings)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: the space pinned in %s cannot be used: %w. Delete that file only if you then embed everything again", ErrNoSpace, path, err)
+	}
+	return &pin.Space, nil
+}
+
+// writePin returns once the pin would survive a power cut: no vector may go out before that.
+func writePin(path string, pinned space.Space) error {
+	text, err := json.Marshal(pinFile{pinVersion, pinned})
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	file, err := os.Create(path + ".new")
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(text)
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(file.Name(), path); err != nil {
+		return err
+	}
+	if dir, err := os.Open(filepath.Dir(path)); err == nil {
+		_ = errors.Join(dir.Sync(), dir.Close()) // Windows cannot sync a folder.
+	}
+	return nil
+}
