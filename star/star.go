@@ -68,7 +68,7 @@ func (c Config) validate() error {
 	case c.EngineURL != "" && c.ModelFile != "":
 		return errors.New("give either --engine-url or --model, not both; --model-id picks one of a running engine's models")
 	case c.EngineURL != "" && len(c.EngineArgs) > 0:
-		return errors.New("engine flags apply only to an engine that the Star runs itself, with --model")
+		return errors.New("--chat-template and --llama-flags apply only to an engine that the Star runs itself, with --model")
 	case c.Slots < 0 || c.ContextTokens < 0 || c.MaxOutputTokens < 0 || c.FirstTokenTimeout < 0 || c.IdleTimeout < 0:
 		return errors.New("slots, token counts and timeouts cannot be negative; leave them out for the defaults")
 	}

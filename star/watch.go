@@ -41,6 +41,10 @@ func (w *watcher) run(ctx context.Context) error {
 	w.toolsFound = make(chan struct{}, 1)
 	var engineChanged <-chan struct{}
 	if w.star.server != nil {
+		w.star.log.Info("loading the model")
+		if w.star.server.WaitStarted(ctx) != nil {
+			return nil // The server's own Run says why.
+		}
 		engineChanged = w.star.server.Changes()
 	}
 	for {
@@ -77,7 +81,7 @@ func (w *watcher) check(ctx context.Context) error {
 	found, err := chat.Discover(checkCtx, w.star.client, w.star.config.chatConfig())
 	switch {
 	case ctx.Err() != nil:
-		return nil //nolint:nilerr // Stopping is no failure.
+		return nil
 	case errors.Is(err, chat.ErrModelChoice) && !w.everUp:
 		return err
 	case err != nil:
@@ -113,7 +117,9 @@ func (w *watcher) markDown(problem string) {
 		w.downSince = time.Now()
 	}
 	if problem != w.problem {
-		w.problem = problem
+		if w.problem = problem; !w.everUp {
+			w.star.log.Warn("waiting for the engine; check that it runs, and its URL and key", "why", problem)
+		}
 		w.report(mission.Status{Problem: problem})
 	}
 }
