@@ -34,6 +34,8 @@ type answerJSON struct {
 	// Producer wrote the text: the provider, unless the answer is cached.
 	Producer     string `json:"producer"`
 	FinishReason string `json:"finishReason,omitempty"`
+	// CID names a cached answer's entry, as `cache forget` takes it.
+	CID string `json:"cid,omitempty"`
 }
 
 func (c *askCmd) Run(ctx context.Context, console *console) error {
@@ -55,7 +57,7 @@ func (c *askCmd) Run(ctx context.Context, console *console) error {
 		}
 		report := result.GetReport()
 		return console.printJSON(answerJSON{
-			result.Content, result.Provider, result.Model, report.GetCached(), cmp.Or(report.GetProducer(), string(result.Provider)), report.GetFinishReason(),
+			result.Content, result.Provider, result.Model, report.GetCached(), cmp.Or(report.GetProducer(), string(result.Provider)), report.GetFinishReason(), report.GetCid(),
 		})
 	}
 	result, err := streamAnswer(ctx, console, n.Caller(), want, request)

@@ -76,7 +76,7 @@ func (c *runCmd) Run(ctx context.Context, console *console) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := a.apply(c.Tools.provide, c.Home.configure, (*assembly).openNode, c.Cache.attach, c.Protocol69.attach, c.HTTP.attach); err != nil {
+	if err := a.apply(c.Tools.provide, c.Home.configure, (*assembly).openNode, c.Cache.attach, c.attachProtocol69, c.HTTP.attach); err != nil {
 		return err
 	}
 	if withdraw, err := announceLocally(a.node); errors.Is(err, errLocked) {
