@@ -25,13 +25,13 @@ const topics = {
 };
 const heard = ["NodeAdvertiseMessage", "MissionBidMessage", "ReputationUpdateMessage"];
 const finalFrames = new Set(["chatCompleted", "chatError", "toolResult", "toolError"]);
+const advertGapMs = 250;
 const bidDeadlineMs = 2000;
 const offerAttempts = 15;
 const beacon = { fhsVersion: "0.1", provider: { id: "navigator", type: 4, visibility: 3 } };
 
 export class Navigator {
-  /** The latest Beacon of each DID. */
-  beacons = new Map();
+  #beacons = new Map();
   #events = new EventEmitter();
   #node;
   #wire;
@@ -53,7 +53,7 @@ export class Navigator {
   constructor(node, wire) {
     this.#node = node;
     this.#wire = wire;
-    this.#events.on("NodeAdvertiseMessage", (advert) => this.beacons.set(advert.did, advert.beacon));
+    this.#events.on("NodeAdvertiseMessage", (advert) => this.#beacons.set(advert.did, advert.beacon));
     this.#events.on("MissionBidMessage", (bid) => this.#events.emit(bid.missionId, bid));
     node.services.pubsub.addEventListener("message", ({ detail }) => {
       const name = heard.find((candidate) => topics[candidate] === detail.topic);
@@ -62,10 +62,13 @@ export class Navigator {
     for (const name of heard) node.services.pubsub.subscribe(topics[name]);
   }
 
-  /** Waits until an advert lists the capability. */
+  /** Waits until an advert lists the capability. Providers answer a newcomer's own advert at once. */
   async discover(capability) {
     const offers = (known) => known.capabilities.some(({ id }) => id === capability);
-    while (!this.beacons.values().some(offers)) await once(this.#events, "NodeAdvertiseMessage");
+    while (!this.#beacons.values().some(offers)) {
+      await this.#publish("NodeAdvertiseMessage", { did: this.#wire.did, beacon, ttlSeconds: 60 });
+      await sleep(advertGapMs);
+    }
   }
 
   /**
