@@ -11,7 +11,7 @@ BENCH ?= .
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 export FHSNODE_TEST_PYTHON := $(CURDIR)/.tools/venv/bin/python
 
-.PHONY: build demo install test test-tools race lint bench generate release clean
+.PHONY: build demo install test test-tools race lint bench generate release check-install clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/ ./cmd/fhsnode
@@ -45,10 +45,15 @@ bench: test-tools
 generate:
 	@scripts/setup.sh buf
 	cd proto && buf generate
+	go generate ./...
 
 release:
 	@scripts/setup.sh nfpm
 	scripts/release.sh '$(VERSION)'
+
+check-install:
+	@scripts/setup.sh llama
+	scripts/check-install.sh
 
 clean:
 	rm -rf bin dist .tools test/jspeer/node_modules
