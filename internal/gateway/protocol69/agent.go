@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"path"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -81,8 +80,8 @@ type shift struct {
 	Agent
 	label space.Label
 	ours  bool
-	// idling is held by the one lane that polls an empty queue.
-	idling sync.Mutex
+	// idling is filled by the one lane that polls an empty queue.
+	idling chan struct{}
 	reason string
 }
 
@@ -91,7 +90,7 @@ func (a Agent) shift(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s := &shift{Agent: a, label: current.Label()}
+	s := &shift{Agent: a, label: current.Label(), idling: make(chan struct{}, 1)}
 	if err := s.reproduce(ctx); err != nil {
 		return err
 	}
@@ -168,8 +167,8 @@ func (s *shift) gather(ctx context.Context, limit int) (claimed []*work, err err
 }
 
 func (s *shift) awaitClaim(ctx context.Context) (claimReply, error) {
-	s.idling.Lock()
-	defer s.idling.Unlock()
+	s.idling <- struct{}{}
+	defer func() { <-s.idling }()
 	for delay := minPoll; ; delay = min(2*delay, idlePause) {
 		reply, err := s.claim(ctx)
 		if err != nil || reply.Work != nil {
