@@ -51,8 +51,6 @@ func (f gatewayQueueFlags) attach(a *assembly) error {
 	return f.Queue.attach(a, f.Model, satelliteFlags{Pooling: f.Pooling, Layer: f.Layer, Lead: f.Lead, Raw: f.Raw})
 }
 
-func (protocol69Flags) attach(*assembly) error { return nil }
-
 // attachProtocol69 adds the routes and the agent.
 func (c *runCmd) attachProtocol69(a *assembly) error {
 	f, ref := c.Protocol69, c.Engine.Model

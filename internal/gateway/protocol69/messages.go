@@ -36,7 +36,7 @@ const (
 	// oursHeader marks the replies of a gateway that probes its agents, and takes our extra fields.
 	oursHeader = "Fhsnode-Protocol69"
 
-	maxBodyBytes = 32 << 20
+	maxBodyBytes = 16 << 20
 )
 
 // Model is the model whose token ids a queue holds.

@@ -1,0 +1,177 @@
+//go:build linux
+
+package e2e
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/fhsnode/fhsnode/embedsat"
+	"github.com/fhsnode/fhsnode/embedsat/embedtest"
+	"github.com/fhsnode/fhsnode/embedsat/space"
+	"github.com/fhsnode/fhsnode/embedsat/wire"
+	"github.com/fhsnode/fhsnode/internal/model/modeltest"
+	"github.com/fhsnode/fhsnode/internal/model/tokenizer"
+)
+
+// timeEmbed runs fhsnode embed into a new output, from start to exit, and returns its seconds and its peak memory in MB.
+func (m *machine) timeEmbed(words []string, flags ...string) (seconds, megabytes float64) {
+	m.tb.Helper()
+	cmd := m.command(m.tb.Context(), append([]string{"embed", m.writeList("words.txt", words), "-o", fmt.Sprint(rand.Int(), ".npy")}, flags...)...)
+	started := time.Now()
+	if text, err := cmd.CombinedOutput(); err != nil {
+		m.tb.Fatalf("%v\n%s", err, text)
+	}
+	return time.Since(started).Seconds(), float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) * 1024 / 1e6
+}
+
+// BenchmarkEmbedAgainstItsEngine compares the whole command, through a swarm on the same cores, with
+// the bare engine on the same words in full batches. The engine runs half before and half after.
+func BenchmarkEmbedAgainstItsEngine(b *testing.B) {
+	m, model, words := newMachine(b), modeltest.SmolLM2(b), dictionary(b)
+	satellite := m.node("satellite", "--model", model)
+	engine, err := embedsat.New(embedsat.Config{Model: model})
+	if err != nil {
+		b.Fatal(err)
+	}
+	ctx, stop := context.WithCancel(b.Context())
+	var running sync.WaitGroup
+	running.Go(func() { _ = engine.Run(ctx, nil) })
+	defer running.Wait()
+	defer stop()
+	if _, err := engine.WaitReady(ctx); err != nil {
+		b.Fatal(err)
+	}
+	bare := func(words []string) float64 {
+		started := time.Now()
+		for batch := range slices.Chunk(words, wire.MaxItems) {
+			items := make([]wire.Item, len(batch))
+			for i, word := range batch {
+				items[i].Text = word
+			}
+			if _, err := engine.Embed(ctx, items); err != nil {
+				b.Fatal(err)
+			}
+		}
+		return time.Since(started).Seconds()
+	}
+	const count = 60_000
+	for b.Loop() {
+		list := words[rand.IntN(len(words)-count):][:count]
+		own := bare(list[:count/2])
+		swarm, _ := m.timeEmbed(list, "--bootstrap", satellite.addr())
+		own += bare(list[count/2:])
+		b.ReportMetric(count/swarm, "words/s")
+		b.ReportMetric(100*own/swarm, "%-of-engine")
+	}
+}
+
+// BenchmarkEmbedAgainstOneCallPerWord compares a whole word list with protocol69's plain loop: one claim, one
+// call to llama-server and one ack for each word. FHSNODE_BENCH_LLAMA names a natively built llama-server,
+// and FHSNODE_BENCH_GGUF the files to try on it; the fastest counts.
+func BenchmarkEmbedAgainstOneCallPerWord(b *testing.B) {
+	model, words := modeltest.SmolLM2(b), dictionary(b)
+	loop := 0.0
+	for gguf := range strings.SplitSeq(cmp.Or(os.Getenv("FHSNODE_BENCH_GGUF"), modeltest.GGUF(b, model)), ":") {
+		loop = max(loop, plainLoopRate(b, model, gguf, words))
+	}
+	for _, route := range []string{"swarm", "protocol69"} {
+		b.Run(route, func(b *testing.B) {
+			for b.Loop() {
+				m := newMachine(b)
+				satellite := m.node("satellite", "--model", model)
+				seconds, _ := m.timeEmbed(words, m.routeFlags(route, satellite, model)...)
+				b.ReportMetric(float64(len(words))/seconds, "words/s")
+				b.ReportMetric(loop, "loop-words/s")
+				b.ReportMetric(float64(len(words))/seconds/loop, "x-loop")
+			}
+		})
+	}
+}
+
+func (m *machine) routeFlags(route string, satellite *process, model string, flags ...string) []string {
+	if route == "swarm" {
+		return append(flags, "--bootstrap", satellite.addr())
+	}
+	addr := freeAddr(m.tb)
+	newMachine(m.tb).queueOn(addr, satellite, append(flags, "--protocol69", "--model", model)...)
+	return []string{"--skymesh-url", "http://" + addr, "--model", model}
+}
+
+func plainLoopRate(b *testing.B, model, gguf string, words []string) float64 {
+	m, addr, llamaAddr := newMachine(b), freeAddr(b), freeAddr(b)
+	host, port, _ := net.SplitHostPort(llamaAddr)
+	llama := startProcess(b, exec.Command(cmp.Or(os.Getenv("FHSNODE_BENCH_LLAMA"), "llama-server"),
+		"-m", gguf, "--embedding", "--pooling", "mean", "--host", host, "--port", port, "-np", "1", "-c", "512", "--cache-ram", "0", "--log-disable"))
+	defer llama.kill()
+	defer m.queueOn(addr, m.node("bootstrap"), "--protocol69", "--model", model, "--lead", "", "--space-of", "agent:loop").kill()
+	eventually(b, "llama-server", func() bool {
+		response, err := http.Get("http://" + llamaAddr + "/health")
+		return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
+	})
+	encoder, err := tokenizer.Load(model)
+	if err != nil {
+		b.Fatal(err)
+	}
+	type object = map[string]any
+	var items []object
+	for _, i := range rand.Perm(len(words))[:1000] {
+		items = append(items, object{"key": words[i], "tokens": encoder.Encode(words[i])})
+	}
+	base := "http://" + addr + "/protocol69/"
+	postJSON(b, base+"embed/offer", object{"batchId": "loop", "items": items}, new(struct{}))
+
+	const warmUp, timed = 50, 500
+	var started time.Time
+	for i := range warmUp + timed {
+		if i == warmUp {
+			started = time.Now()
+		}
+		var claimed struct{ Work map[string]json.RawMessage }
+		if postJSON(b, base+"work/claim", object{"agentId": "loop", "skills": []string{wire.Tool}}, &claimed); claimed.Work == nil {
+			b.Fatalf("claim %d got no work", i)
+		}
+		var reply struct {
+			Data []struct{ Embedding []float32 }
+		}
+		postJSON(b, "http://"+llamaAddr+"/v1/embeddings", object{"input": claimed.Work["tokens"]}, &reply)
+		v := space.Vector(reply.Data[0].Embedding)
+		claimed.Work["projection"], _ = json.Marshal(object{"key": claimed.Work["key"], "dim": len(v), "embedB64": v})
+		if status := postJSON(b, base+"work/ack", object{"ackKind": "legAck", "legAck": claimed.Work}, new(struct{})); status != http.StatusOK {
+			b.Fatalf("ack %d got %d", i, status)
+		}
+	}
+	return timed / time.Since(started).Seconds()
+}
+
+// BenchmarkEmbedAMillionKeys gives the command's peak memory, and its time per key against that of a list a quarter as long.
+// One layer of the tiny model keeps the engine out of the way.
+func BenchmarkEmbedAMillionKeys(b *testing.B) {
+	model, words := modeltest.TinyQwen2(b), embedtest.Words(1_250_000)
+	for _, route := range []string{"swarm", "protocol69"} {
+		b.Run(route, func(b *testing.B) {
+			for b.Loop() {
+				m := newMachine(b)
+				flags := m.routeFlags(route, m.node("satellite", "--model", model, "--layer", "1"), model, "--layer", "1")
+				quarter, _ := m.timeEmbed(words[1_000_000:], flags...)
+				whole, megabytes := m.timeEmbed(words[:1_000_000], flags...)
+				b.ReportMetric(megabytes, "peak-MB")
+				b.ReportMetric(1e6/whole, "keys/s")
+				b.ReportMetric(whole/4/quarter, "x-time-per-key")
+			}
+		})
+	}
+}
