@@ -1,0 +1,100 @@
+package toolbox
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"net/url"
+	"strings"
+
+	"github.com/google/jsonschema-go/jsonschema"
+
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+func compile(text string) (*jsonschema.Resolved, error) {
+	var schema jsonschema.Schema
+	if err := json.Unmarshal([]byte(text), &schema); err != nil {
+		return nil, fmt.Errorf("its schema is not JSON Schema: %w", err)
+	}
+	// The validator knows each draft by one spelling, and would refuse any other only when it is called.
+	switch draft := schema.Schema; {
+	case draft == "" || strings.Contains(draft, "/2020-12/"):
+		schema.Schema = ""
+	case strings.Contains(draft, "/draft-07/"):
+		schema.Schema = "http://json-schema.org/draft-07/schema#"
+	default:
+		return nil, fmt.Errorf("its schema is %.80q; use draft 2020-12 or draft-07", draft)
+	}
+	resolved, err := schema.Resolve(&jsonschema.ResolveOptions{Loader: func(*url.URL) (*jsonschema.Schema, error) {
+		return nil, errors.New("a $ref may point only within the schema, so move that part into $defs")
+	}})
+	if err != nil {
+		return nil, fmt.Errorf("its schema cannot be used: %w", err)
+	}
+	return resolved, nil
+}
+
+func check(schema *jsonschema.Resolved, arguments *proto.DynamicValue) error {
+	if arguments.GetObjectValue() == nil {
+		return errors.New("they must be an object")
+	}
+	instance, err := instanceOf(arguments)
+	if err != nil {
+		return err
+	}
+	return schema.Validate(instance)
+}
+
+// instanceOf gives the validator what the value's JSON would, with whole numbers exact. It refuses what
+// the validator and the tool could read differently.
+func instanceOf(value *proto.DynamicValue) (instance any, err error) {
+	switch kind := value.GetKind().(type) {
+	case *proto.DynamicValue_BooleanValue:
+		return kind.BooleanValue, nil
+	case *proto.DynamicValue_IntegerValue:
+		return kind.IntegerValue, nil
+	case *proto.DynamicValue_NumberValue:
+		if math.IsNaN(kind.NumberValue) || math.IsInf(kind.NumberValue, 0) {
+			return nil, errors.New("a number is not finite")
+		}
+		return kind.NumberValue, nil
+	case *proto.DynamicValue_StringValue:
+		return kind.StringValue, nil
+	case *proto.DynamicValue_BytesValue:
+		return base64.StdEncoding.EncodeToString(kind.BytesValue), nil
+	case *proto.DynamicValue_ListValue:
+		items := make([]any, len(kind.ListValue.GetValues()))
+		for i, item := range kind.ListValue.GetValues() {
+			if items[i], err = instanceOf(item); err != nil {
+				return nil, err
+			}
+		}
+		return items, nil
+	case *proto.DynamicValue_ObjectValue:
+		fields := make(map[string]any, len(kind.ObjectValue.GetFields()))
+		for _, field := range kind.ObjectValue.GetFields() {
+			if _, repeated := fields[field.GetKey()]; repeated {
+				return nil, fmt.Errorf("the key %.80q comes twice", field.GetKey())
+			}
+			if fields[field.GetKey()], err = instanceOf(field.GetValue()); err != nil {
+				return nil, err
+			}
+		}
+		return fields, nil
+	}
+	err = decode(value, &instance)
+	return instance, err
+}
+
+// invalidArguments keeps both ends of the cause: the place comes first and the rule last, with the value between.
+func invalidArguments(cause error) error {
+	const end = 200
+	text := strings.TrimPrefix(cause.Error(), "validating root: ")
+	if len(text) > 2*end {
+		text = strings.ToValidUTF8(text[:end]+" … "+text[len(text)-end:], "")
+	}
+	return proto.Errorf(proto.InvalidArguments, "the arguments do not fit the tool: %s", text)
+}
