@@ -1,6 +1,115 @@
 package main
 
-type toolFlags struct{}
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
 
-// provide adds MCP tools to a Satellite.
-func (toolFlags) provide(*assembly) error { return nil }
+	"github.com/alecthomas/kong"
+	"github.com/pelletier/go-toml/v2"
+
+	"github.com/fhsnode/fhsnode/embedsat/wire"
+	"github.com/fhsnode/fhsnode/internal/mcpbridge"
+	"github.com/fhsnode/fhsnode/mission"
+	"github.com/fhsnode/fhsnode/mission/toolbox"
+)
+
+type toolFlags struct {
+	MCP     mcpServers `name:"mcp" hidden:"" env:"-"`
+	MCPOpen bool       `name:"mcp-open" help:"Share the config file's [mcp.NAME] tools with anyone in the swarm, instead of those given to --allow."`
+
+	// embeds is whether the operator has asked for runHiddenEmbed by naming a model or an engine.
+	embeds bool
+}
+
+// mcpServers are the config file's [mcp.NAME] tables.
+type mcpServers struct {
+	byName map[string]mcpbridge.Config
+}
+
+// Decode implements kong.MapperValue.
+func (m *mcpServers) Decode(ctx *kong.DecodeContext) error {
+	errNoTable := errors.New("name each MCP server in a table of the --config file, as [mcp.NAME]")
+	tables, ok := ctx.Scan.Pop().Value.(map[string]any)
+	if !ok {
+		return errNoTable
+	}
+	m.byName = make(map[string]mcpbridge.Config)
+	for name, table := range tables {
+		settings, ok := table.(map[string]any)
+		if !ok {
+			return errNoTable
+		}
+		var config mcpbridge.Config
+		for _, key := range slices.Sorted(maps.Keys(settings)) {
+			if err := setMCPKey(&config, key, settings[key]); err != nil {
+				return fmt.Errorf("[mcp.%s]: %w", name, err)
+			}
+		}
+		m.byName[name] = config
+	}
+	return nil
+}
+
+func setMCPKey(config *mcpbridge.Config, key string, value any) error {
+	const text, list, table, number = `"TEXT"`, `["TEXT", "TEXT"]`, `{ NAME = "TEXT" }`, "NUMBER"
+	forms := map[string]string{
+		"command": list, "env": table, "pass-env": list, "url": text, "headers": table,
+		"tools": list, "prefix": text, "slots": number, "timeout-seconds": number,
+	}
+	if forms[key] == "" {
+		return fmt.Errorf("unknown key %q: the keys are %s", key, strings.Join(slices.Sorted(maps.Keys(forms)), ", "))
+	}
+	line, err := toml.Marshal(map[string]any{key: value})
+	if err != nil || toml.NewDecoder(bytes.NewReader(line)).DisallowUnknownFields().Decode(config) != nil {
+		return fmt.Errorf("write %s = %s", key, forms[key])
+	}
+	return nil
+}
+
+// AfterApply is called by kong.
+func (f *toolFlags) AfterApply(parsed *kong.Context) error {
+	f.embeds = slices.ContainsFunc(parsed.Flags(), func(flag *kong.Flag) bool {
+		return slices.Contains([]string{"model", "engine", "engine-url", "fat-station-url"}, flag.Name) && !flag.Target.IsZero()
+	})
+	return nil
+}
+
+// provide adds MCP tools to a Satellite, which then embeds only if it was given a model or an engine.
+func (f *toolFlags) provide(a *assembly) error {
+	switch {
+	case len(f.MCP.byName) == 0:
+		return nil
+	case a.role != roleSatellite:
+		return errors.New("only a Satellite shares MCP tools: give the [mcp.NAME] tables to a node with --type satellite")
+	case len(a.config.Allow) == 0 && !f.MCPOpen:
+		return errors.New("MCP tools act on this machine, so say who may call them: --allow DID for each caller " +
+			"(fhsnode id --type caller prints one), or --mcp-open for anyone who can join the swarm")
+	}
+	var services []mission.ToolService
+	taken := []string{wire.Tool}
+	for _, name := range slices.Sorted(maps.Keys(f.MCP.byName)) {
+		config := f.MCP.byName[name]
+		for _, tool := range config.SharedNames() {
+			if slices.Contains(taken, tool) {
+				return fmt.Errorf("[mcp.%s]: the name %s is taken: list each tool once, or set prefix = \"%s_\"", name, tool, name)
+			}
+			taken = append(taken, tool)
+		}
+		bridge, err := mcpbridge.New(name, config, a.config.Log)
+		if err != nil {
+			return err
+		}
+		services = append(services, bridge)
+	}
+	if f.embeds {
+		services = append(services, a.satellite)
+	} else {
+		a.satellite = nil
+	}
+	a.config.Service = toolbox.Join(services...)
+	return nil
+}
