@@ -1,0 +1,81 @@
+package status
+
+import (
+	"context"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/fhsnode/fhsnode/mission"
+	"github.com/fhsnode/fhsnode/mission/missiontest"
+	"github.com/fhsnode/fhsnode/node"
+	"github.com/fhsnode/fhsnode/node/nodetest"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+func getter(member *nodetest.Member) func(path string) (int, string) {
+	mux := http.NewServeMux()
+	Mount(mux, Config{Node: member.Node, Role: "star", Version: "1"})
+	return func(path string) (int, string) {
+		recorder := httptest.NewRecorder()
+		mux.ServeHTTP(recorder, httptest.NewRequest(http.MethodGet, path, nil))
+		return recorder.Code, recorder.Body.String()
+	}
+}
+
+func TestReadinessFollowsTheEngineAndTheSwarm(t *testing.T) {
+	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
+		service := missiontest.NewStar(missiontest.Echo)
+		star := swarm.Add(node.Config{Service: service})
+		get := getter(star)
+		await := func(status int, text string) {
+			nodetest.Eventually(t, text, func() bool { code, body := get("/readyz"); return code == status && body == text+"\n" })
+			if code, _ := get("/healthz"); code != http.StatusOK {
+				t.Errorf("health is %d", code)
+			}
+		}
+		await(http.StatusOK, "ready")
+		service.Change(func(status *mission.Status) { status.Ready, status.Problem = false, "it refuses the key" })
+		await(http.StatusServiceUnavailable, "the engine is not ready")
+		if _, body := get("/status.json"); !strings.Contains(body, "it refuses the key") {
+			t.Errorf("the page does not say why: %s", body)
+		}
+		service.Change(func(status *mission.Status) { status.Ready = true })
+		star.Link.Cut()
+		await(http.StatusServiceUnavailable, "the node has not joined its swarm")
+		star.Link.Mend()
+		await(http.StatusOK, "ready")
+	})
+}
+
+func TestMissionsAreCountedAndTheirContentIsNot(t *testing.T) {
+	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
+		finish := make(chan struct{})
+		star := swarm.Add(node.Config{Service: missiontest.NewStar(func(_ context.Context, _ *proto.ChatRequestMessage, say func(string)) error {
+			say("a secret answer")
+			<-finish
+			return nil
+		})})
+		caller, get := swarm.Add(node.Config{}), getter(star)
+		_, err := caller.Caller().Chat(t.Context(), mission.Want{}, missiontest.Question("a secret question"), func(proto.DID, string) error {
+			defer close(finish)
+			_, page := get("/status.json")
+			_, metrics := get("/metrics")
+			if !strings.Contains(page, `"type":"chat","peer":"`+string(caller.DID())) || !strings.Contains(metrics, `fhsnode_missions_active{side="served"} 1`) {
+				t.Errorf("the mission does not show:\n%s\n%s", page, metrics)
+			}
+			if strings.Contains(page+metrics, "secret") || strings.Contains(metrics, "did:") || strings.Contains(metrics, "12D3") {
+				t.Errorf("too much shows:\n%s\n%s", page, metrics)
+			}
+			return nil
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		nodetest.Eventually(t, "the mission to be counted", func() bool {
+			_, metrics := get("/metrics")
+			return strings.Contains(metrics, `fhsnode_missions_total{outcome="OK",side="served"} 1`) && strings.Contains(metrics, "go_goroutines")
+		})
+	})
+}
