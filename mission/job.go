@@ -53,12 +53,12 @@ func (j *job) run() {
 	p.intake.leave(j.link)
 
 	final, failure := j.work()
+	j.leaveQueue() // Before the last writes, which a slow reader can hold up.
 	frames, err := j.link.encode(append(j.deltas.finish(), final)...)
 	if err != nil {
 		failure = proto.Errorf(proto.InternalError, "the result cannot be sent: %s", proto.AsError(err).Message)
 		frames, _ = j.link.encode(j.failureFrame(failure)) // An error frame can always be encoded.
 	}
-	j.leaveQueue() // Before the write, which a slow reader can hold up.
 	failure = cmp.Or(failure, j.link.write(frames, true))
 
 	p.mu.Lock()

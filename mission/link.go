@@ -32,7 +32,8 @@ type link struct {
 	abort context.CancelCauseFunc
 	tasks sync.WaitGroup
 
-	writeMu   sync.Mutex
+	// writing is a lock that is held across a write. It is a channel so that simulated time can pass meanwhile.
+	writing   chan struct{}
 	writeErr  error
 	lastWrite int
 }
@@ -44,7 +45,7 @@ var (
 )
 
 func openLink(ctx context.Context, stream Stream, self *proto.Identity, peer proto.DID, patience time.Duration) *link {
-	l := &link{stream: stream, self: self, peer: peer, pulse: pulse.New(patience)}
+	l := &link{stream: stream, self: self, peer: peer, pulse: pulse.New(patience), writing: make(chan struct{}, 1)}
 	l.reader = bufio.NewReaderSize(l, 2048)
 	l.ctx, l.abort = context.WithCancelCause(ctx)
 	l.tasks.Go(func() {
@@ -94,8 +95,8 @@ func (l *link) encode(payloads ...pb.Message) (frames []byte, err error) {
 
 // write sends encoded frames. Nothing, not even a ping, follows the last ones.
 func (l *link) write(frames []byte, last bool) error {
-	l.writeMu.Lock()
-	defer l.writeMu.Unlock()
+	l.writing <- struct{}{}
+	defer func() { <-l.writing }()
 	if l.writeErr != nil {
 		return l.writeErr
 	}

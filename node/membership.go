@@ -18,6 +18,7 @@ const (
 	// A node that takes up a topic grafts at once only to the peers that it knows by then, and to the
 	// rest a heartbeat later. So it waits for its first peer, but no longer than this.
 	subscribeWait = time.Second
+	meshForms     = 2 * time.Second
 	// Providers answer a greeting well within this.
 	rosterQuiet = 250 * time.Millisecond
 )
@@ -41,12 +42,20 @@ func (n *Node) watchMembers(ctx context.Context) error {
 			return err
 		}
 	}
-	for member := first; ; {
-		if member != "" {
-			n.welcome(member)
+	if first != "" {
+		n.welcome(first)
+	}
+	// Any later peer is grafted only at a heartbeat, and answers to a greeting before that can be lost.
+	greetAgain := time.AfterFunc(meshForms, n.advertiser.Greet)
+	greetAgain.Stop()
+	defer greetAgain.Stop()
+	for {
+		member, err := n.nextMember(ctx, events)
+		if err != nil {
+			return nil //nolint:nilerr // It fails only when ctx ends.
 		}
-		if member, err = n.nextMember(ctx, events); err != nil {
-			return nil
+		if n.welcome(member) && len(n.addrs.bootstrap) > 0 {
+			greetAgain.Reset(meshForms)
 		}
 	}
 }
@@ -83,8 +92,9 @@ func (n *Node) hasStream(id peer.ID, matches func(network.Stream) bool) bool {
 // members are the connected peers that take part in the swarm's gossip.
 func (n *Node) members() []peer.ID { return n.topics[proto.TopicOffer].ListPeers() }
 
-func (n *Node) welcome(member peer.ID) {
-	if len(n.members()) == 1 || n.gate.isBootstrap(member) {
+// welcome reports whether the member is the node's way into the swarm, which it then greets.
+func (n *Node) welcome(member peer.ID) (greeted bool) {
+	if greeted = len(n.members()) == 1 || n.gate.isBootstrap(member); greeted {
 		n.advertiser.Greet()
 		n.recorder.Joined()
 	} else if did, err := proto.DIDFromPeer(member); err == nil {
@@ -94,6 +104,7 @@ func (n *Node) welcome(member peer.ID) {
 		}
 	}
 	n.markJoined()
+	return greeted
 }
 
 // WaitJoined waits until the node gossips with a peer. It fails, naming the cause, once every

@@ -5,7 +5,6 @@ import (
 	"context"
 	"log/slog"
 	"os"
-	"sync"
 	"testing"
 	"time"
 
@@ -61,14 +60,17 @@ func (s *Swarm) Start(config node.Config) *Member {
 		s.tb.Fatal(err)
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	stopped := make(chan error, 1)
-	go func() { stopped <- n.Run(ctx) }()
-	member := &Member{Node: n, Config: config, Link: link, Stop: sync.OnceFunc(func() {
-		cancel()
-		if err := <-stopped; err != nil {
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		if err := n.Run(ctx); err != nil {
 			s.tb.Errorf("node %q: %v", config.Name, err)
 		}
-	})}
+	}()
+	member := &Member{Node: n, Config: config, Link: link, Stop: func() {
+		cancel()
+		<-stopped
+	}}
 	s.tb.Cleanup(func() {
 		n.Abort()
 		member.Stop()

@@ -1,0 +1,171 @@
+package beacon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+const star = proto.ProviderType_PROVIDER_TYPE_STAR
+
+func advertOf(did proto.DID, providerType proto.ProviderType, signed time.Time) *proto.NodeAdvertiseMessage {
+	return &proto.NodeAdvertiseMessage{Did: string(did), Timestamp: signed.UnixMilli(), TtlSeconds: advertTTL, Beacon: (&Profile{Type: providerType}).beacon(did, nil)}
+}
+
+func TestRosterExpiryCountsFromTheSignedTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var roster Roster
+		advert := advertOf(proto.NewIdentity().DID(), star, time.Now())
+		time.Sleep(50 * time.Second)
+		if newcomer, err := roster.Observe(advert, 1, time.Now()); !newcomer || err != nil || len(roster.Peers()) != 1 {
+			t.Fatalf("a late advert: %v, %v", newcomer, err)
+		}
+		time.Sleep(10 * time.Second)
+		if len(roster.Peers()) != 0 {
+			t.Error("it outlived its signed time")
+		}
+		for range 4 {
+			if _, err := roster.Observe(advert, 1, time.Now()); err == nil || len(roster.Peers()) != 0 {
+				t.Errorf("a replay revived a departed peer: %v", err)
+			}
+			time.Sleep(45 * time.Second)
+		}
+	})
+}
+
+func TestAWithdrawalCannotBeUndoneByAReplay(t *testing.T) {
+	var roster Roster
+	did, now := proto.NewIdentity().DID(), time.Now()
+	advert := advertOf(did, star, now)
+	_, _ = roster.Observe(advert, 1, now)
+	changed := roster.Changed()
+	_, _ = roster.Observe(advertOf(did, proto.ProviderType_PROVIDER_TYPE_UNSPECIFIED, now.Add(time.Second)), 1, now)
+	<-changed
+	if _, err := roster.Observe(advert, 1, now); !errors.Is(err, ErrStale) || len(roster.Peers()) != 0 {
+		t.Errorf("got %v and %d peers", err, len(roster.Peers()))
+	}
+}
+
+func TestAFullRosterKeepsThoseInIt(t *testing.T) {
+	var roster Roster
+	first, now := proto.NewIdentity().DID(), time.Now()
+	const memory = maxRosterMemory / 4
+	_, _ = roster.Observe(advertOf(first, star, now), memory, now)
+	for i := 1; i < 8; i++ {
+		if _, err := roster.Observe(advertOf(proto.NewIdentity().DID(), star, now), memory, now); errors.Is(err, ErrRosterFull) != (i >= 4) {
+			t.Errorf("advert %d: %v", i, err)
+		}
+	}
+	later := now.Add(100 * time.Second)
+	if _, err := roster.Observe(advertOf(first, star, later), memory, later); err != nil {
+		t.Errorf("a renewal: %v", err)
+	}
+	later = now.Add(121 * time.Second)
+	if _, err := roster.Observe(advertOf(proto.NewIdentity().DID(), star, later), memory, later); err != nil {
+		t.Errorf("once the others had gone: %v", err)
+	}
+}
+
+func TestOnlyTheDIDsOwnPeerIsDialled(t *testing.T) {
+	did := proto.NewIdentity().DID()
+	own, _ := did.PeerID()
+	other, _ := proto.NewIdentity().DID().PeerID()
+	info, err := AddrInfo(did, []string{"nonsense", "/ip4/127.0.0.1/tcp/1/p2p/" + other.String(), "/ip4/127.0.0.1/tcp/2/p2p/" + own.String(), "/ip4/127.0.0.1/tcp/3"})
+	if got := fmt.Sprint(info.Addrs); err != nil || info.ID != own || got != "[/ip4/127.0.0.1/tcp/2 /ip4/127.0.0.1/tcp/3]" {
+		t.Errorf("got %s, %v", got, err)
+	}
+}
+
+func TestRecordsAreValidatedOnRead(t *testing.T) {
+	identity, now := proto.NewIdentity(), time.Now()
+	seal := func(published time.Time) []byte {
+		encoded, _ := identity.Seal(&proto.DhtBeaconRecord{Did: string(identity.DID()), PublishedAt: published.UnixMilli(), ExpiresAt: published.Add(recordLife).UnixMilli()})
+		return encoded
+	}
+	key := RecordKey(identity.DID())
+	values := [][]byte{[]byte("junk"), seal(now.Add(time.Hour)), seal(now.Add(-recordLife)), seal(now.Add(-time.Hour)), seal(now)}
+	for i, value := range values {
+		if _, err := OpenRecord(key, value, now); (proto.CodeOf(err) == proto.DHTRecordInvalid) != (i < 3) {
+			t.Errorf("record %d: %v", i, err)
+		}
+	}
+	if best, err := (RecordValidator{}).Select(key, values); best != 4 || err != nil {
+		t.Errorf("chose %d, %v", best, err)
+	}
+	if (RecordValidator{}).Validate(RecordKey(proto.NewIdentity().DID()), seal(now)) == nil {
+		t.Error("a record passed under another's key")
+	}
+}
+
+type fixedSource struct{}
+
+func (fixedSource) DID() proto.DID    { return "did" }
+func (fixedSource) Addrs() []string   { return []string{"/ip4/127.0.0.1/tcp/1/ws"} }
+func (fixedSource) Profile() *Profile { return &Profile{Type: star} }
+func (fixedSource) Load() int         { return 0 }
+
+func TestAFloodOfNewcomersIsAnsweredAtALimitedRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		sent := 0
+		advertiser := NewAdvertiser(fixedSource{}, &Roster{}, func(*proto.NodeAdvertiseMessage) { sent++ })
+		var running sync.WaitGroup
+		running.Go(func() { advertiser.Run(ctx) })
+		for range 1000 {
+			advertiser.Answer()
+			time.Sleep(time.Millisecond)
+		}
+		cancel()
+		running.Wait()
+		if sent < 20 || sent > 22 {
+			t.Errorf("%d adverts in a second", sent)
+		}
+	})
+}
+
+func TestTheRecordIsPublishedAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		start := time.Now()
+		var puts []time.Duration
+		recorder := NewRecorder(fixedSource{}, func(_ context.Context, record *proto.DhtBeaconRecord) error {
+			if puts = append(puts, time.Since(start)); len(puts) == 1 || record.ExpiresAt-record.PublishedAt != recordLife.Milliseconds() {
+				return errors.New("no peers")
+			}
+			return nil
+		})
+		var running sync.WaitGroup
+		running.Go(func() { recorder.Run(ctx) })
+		time.Sleep(time.Minute)
+		recorder.Changed() // But nothing has.
+		time.Sleep(time.Minute)
+		recorder.Joined()
+		time.Sleep(40 * time.Minute)
+		cancel()
+		running.Wait()
+		if got := fmt.Sprint(puts); got != "[0s 1s 2m0s 32m0s]" {
+			t.Errorf("published at %s", got)
+		}
+	})
+}
+
+func BenchmarkRoster(b *testing.B) {
+	for _, size := range []int{100, 1000} {
+		b.Run(fmt.Sprint(size), func(b *testing.B) {
+			var roster Roster
+			for range size {
+				_, _ = roster.Observe(advertOf(proto.NewIdentity().DID(), star, time.Now()), 1, time.Now())
+			}
+			for b.Loop() {
+				roster.Peers()
+			}
+			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*size), "ns/peer")
+		})
+	}
+}
