@@ -84,7 +84,7 @@ func readSettings(path string, app *kong.Application) (map[string]any, error) {
 
 // Resolve implements kong.Resolver.
 func (f *configFile) Resolve(parsed *kong.Context, _ *kong.Path, flag *kong.Flag) (any, error) {
-	inEnvironment := slices.ContainsFunc(flag.Envs, func(name string) bool { return os.Getenv(name) != "" })
+	inEnvironment := slices.ContainsFunc(flag.Envs, func(name string) bool { _, set := os.LookupEnv(name); return set })
 	if inEnvironment || !takesSetting(parsed.Selected(), flag.Name) {
 		return nil, nil
 	}
@@ -97,4 +97,19 @@ func takesSetting(command *kong.Node, key string) bool {
 		return slices.Contains([]string{"bootstrap", "provider", "tls-ca", "data-dir", "verbose"}, key)
 	}
 	return true
+}
+
+// forgetEmptyVariables makes an empty variable count as unset, as a compose file leaves them.
+// An empty lead is a choice, and an empty mesh must not become the public one.
+func forgetEmptyVariables(command *kong.Node) {
+	for _, flag := range command.Flags {
+		for _, name := range flag.Envs {
+			if os.Getenv(name) == "" && flag.Name != "lead" && flag.Name != "mesh" {
+				_ = os.Unsetenv(name)
+			}
+		}
+	}
+	for _, child := range command.Children {
+		forgetEmptyVariables(child)
+	}
 }

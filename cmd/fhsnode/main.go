@@ -13,6 +13,8 @@ import (
 
 	"github.com/alecthomas/kong"
 	kongcompletion "github.com/jotaen/kong-completion"
+
+	"github.com/fhsnode/fhsnode/internal/model"
 )
 
 // version is stamped by the release build.
@@ -52,8 +54,9 @@ func execute(args []string) int {
 	var commands cli
 	parser := kong.Must(&commands, kong.Name("fhsnode"), kong.DefaultEnvars("FHSNODE"),
 		kong.Description("Share a machine's model or tools on an FHS swarm.\n\nStart with: fhsnode demo, fhsnode --type satellite, or fhsnode --type star --model REPO"),
-		kong.Vars{"version": "fhsnode " + buildVersion()}, kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}))
+		kong.Vars{"version": "fhsnode " + buildVersion(), "demo_model": model.Demo}, kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}))
 	kongcompletion.Register(parser)
+	forgetEmptyVariables(parser.Model.Node)
 	parsed, err := parser.Parse(args)
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "fhsnode: %s\nSee fhsnode --help, and fhsnode run --help for a node's flags.\n", printable(err.Error()))

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/alecthomas/kong"
+
 	"github.com/fhsnode/fhsnode/node"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -47,9 +49,16 @@ type engineFlags struct {
 }
 
 // Validate is called by kong.
-func (c *runCmd) Validate() error {
+func (c *runCmd) Validate(parsed *kong.Context) error {
 	if c.Engine.Slots < 0 {
 		return errors.New("--slots must be at least 1")
+	}
+	// Only the command line is checked: nodes of several roles may share an environment or a file.
+	foreign := map[string][]string{roleStar: {"Satellite"}, roleSatellite: {"Star"}, roleBootstrap: {"Model", "Star", "Satellite"}}[c.Type]
+	for _, step := range parsed.Path {
+		if flag := step.Flag; flag != nil && !step.Resolved && flag.Group != nil && slices.Contains(foreign, flag.Group.Key) {
+			return fmt.Errorf("--%s has no meaning for --type %s", flag.Name, c.Type)
+		}
 	}
 	return nil
 }
