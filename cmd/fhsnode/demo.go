@@ -69,9 +69,15 @@ func (c *demoCmd) Run(ctx context.Context, console *console) error {
 func (d *demo) start(ctx context.Context, modelRef string) error {
 	engine, mesh := engineFlags{Model: modelRef, Slots: 1}, rand.Text()
 	var trusted []proto.DID
+	for _, name := range []string{demoStarA, demoStarB} {
+		identity, err := node.LoadIdentity(filepath.Join(d.dir, name, identityFile))
+		if err != nil {
+			return err
+		}
+		trusted = append(trusted, identity.DID())
+	}
 	asStar := func(a *assembly) error {
 		cache := cacheFlags{Cache: true, Mesh: mesh, CacheTrust: trusted, CacheEntries: 64, CacheMiB: 1, CacheLifetime: time.Hour}
-		trusted = append(trusted, a.config.Identity.DID())
 		provide := func(a *assembly) error { return starFlags{MaxOutputTokens: demoMaxTokens}.provide(ctx, a, engine) }
 		return a.apply(cache.open, provide, (*assembly).openNode, cache.attach)
 	}

@@ -14,22 +14,27 @@ import (
 
 // show puts the demo's swarm through its paces.
 func (d *demo) show(ctx context.Context, question string) error {
-	if err := d.ask(ctx, "1. A question goes to auction, and the answer streams back.", demoStarA, question); err != nil {
+	winner, err := d.ask(ctx, "1. A question goes to auction, and the answer streams back.", question)
+	if err != nil {
 		return err
 	}
-	shared := func() bool { return d.nodes[demoStarB].cache.Stats().Bytes > 0 }
+	other := d.nodes[demoStarA]
+	if winner == other.node.DID() {
+		other = d.nodes[demoStarB]
+	}
+	shared := func() bool { return other.cache.Stats().Bytes > 0 }
 	if await(ctx, 5*time.Second, "the answer to spread", shared) != nil {
 		d.console.say("\nThat answer did not pass the quality gate, so it was not cached: try another --question.")
-	} else if err := d.ask(ctx, "2. The same question goes to the other Star, which has heard the answer by gossip.", demoStarB, question); err != nil {
+	} else if _, err := d.ask(ctx, "2. The same question goes to the other Star, which has heard the answer by gossip.", question, other.node.DID()); err != nil {
 		return err
 	}
 	return d.embed(ctx, "3. The Satellite embeds some words. Their cosine similarities:", []string{"cat", "dog", "king", "queen", "Paris", "London"})
 }
 
 // want shows the auction as it happens.
-func (d *demo) want(preferred string) mission.Want {
+func (d *demo) want(only ...proto.DID) mission.Want {
 	start := time.Now()
-	return mission.Want{Prefer: d.nodes[preferred].node.DID(), Watch: func(message proto.Signed) {
+	return mission.Want{Providers: only, Watch: func(message proto.Signed) {
 		var step string
 		switch message := message.(type) {
 		case *proto.MissionOfferMessage:
@@ -43,21 +48,21 @@ func (d *demo) want(preferred string) mission.Want {
 	}}
 }
 
-func (d *demo) ask(ctx context.Context, title, preferred, question string) error {
+func (d *demo) ask(ctx context.Context, title, question string, only ...proto.DID) (proto.DID, error) {
 	if err := d.console.print("\n%s\n  > %s\n", title, question); err != nil {
-		return err
+		return "", err
 	}
 	start := time.Now()
 	request := &proto.ChatRequestMessage{Messages: []*proto.Message{{Role: "user", Content: question}}}
-	result, err := streamAnswer(ctx, d.console, d.caller.Caller(), d.want(preferred), request)
+	result, err := streamAnswer(ctx, d.console, d.caller.Caller(), d.want(only...), request)
 	if err != nil {
-		return err
+		return "", err
 	}
 	how := "generated it"
 	if report := result.GetReport(); report.GetCached() {
 		how = "served " + d.names[proto.DID(report.Producer)] + "'s answer from its cache"
 	}
-	return d.console.print("  %s %s in %s.\n", d.names[result.Provider], how, time.Since(start).Round(100*time.Microsecond))
+	return result.Provider, d.console.print("  %s %s in %s.\n", d.names[result.Provider], how, time.Since(start).Round(100*time.Microsecond))
 }
 
 func (d *demo) embed(ctx context.Context, title string, words []string) error {
@@ -68,7 +73,7 @@ func (d *demo) embed(ctx context.Context, title string, words []string) error {
 	for _, word := range words {
 		request.Items = append(request.Items, wire.Item{Key: word, Text: " " + word}) // As a word stands in a sentence.
 	}
-	result, err := d.caller.Caller().CallTool(ctx, d.want(demoSatellite), wire.Tool, request.Value())
+	result, err := d.caller.Caller().CallTool(ctx, d.want(), wire.Tool, request.Value())
 	if err != nil {
 		return err
 	}

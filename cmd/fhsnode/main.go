@@ -9,6 +9,8 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -55,7 +57,7 @@ func execute(args []string) int {
 	parser := kong.Must(&commands, kong.Name("fhsnode"), kong.DefaultEnvars("FHSNODE"),
 		kong.Description("Share a machine's model or tools on an FHS swarm.\n\nStart with: fhsnode demo, fhsnode --type satellite, or fhsnode --type star --model REPO"),
 		kong.Vars{"version": "fhsnode " + buildVersion(), "demo_model": model.Demo}, kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}))
-	kongcompletion.Register(parser)
+	complete(parser)
 	forgetEmptyVariables(parser.Model.Node)
 	parsed, err := parser.Parse(args)
 	if err != nil {
@@ -74,6 +76,18 @@ func execute(args []string) int {
 	}
 	fmt.Fprintln(os.Stderr, "fhsnode:", printable(err.Error()))
 	return exitFailure
+}
+
+// complete answers a shell that asks for completions, and then exits.
+func complete(parser *kong.Kong) {
+	// The library does not know that flags with no command are those of run.
+	if program, flags, ok := strings.Cut(os.Getenv("COMP_LINE"), " -"); ok && !strings.Contains(program, " ") {
+		_ = os.Setenv("COMP_LINE", program+" run -"+flags)
+		if point, err := strconv.Atoi(os.Getenv("COMP_POINT")); err == nil {
+			_ = os.Setenv("COMP_POINT", strconv.Itoa(point+len(" run")))
+		}
+	}
+	kongcompletion.Register(parser)
 }
 
 // watchSignals ends ctx at the first interrupt and hurry at the second. A third kills the process.

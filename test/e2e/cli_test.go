@@ -18,8 +18,8 @@ func TestDemo(t *testing.T) {
 	needsModel(t)
 	shown := newMachine(t).output("demo")
 	for _, pattern := range []string{
-		`offer +chat\n(?s:.*)bid +Star B, with smollm2-135m-instruct\n(?s:.*)assign +Star A\n.*(?i:network).*\n +Star A generated it`,
-		`Star B served Star A's answer from its cache`, `assign +Satellite\n +cat +dog`, `\n +cat +1\.00 +0\.\d\d `,
+		`offer +chat\n(?s:.*)bid +Star ., with smollm2-135m-instruct\n(?s:.*)assign +Star .\n.*(?i:network).*\n +Star . generated it`,
+		`Star (A served Star B|B served Star A)'s answer from its cache`, `assign +Satellite\n +cat +dog`, `\n +cat +1\.00 +0\.\d\d `,
 	} {
 		if !regexp.MustCompile(pattern).MatchString(shown) {
 			t.Errorf("no match of %s in:\n%s", pattern, shown)

@@ -12,7 +12,7 @@ const module = "github.com/fhsnode/fhsnode/"
 // place returns the folder that a package belongs to, and that folder's floor.
 func place(pkg string) (folder string, floor int) {
 	for floor, folders := range [][]string{
-		{"proto", "internal/model"},
+		{"proto", "internal/model", "internal/tether"},
 		{"beacon", "pulse", "cachegossip", "internal/engine", "internal/embedder"},
 		{"mission"},
 		{"node", "star", "embedsat"},
