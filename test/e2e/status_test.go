@@ -83,7 +83,8 @@ func TestTheStatusPageInABrowser(t *testing.T) {
 	b.call("Emulation.setDeviceMetricsOverride", devToolsParams{"width": 1120, "height": 880, "deviceScaleFactor": 1, "mobile": false}, nil)
 	b.call("Page.navigate", devToolsParams{"url": strings.Replace(self.httpURL(), "//", "//:"+gatewayToken+"@", 1)}, nil)
 	for _, shown := range [][2]string{
-		{"state", "Ready"}, {"swarm", "raspberry-pi"}, {"swarm", "bootstrap"}, {"missions", "Chatonmac-mini"}, {"cache", "monster1968842/4096"}, {"nodes", "mac-ministarllama-3.2-3b2/"},
+		{"state", "Ready"}, {"swarm", "raspberry-pi"}, {"swarm", "bootstrap"}, {"missions", "Chatonmac-mini"}, {"totals", "Missions served3"},
+		{"cache", "monster1968842/4096"}, {"nodes", "mac-ministarllama-3.2-3b2/"},
 	} {
 		b.awaitText(shown[0], shown[1])
 	}

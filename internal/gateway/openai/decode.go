@@ -38,15 +38,24 @@ func malformed(cause string) error {
 
 // decode is json.Unmarshal that refuses unknown fields. path says where text is in the request.
 func decode(text []byte, path string, into any) error {
+	decoder := newDecoder(text)
+	if err := decoder.Decode(into); err != nil {
+		return locate(err, path)
+	}
+	if len(bytes.TrimSpace(text[decoder.InputOffset():])) > 0 {
+		return malformed("more follows it")
+	}
+	return nil
+}
+
+func newDecoder(text []byte) *json.Decoder {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
-	err := decoder.Decode(into)
-	if err == nil {
-		if len(bytes.TrimSpace(text[decoder.InputOffset():])) > 0 {
-			return malformed("more follows it")
-		}
-		return nil
-	}
+	return decoder
+}
+
+// locate names the field that a decoder's error is about.
+func locate(err error, path string) error {
 	within := func(field string) string { return strings.Trim(fmt.Sprintf("%s.%.80s", path, field), ".") }
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		if param := within(wrong.Field); param != "" {
@@ -83,7 +92,7 @@ func each[T any](list json.RawMessage, path string, limit int, take func(path st
 	if isEmpty(list) {
 		return nil
 	}
-	decoder := json.NewDecoder(bytes.NewReader(list))
+	decoder := newDecoder(list)
 	if opening, _ := decoder.Token(); opening != json.Delim('[') {
 		return invalid(path, "must be a list")
 	}
@@ -91,14 +100,10 @@ func each[T any](list json.RawMessage, path string, limit int, take func(path st
 		if i == limit {
 			return invalid(path, "has more than %d items", limit)
 		}
-		var text json.RawMessage
-		if err := decoder.Decode(&text); err != nil {
-			return malformed(err.Error())
-		}
 		var item T
 		itemPath := path + "[" + strconv.Itoa(i) + "]"
-		if err := decode(text, itemPath, &item); err != nil {
-			return err
+		if err := decoder.Decode(&item); err != nil {
+			return locate(err, itemPath)
 		}
 		if err := take(itemPath, item); err != nil {
 			return err
@@ -110,8 +115,7 @@ func each[T any](list json.RawMessage, path string, limit int, take func(path st
 // oneOrMore reads a string, or a list of them.
 func oneOrMore(value json.RawMessage, path string, limit int) (texts []string, err error) {
 	if isString(value) {
-		texts = make([]string, 1)
-		return texts, decode(value, path, &texts[0])
+		return []string{unquote(value)}, nil
 	}
 	err = each(value, path, limit, func(_ string, text string) error {
 		texts = append(texts, text)
@@ -121,6 +125,12 @@ func oneOrMore(value json.RawMessage, path string, limit int) (texts []string, e
 }
 
 func isString(value json.RawMessage) bool { return bytes.HasPrefix(value, []byte(`"`)) }
+
+// unquote reads a string that a decoder has checked.
+func unquote(value json.RawMessage) (text string) {
+	_ = json.Unmarshal(value, &text)
+	return text
+}
 
 // isEmpty is true of a field that is absent, null, or an empty list or object.
 func isEmpty(value json.RawMessage) bool {

@@ -81,13 +81,12 @@ func (q *question) addMessage(path string, body messageBody) (err error) {
 }
 
 // readContent joins a message's parts with line feeds, as llama.cpp and vLLM do.
-func readContent(content json.RawMessage, path string) (text string, err error) {
+func readContent(content json.RawMessage, path string) (string, error) {
 	if isString(content) {
-		err = decode(content, path, &text)
-		return text, err
+		return unquote(content), nil
 	}
 	var texts []string
-	err = each(content, path, maxParts, func(path string, value json.RawMessage) error {
+	err := each(content, path, maxParts, func(path string, value json.RawMessage) error {
 		var part struct{ Type, Text string }
 		if json.Unmarshal(value, &part) == nil && part.Type != "text" {
 			return unsupported(path, `Stars read only parts of the type "text"`)

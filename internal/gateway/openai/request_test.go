@@ -96,6 +96,23 @@ func TestAStrictSchemaFetchesNothing(t *testing.T) {
 	}
 }
 
+func TestAStrictSchemaThatLoopsIsRefused(t *testing.T) {
+	for schema, fine := range map[string]bool{
+		`{"properties":{"$ref":{"$ref":"#/$defs/a"}},"$defs":{"a":{"type":"string"}}}`: true,
+		`{"$ref":"#"}`: false,
+		`{"$REF":"#"}`: false,
+		`{"$ref":"#/$defs/a","$defs":{"a":{"anyOf":[{"$ref":"#/$defs/a"}]}}}`:  false,
+		`{"$ref":"#/$defs/%61","$defs":{"a":{"$ref":"#/$defs/%61"},"%61":{}}}`: false,
+		`{"$dynamicAnchor":"a","$dynamicRef":"#a"}`:                            false,
+	} {
+		tools := strictTools{}
+		err := tools.add("f", []byte(schema))
+		if (err == nil) != fine || fine && (tools.check("f", `{"$ref":"x"}`) != nil || tools.check("f", `{"$ref":1}`) == nil) {
+			t.Errorf("%s: %v", schema, err)
+		}
+	}
+}
+
 func FuzzRequest(f *testing.F) {
 	for body := range refusals {
 		f.Add(body[:min(len(body), 200)])

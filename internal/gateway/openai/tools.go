@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"strings"
 
-	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/google/uuid"
 
 	"github.com/fhsnode/fhsnode/proto"
@@ -22,9 +21,6 @@ type toolBody struct {
 		Strict      bool            `json:"strict"`
 	} `json:"function"`
 }
-
-// strictTools holds, by name, the schemas that a call's arguments are promised to fit.
-type strictTools map[string]*jsonschema.Resolved
 
 func (q *question) addTool(path string, body toolBody) error {
 	function := body.Function
@@ -46,12 +42,8 @@ func (q *question) addTool(path string, body toolBody) error {
 	if !function.Strict {
 		return nil
 	}
-	var exact jsonschema.Schema
-	if err = json.Unmarshal(function.Parameters, &exact); err == nil {
-		q.strict[function.Name], err = exact.Resolve(nil) // With no loader, no $ref is fetched.
-	}
-	if err != nil {
-		return invalid(path+".function.parameters", "cannot be checked, which strict asks for: %v", err)
+	if err := q.strict.add(function.Name, function.Parameters); err != nil {
+		return invalid(path+".function.parameters", "cannot be checked (%v): change it, or turn strict off", err)
 	}
 	return nil
 }
@@ -69,12 +61,8 @@ func (q *question) toolCalls(calls []*proto.ToolCall) ([]toolCall, error) {
 		if q.stream {
 			next.Index = &i
 		}
-		if schema := q.strict[next.Function.Name]; schema != nil {
-			var arguments any
-			err := json.Unmarshal([]byte(next.Function.Arguments), &arguments)
-			if err = cmp.Or(err, schema.Validate(arguments)); err != nil {
-				return nil, proto.Errorf(proto.InternalError, "the model's call of %s does not fit its strict schema: %v", next.Function.Name, err)
-			}
+		if err := q.strict.check(next.Function.Name, next.Function.Arguments); err != nil {
+			return nil, proto.Errorf(proto.InternalError, "the model's call of %s does not fit its strict schema: %v", next.Function.Name, err)
 		}
 	}
 	return converted, nil

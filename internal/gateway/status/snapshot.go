@@ -57,7 +57,8 @@ func (c Config) snapshot(started time.Time) snapshot {
 		Missions: missionViews(state.Caller, false), Asked: state.Caller.Outcomes, Cache: c.cacheStats(),
 	}
 	if provider := state.Provider; provider != nil {
-		view.Missions, view.Served = append(missionViews(provider.Activity, true), view.Missions...), provider.Outcomes
+		askedOfOthers := slices.DeleteFunc(view.Missions, func(m missionView) bool { return m.Peer == state.DID })
+		view.Missions, view.Served = append(missionViews(provider.Activity, true), askedOfOthers...), provider.Outcomes
 		view.Self.Models, view.Self.Load, view.Self.Capacity = modelIDs(provider.Status.Models), new(provider.Running+provider.Queued), provider.Capacity
 		for _, tool := range provider.Status.Tools {
 			view.Self.Tools = append(view.Self.Tools, tool.GetName())

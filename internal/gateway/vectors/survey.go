@@ -51,7 +51,7 @@ func (m *model) surveyAll(ctx context.Context) {
 	choice, satellites := m.config.Choice, m.listed()
 	if chosen := proto.DID(choice.SpaceOf); slices.Contains(satellites, chosen) {
 		satellites = []proto.DID{chosen}
-	} else if _, present := m.config.Roster.Peer(chosen); present || chosen == "" {
+	} else if _, present := m.config.Roster.Peer(chosen); present || !strings.HasPrefix(choice.SpaceOf, "did:") {
 		choice.SpaceOf = ""
 	} else {
 		m.record(nil, nil, proto.Errorf(proto.BidTimeout, "Satellite %s, which decides the vector space, is not in the swarm now", chosen))

@@ -41,20 +41,21 @@ function duration(seconds) {
 
 function totals({ self, peers = [], served, asked }) {
   const count = (role) => [self, ...peers].filter((node) => node.role === role).length;
-  const ended = (outcome) => (served?.[outcome] ?? 0) + (asked?.[outcome] ?? 0);
+  const provides = self.load !== undefined;
+  const { OK: done = 0, CANCELLED: _, ...failures } = (provides ? served : asked) ?? {};
   return [
     ["star", "Stars", count("star")],
     ["satellite", "Satellites", count("satellite")],
-    ["gateway", "Missions done", ended("OK")],
-    ["", "Failed", sum(served) + sum(asked) - ended("OK") - ended("CANCELLED")],
+    ["gateway", provides ? "Missions served" : "Missions asked", done],
+    ["", "Failed", sum(failures)],
   ].map(([role, label, value]) => element("div", role, element("dt", "quiet", label), element("dd", "", value.toLocaleString())));
 }
 
-function missionRows({ missions = [], peers = [] }) {
+function missionRows({ self, missions = [], peers = [] }) {
   const rows = missions.slice(0, maxMissions).map((mission) => element("li", "",
     element("b", "", mission.type === "chat" ? "Chat" : "Tool call"),
     element("span", "quiet", mission.served ? "for" : "on"),
-    foreign(nameOf(peers.find((peer) => peer.did === mission.peer) ?? { did: mission.peer })),
+    foreign(nameOf([self, ...peers].find((peer) => peer.did === mission.peer) ?? { did: mission.peer })),
     element("span", "quiet", `${mission.queued ? "queued, " : ""}${duration(mission.seconds)}`)));
   if (missions.length > maxMissions) rows.push(element("li", "quiet", `and ${missions.length - maxMissions} more`));
   return rows.length > 0 ? rows : [element("li", "quiet", "None on this node.")];
@@ -67,8 +68,7 @@ function cacheRows({ cache }) {
     bar(cache[name].entries, cache[name].cap),
     element("span", "quiet", `${cache[name].entries}/${cache[name].cap}`),
     element("span", "quiet", `hits: ${cache[name].hits}`)));
-  const size = (cache.bytes / 2 ** 20).toFixed(1);
-  return [...rows, element("li", "quiet", `${size} MiB stored · peers: ${cache.peers} · refused: ${sum(cache.refused)}`)];
+  return [...rows, element("li", "quiet", `${Math.ceil(cache.bytes / 1024).toLocaleString()} KiB stored · peers: ${cache.peers} · refused: ${sum(cache.refused)}`)];
 }
 
 function nodeRows({ self, peers = [] }) {

@@ -1,0 +1,154 @@
+//go:build linux
+
+package e2e
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/fhsnode/fhsnode/internal/engine/enginetest"
+	"github.com/fhsnode/fhsnode/internal/model"
+	"github.com/fhsnode/fhsnode/internal/model/modeltest"
+)
+
+// directLlamaServer runs the demo model, on the build that FHSNODE_BENCH_LLAMA names if it is set.
+func directLlamaServer(b *testing.B, flags ...string) (url string) {
+	addr := freeAddr(b)
+	host, port, _ := net.SplitHostPort(addr)
+	flags = append(flags, "-m", modeltest.GGUF(b, modeltest.SmolLM2(b)), "--host", host, "--port", port, "--cache-ram", "0", "--log-disable")
+	startProcess(b, exec.Command(cmp.Or(os.Getenv("FHSNODE_BENCH_LLAMA"), "llama-server"), flags...))
+	eventually(b, "llama-server", func() bool {
+		response, err := http.Get("http://" + addr + "/health")
+		return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
+	})
+	return "http://" + addr
+}
+
+func timedPost(b *testing.B, url string, request map[string]any) (body io.ReadCloser, sent time.Time) {
+	text, _ := json.Marshal(request)
+	sent = time.Now()
+	response, err := http.Post(url, "application/json", bytes.NewReader(text))
+	if err != nil {
+		b.Fatal(err)
+	}
+	if response.StatusCode != http.StatusOK {
+		text, _ = io.ReadAll(response.Body)
+		b.Fatalf("%s: %s", response.Status, text)
+	}
+	return response.Body, sent
+}
+
+// streamTimes are a side's times to the first text, and from there to the last.
+type streamTimes struct{ first, rest []time.Duration }
+
+func (s *streamTimes) add(b *testing.B, url, prompt string, tokens int) (text string) {
+	body, sent := timedPost(b, url+"/v1/chat/completions", map[string]any{
+		"stream": true, "temperature": 0, "max_tokens": tokens, "messages": []map[string]string{{"role": "user", "content": prompt}},
+	})
+	defer body.Close()
+	var first, last time.Time
+	for lines := bufio.NewScanner(body); lines.Scan(); {
+		var chunk struct {
+			Choices []struct{ Delta struct{ Content string } }
+		}
+		if json.Unmarshal(bytes.TrimPrefix(lines.Bytes(), []byte("data: ")), &chunk) == nil && len(chunk.Choices) > 0 && chunk.Choices[0].Delta.Content != "" {
+			last = time.Now()
+			first, text = cmp.Or(first, last), text+chunk.Choices[0].Delta.Content
+		}
+	}
+	s.first, s.rest = append(s.first, first.Sub(sent)), append(s.rest, last.Sub(first))
+	return text
+}
+
+// BenchmarkGatewayChat asks one engine in turn directly, and through a gateway, an auction and a Star on the same cores.
+// The engine has the prompt cached, so that reading it does not drown the difference.
+func BenchmarkGatewayChat(b *testing.B) {
+	const story = "Tell a long story about a lighthouse."
+	instant := func(b *testing.B) string { return enginetest.Start(b, enginetest.Instant(64)).URL }
+	llama := func(flags ...string) func(*testing.B) string {
+		return func(b *testing.B) string { return directLlamaServer(b, append(flags, "-np", "1", "-c", "2048")...) }
+	}
+	for _, c := range []struct {
+		name, prompt string
+		engine       func(*testing.B) string
+		tokens       int
+	}{
+		{"first-token/instant", story, instant, 1},
+		{"first-token/instant-100kB-prompt", strings.Repeat("word ", 20_000), instant, 1},
+		{"first-token/llama", story, llama(), 1},
+		{"first-token/llama-1000-token-prompt", strings.Repeat("The lamp is lit. ", 200) + "\n\nWhat is the capital of France?", llama(), 1},
+		{"stream/llama-all-cores", story, llama(), 64},
+		{"stream/llama-one-thread", story, llama("-t", "1"), 64},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			m, engine := newMachine(b), c.engine(b)
+			m.node("star", "--engine-url", engine)
+			gateway := startOpenAIGateway(m).httpURL()
+			new(streamTimes).add(b, gateway, c.prompt, 1)
+			var direct, through streamTimes
+			for b.Loop() {
+				for range 9 {
+					if want, got := direct.add(b, engine, c.prompt, c.tokens), through.add(b, gateway, c.prompt, c.tokens); got != want || got == "" {
+						b.Fatalf("the engine says %q, and the gateway %q", want, got)
+					}
+				}
+			}
+			b.ReportMetric(0, "ns/op")
+			if c.tokens == 1 {
+				b.ReportMetric(starMedianMillis(direct.first), "direct-ms")
+				b.ReportMetric(starMedianMillis(through.first)-starMedianMillis(direct.first), "added-ms")
+			} else {
+				b.ReportMetric(starMedianMillis(direct.rest), "direct-ms")
+				b.ReportMetric(100*starMedianMillis(direct.rest)/starMedianMillis(through.rest), "%-of-engine-rate")
+			}
+		})
+	}
+}
+
+// BenchmarkGatewayEmbeddings sends the same new inputs in turn to llama-server's own /v1/embeddings, and through a
+// gateway to a Satellite on the built-in engine.
+func BenchmarkGatewayEmbeddings(b *testing.B) {
+	m, words := newMachine(b), dictionary(b)
+	m.node("satellite", "--model", model.Demo)
+	gateway := startOpenAIGateway(m).httpURL()
+	llama := directLlamaServer(b, "--embeddings", "--pooling", "mean", "-np", "64", "-kvu", "-c", "1024")
+	embed := func(b *testing.B, url string, input []string) time.Duration {
+		body, sent := timedPost(b, url+"/v1/embeddings", map[string]any{"model": model.ID(model.Demo), "input": input, "encoding_format": "base64"})
+		defer body.Close()
+		if _, err := io.Copy(io.Discard, body); err != nil {
+			b.Fatal(err)
+		}
+		return time.Since(sent)
+	}
+	embed(b, gateway, words[:1])
+	embed(b, llama, words[:1])
+	for _, c := range []struct{ inputs, wordsEach int }{{1, 1}, {1, 12}, {16, 60}, {1024, 1}} {
+		b.Run(fmt.Sprintf("%d-inputs-of-%d-words", c.inputs, c.wordsEach), func(b *testing.B) {
+			var direct, through []time.Duration
+			for b.Loop() {
+				input := make([]string, c.inputs)
+				for i := range input {
+					for range c.wordsEach {
+						input[i] = strings.TrimSpace(input[i] + " " + words[rand.IntN(len(words))])
+					}
+				}
+				direct, through = append(direct, embed(b, llama, input)), append(through, embed(b, gateway, input))
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(starMedianMillis(through), "ms")
+			b.ReportMetric(starMedianMillis(direct)/starMedianMillis(through), "x-llama-server")
+		})
+	}
+}
