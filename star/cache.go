@@ -41,7 +41,7 @@ func (s *Star) chatThroughCache(
 		request.Temperature = new(0.0)
 	}
 	reads, writes := !options.GetNoCache(), !options.GetNoStore()
-	if !isPlainGreedy(request) || !reads && !writes {
+	if !isPlainGreedy(request) || !reads && !writes || !mayFit(request.Messages, b.ContextTokens) {
 		return s.chatOnEngine(ctx, b, request, turn)
 	}
 	question, err := newQuestion(ctx, b, request.Messages)
@@ -77,6 +77,15 @@ func isPlainGreedy(r chat.Request) bool {
 	usesTools := len(r.Tools) > 0 || slices.ContainsFunc(r.Messages, func(m chat.Message) bool { return m.Role == "tool" || len(m.ToolCalls) > 0 })
 	return r.Temperature != nil && *r.Temperature == 0 && isNeutral(r.FrequencyPenalty) && isNeutral(r.PresencePenalty) &&
 		!usesTools && len(r.Stop) == 0 && !r.WantJSON && r.LogitBias == nil
+}
+
+// mayFit keeps hopeless prompts from the tokenizer, whose work for a key is not limited by slots.
+func mayFit(messages []chat.Message, contextTokens int) bool {
+	size := 0
+	for _, message := range messages {
+		size += len(message.Role) + len(message.Content)
+	}
+	return size <= bytesPerContextToken*max(contextTokens, defaultContextTokens)
 }
 
 func newQuestion(ctx context.Context, b *backend, messages []chat.Message) (cachegossip.Question, error) {

@@ -248,6 +248,13 @@ func TestThoseWhoWaitSurviveTheFirstCallerLeaving(t *testing.T) {
 	})
 }
 
+func TestAHopelessPromptReachesTheEngineOnlyThroughASlot(t *testing.T) {
+	r := startScripted(t, enginetest.Config{Routes: map[string]http.HandlerFunc{
+		"/apply-template": func(http.ResponseWriter, *http.Request) { t.Error("a key was made") },
+	}}, Config{Cache: openCache(t)})
+	r.ask(question(strings.Repeat("word ", 100_000), nil))
+}
+
 type fullDisk struct{ Cache }
 
 func (fullDisk) Put(cachegossip.Question, cachegossip.Answer) (string, error) {
