@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/libp2p/go-netroute"
 	"github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
 
@@ -28,6 +29,12 @@ func isTLS(addr multiaddr.Multiaddr) bool {
 	return has(addr, multiaddr.P_TLS) || has(addr, multiaddr.P_WSS)
 }
 
+func isRelayed(addr multiaddr.Multiaddr) bool { return has(addr, multiaddr.P_CIRCUIT) }
+
+func within(networks []netip.Prefix, ip netip.Addr) bool {
+	return slices.ContainsFunc(networks, func(network netip.Prefix) bool { return network.Contains(ip) })
+}
+
 func ipOf(addr multiaddr.Multiaddr) netip.Addr {
 	raw, _ := manet.ToIP(addr) // A name has none, and gives the zero address.
 	ip, _ := netip.AddrFromSlice(raw)
@@ -42,18 +49,25 @@ type reach struct {
 	peer []netip.Addr
 	// lans are the networks of this machine's own interfaces, and virtual those of its containers and guests.
 	lans, virtual []netip.Prefix
+	// routed is the address that the default route leaves from. A bridge can have any name.
+	routed netip.Addr
 }
 
 // order puts the best address first, since a TypeScript Navigator dials no other.
 func (r reach) order(addrs []multiaddr.Multiaddr) []multiaddr.Multiaddr {
-	return slices.SortedStableFunc(slices.Values(addrs), func(a, b multiaddr.Multiaddr) int {
+	// On another machine, a loopback address leads to some other node, or to a misleading refusal.
+	needless := func(addr multiaddr.Multiaddr) bool {
+		return manet.IsIPLoopback(addr) && !isRelayed(addr) && !slices.Contains(r.toPeer, ipOf(addr)) &&
+			slices.ContainsFunc(addrs, func(other multiaddr.Multiaddr) bool { return within(r.lans, ipOf(other)) && other[1:].Equal(addr[1:]) })
+	}
+	return slices.SortedStableFunc(slices.Values(slices.DeleteFunc(slices.Clone(addrs), needless)), func(a, b multiaddr.Multiaddr) int {
 		return cmp.Or(cmp.Compare(transportRank(a), transportRank(b)), cmp.Compare(r.rank(a), r.rank(b)))
 	})
 }
 
 func transportRank(addr multiaddr.Multiaddr) int {
 	switch {
-	case has(addr, multiaddr.P_CIRCUIT):
+	case isRelayed(addr):
 		return 2
 	case !isWebSocket(addr):
 		return 1
@@ -63,7 +77,6 @@ func transportRank(addr multiaddr.Multiaddr) int {
 
 func (r reach) rank(addr multiaddr.Multiaddr) int {
 	ip := ipOf(addr)
-	contains := func(network netip.Prefix) bool { return network.Contains(ip) }
 	sharedWithPeer := func(lan netip.Prefix) bool { return lan.Contains(ip) && slices.ContainsFunc(r.peer, lan.Contains) }
 	// The first that holds decides.
 	return slices.Index([]bool{
@@ -71,7 +84,8 @@ func (r reach) rank(addr multiaddr.Multiaddr) int {
 		slices.ContainsFunc(r.lans, sharedWithPeer),
 		slices.Contains(r.toSwarm, ip) && !ip.IsLoopback(),
 		manet.IsPublicAddr(addr),
-		!ip.IsLoopback() && !slices.ContainsFunc(r.virtual, contains),
+		ip.IsValid() && ip == r.routed,
+		!ip.IsLoopback() && !within(r.virtual, ip),
 		!ip.IsLoopback(),
 		true,
 	}, true)
@@ -81,6 +95,7 @@ func (r reach) rank(addr multiaddr.Multiaddr) int {
 type interfaces struct {
 	mu            sync.Mutex
 	read          time.Time
+	routed        netip.Addr
 	lans, virtual []netip.Prefix
 }
 
@@ -91,6 +106,10 @@ func (i *interfaces) networks() (lans, virtual []netip.Prefix) {
 		return i.lans, i.virtual
 	}
 	i.read, i.lans, i.virtual = time.Now(), nil, nil
+	if routes, err := netroute.New(); err == nil {
+		_, _, source, _ := routes.Route(net.IPv4zero) // There may be no default route.
+		i.routed, _ = netip.AddrFromSlice(source.To4())
+	}
 	all, _ := net.Interfaces() // Without them, addresses are ranked by their kind alone.
 	for _, device := range all {
 		addrs, _ := device.Addrs()
@@ -106,6 +125,13 @@ func (i *interfaces) networks() (lans, virtual []netip.Prefix) {
 		}
 	}
 	return i.lans, i.virtual
+}
+
+// defaultSource is as fresh as the last call of networks.
+func (i *interfaces) defaultSource() netip.Addr {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return i.routed
 }
 
 func isVirtual(device string) bool {
@@ -140,13 +166,14 @@ func (n *Node) addrsFor(did proto.DID, peerAddrs []string) []string {
 func (n *Node) reachOf(did proto.DID, peerAddrs []string) reach {
 	var r reach
 	r.lans, r.virtual = n.interfaces.networks()
+	r.routed = n.interfaces.defaultSource()
 	info, _ := beacon.AddrInfo(did, peerAddrs) // With no peer in mind it is empty.
 	for _, addr := range info.Addrs {
 		r.peer = append(r.peer, ipOf(addr))
 	}
 	for _, conn := range n.host.Network().Conns() {
 		switch {
-		case has(conn.RemoteMultiaddr(), multiaddr.P_CIRCUIT):
+		case isRelayed(conn.RemoteMultiaddr()):
 		case conn.RemotePeer() == info.ID:
 			r.toPeer = append(r.toPeer, ipOf(conn.LocalMultiaddr()))
 		case n.gate.isBootstrap(conn.RemotePeer()):

@@ -1,12 +1,14 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -72,7 +74,7 @@ func (n *Node) keepBootstrap(ctx context.Context, b *bootstrap, tried func()) {
 			return
 		}
 		if err != nil {
-			err = fmt.Errorf("bootstrap %s: %w", b.addr, explainDial(err))
+			err = fmt.Errorf("bootstrap %s: %w", b.addr, failedStep(err))
 		}
 		b.mu.Lock()
 		repeated := err != nil && b.err != nil && err.Error() == b.err.Error()
@@ -82,8 +84,7 @@ func (n *Node) keepBootstrap(ctx context.Context, b *bootstrap, tried func()) {
 		if err == nil {
 			n.config.Log.Info("connected to the bootstrap", "addr", b.addr)
 			since := time.Now()
-			for n.connected(id) && sleep(ctx, time.Second) {
-			}
+			n.stayConnected(ctx, id, b.addr)
 			if time.Since(since) > maxRedial {
 				pause = minRedial
 			}
@@ -94,6 +95,22 @@ func (n *Node) keepBootstrap(ctx context.Context, b *bootstrap, tried func()) {
 			n.config.Log.Warn("cannot join yet; will keep trying", "error", err)
 		}
 		sleep(ctx, jitter(pause))
+	}
+}
+
+// stayConnected returns when the bootstrap is lost or ctx ends.
+func (n *Node) stayConnected(ctx context.Context, id peer.ID, addr multiaddr.Multiaddr) {
+	for ctx.Err() == nil {
+		conns := n.host.Network().ConnsToPeer(id)
+		if len(conns) == 0 || !n.connected(id) {
+			return
+		}
+		// A relay forgets a peer that it loses, however soon that is back, so each connection starts afresh.
+		whileOpen, closed := context.WithCancel(ctx)
+		n.tasks.start(func() { n.stayReachable(whileOpen, conns[0], addr) })
+		for sleep(ctx, time.Second) && !conns[0].IsClosed() {
+		}
+		closed()
 	}
 }
 
@@ -137,8 +154,24 @@ func (n *Node) prepareDial(info peer.AddrInfo) {
 	}
 }
 
-// explainDial names the step that failed, and what mends it.
+// explainDial is failedStep for a peer that was dialled at the addresses that it announces.
 func explainDial(err error) error {
+	failure, ok := errors.AsType[*swarm.DialError](err)
+	if !ok || len(failure.DialErrors) == 0 {
+		return fmt.Errorf("%w; if it is behind NAT, it needs a bootstrap that relays", failedStep(err))
+	}
+	// The shortest is plain TCP, whose failure tells most; a relay's is the longest.
+	best := slices.MinFunc(failure.DialErrors, func(a, b swarm.TransportError) int {
+		return cmp.Or(cmp.Compare(len(a.Address), len(b.Address)), cmp.Compare(reach{}.rank(a.Address), reach{}.rank(b.Address)))
+	})
+	if isRelayed(best.Address) {
+		return errors.New("its relay did not connect to it: check that it is running, and the --allow lists of both")
+	}
+	return fmt.Errorf("at %s, %w; if that address is wrong, give it --announce, and if it is behind NAT, a bootstrap that relays", best.Address, failedStep(best.Cause))
+}
+
+// failedStep names the step of a dial that failed, and what mends it.
+func failedStep(err error) error {
 	if mismatch, ok := errors.AsType[sec.ErrPeerIDMismatch](err); ok {
 		return fmt.Errorf("the node there has the peer id %s: copy the address that it prints at start", mismatch.Actual)
 	}

@@ -24,7 +24,7 @@ type Config struct {
 	// Bootstrap holds multiaddrs of nodes that are in the swarm.
 	Bootstrap []string
 	// Listen holds multiaddrs to listen on. Without any, a node that only calls does not listen; a
-	// provider listens on loopback, or on every interface if it has a Bootstrap, as a Hub always does.
+	// provider listens on loopback, or on every interface with a Bootstrap, Home.LAN or Home.PortMap, as a Hub always does.
 	Listen []string
 	// Port is tried first when Listen is empty. Any free one is taken if it is zero or in use.
 	Port int
@@ -80,6 +80,9 @@ func (c *Config) validate() (parsed addresses, err error) {
 		return parsed, fmt.Errorf("the name has %d bytes; the limit is %d", len(c.Name), maxName)
 	case (c.CertFile == "") != (c.KeyFile == ""):
 		return parsed, errors.New("TLS needs both a certificate and its key: give --tls-cert and --tls-key")
+	}
+	if err := c.Home.validate(); err != nil {
+		return parsed, err
 	}
 	for _, did := range append(c.Allow[:len(c.Allow):len(c.Allow)], c.Providers...) {
 		if _, err := did.PublicKey(); err != nil {

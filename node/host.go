@@ -60,7 +60,7 @@ func (n *Node) newHost() (host.Host, error) {
 		libp2p.Identity(n.config.Identity.PrivKey()), libp2p.UserAgent("fhsnode"), libp2p.NoListenAddrs,
 		libp2p.Security(noise.ID, noise.New), libp2p.Muxer(yamux.ID, yamux.DefaultTransport),
 		libp2p.ResourceManager(resources), libp2p.ConnectionManager(connections), libp2p.ConnectionGater(n.gate),
-		libp2p.DialRanker(rankDials), libp2p.AddrsFactory(n.announced), libp2p.DisableMetrics(),
+		libp2p.DialRanker(n.rankDials), libp2p.AddrsFactory(n.published), libp2p.DisableMetrics(),
 	}, transports, n.homeOptions())...)
 	if err != nil {
 		return nil, err
@@ -128,6 +128,7 @@ func newResourceManager() (network.ResourceManager, error) {
 		Streams: maxStreamsPerPeer, StreamsInbound: maxStreamsPerPeer, StreamsOutbound: maxStreamsPerPeer, Memory: 2 * maxStreamsPerPeer * streamWindow,
 	}
 	limits := rcmgr.PartialLimitConfig{System: all, Transient: all, ProtocolDefault: all, ServiceDefault: all, PeerDefault: one, ProtocolPeerDefault: one}
+	limitRelay(&limits)
 	defaults := rcmgr.DefaultLimits
 	libp2p.SetDefaultServiceLimits(&defaults)
 	perIP := rate.Limit{RPS: connectionsPerSecond, Burst: maxConnectionsPerIP}
@@ -144,13 +145,19 @@ func newResourceManager() (network.ResourceManager, error) {
 }
 
 // rankDials tries plain TCP first, which costs a small box the least CPU, and a relay last.
-func rankDials(addrs []multiaddr.Multiaddr) []network.AddrDelay {
+func (n *Node) rankDials(addrs []multiaddr.Multiaddr) []network.AddrDelay {
+	mayAnswer := func(addr multiaddr.Multiaddr) bool {
+		lans, _ := n.interfaces.networks()
+		return !isRelayed(addr) && (manet.IsPublicAddr(addr) || within(lans, ipOf(addr)))
+	}
 	ranked := make([]network.AddrDelay, len(addrs))
 	for i, addr := range addrs {
 		ranked[i].Addr = addr
 		switch {
-		case has(addr, multiaddr.P_CIRCUIT):
-			ranked[i].Delay = 500 * time.Millisecond
+		case isRelayed(addr) && slices.ContainsFunc(addrs, mayAnswer):
+			ranked[i].Delay = 300 * time.Millisecond
+		case isRelayed(addr):
+			ranked[i].Delay = 30 * time.Millisecond // Another network's private address is a long shot.
 		case has(addr, multiaddr.P_QUIC_V1):
 			ranked[i].Delay = 200 * time.Millisecond
 		case isWebSocket(addr):
@@ -158,6 +165,10 @@ func rankDials(addrs []multiaddr.Multiaddr) []network.AddrDelay {
 		}
 	}
 	return ranked
+}
+
+func (n *Node) published(listening []multiaddr.Multiaddr) []multiaddr.Multiaddr {
+	return n.home.withCircuits(n.announced(listening))
 }
 
 func (n *Node) announced(listening []multiaddr.Multiaddr) []multiaddr.Multiaddr {
@@ -183,7 +194,7 @@ func (n *Node) listenAddrs() ([]multiaddr.Multiaddr, error) {
 		return n.addrs.listen, nil
 	}
 	ip := "127.0.0.1"
-	if len(n.addrs.bootstrap) > 0 || c.Hub {
+	if len(n.addrs.bootstrap) > 0 || c.Hub || c.Home.LAN || c.Home.PortMap {
 		ip = "0.0.0.0"
 	}
 	port, err := freePort(ip, c.Port)

@@ -51,6 +51,9 @@ func loadPeerMemory(config Config, addrs addresses) *peerMemory {
 	if config.Hub && len(entrances) == 0 {
 		memory.Swarm = []string{"hub"}
 	}
+	if config.Home.LAN {
+		memory.Swarm = append(memory.Swarm, "lan") // So its finds are forgotten once it is off.
+	}
 	if config.DataDir == "" || len(memory.Swarm) == 0 {
 		return memory
 	}

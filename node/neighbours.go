@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -56,12 +57,22 @@ func (n *Node) dialLater(info peer.AddrInfo) {
 	d.active++
 	n.tasks.start(func() {
 		if err := n.dial(n.life, info); err != nil && n.life.Err() == nil {
-			n.config.Log.Debug("cannot reach a peer at the addresses that it announces", "peer", info.ID, "error", explainDial(err))
+			n.logUnreachable(info.ID, err)
 		}
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		d.active--
 	})
+}
+
+// logUnreachable warns, now and then, of a provider that is alive: other peers may simply be gone.
+func (n *Node) logUnreachable(id peer.ID, err error) {
+	level := slog.LevelDebug
+	did, _ := proto.DIDFromPeer(id) // Without one it is in no roster.
+	if listed, alive := n.roster.Peer(did); alive && listed.Provides() {
+		n.dialWarnings.Do(func() { level = slog.LevelWarn })
+	}
+	n.config.Log.Log(n.life, level, "cannot reach a peer at the addresses that it announces", "peer", did, "error", explainDial(err))
 }
 
 // keepNeighbours holds connections to peers in the roster, and looks for remembered ones that have dropped out of it.

@@ -48,10 +48,12 @@ type Node struct {
 	strangerID func() peer.ID
 	dialer     dialer
 	interfaces interfaces
+	home       home
 
 	dropped       counters
 	lastSkew      atomic.Pointer[ClockSkew]
 	clockWarnings rate.Sometimes
+	dialWarnings  rate.Sometimes
 
 	// life outlasts Run's context, since missions finish over the network. It ends with the node.
 	life  context.Context
@@ -76,12 +78,13 @@ func New(config Config) (*Node, error) {
 	}
 	n := &Node{
 		config: config, addrs: addrs, gate: newGate(config.Identity.DID(), config.Allow), topics: make(map[string]*pubsub.Topic),
-		strangerID: sync.OnceValue(newStrangerID), dialer: dialer{last: make(map[peer.ID]time.Time)}, clockWarnings: rate.Sometimes{Interval: time.Minute},
+		strangerID: sync.OnceValue(newStrangerID), dialer: dialer{last: make(map[peer.ID]time.Time)},
+		clockWarnings: rate.Sometimes{Interval: time.Minute}, dialWarnings: rate.Sometimes{Interval: 10 * time.Minute},
 		joined: make(chan struct{}), triedAll: make(chan struct{}), stop: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	n.askStop = sync.OnceFunc(func() { close(n.stop) })
 	n.markJoined = sync.OnceFunc(func() {
-		if len(addrs.bootstrap) > 0 {
+		if len(addrs.bootstrap) > 0 || config.Home.LAN {
 			config.Log.Info("joined the swarm")
 		}
 		close(n.joined)
@@ -120,6 +123,9 @@ func (n *Node) open() (err error) {
 	n.host.Network().Notify(&network.NotifyBundle{ConnectedF: n.dropDeadTwins})
 	if n.provider != nil {
 		n.host.SetStreamHandler(proto.StreamProtocol, n.serveStream)
+	}
+	if err := n.openHome(); err != nil {
+		return err
 	}
 	if err := n.startGossip(); err != nil {
 		return err
@@ -191,6 +197,12 @@ func (n *Node) runMembership(ctx context.Context, group *errgroup.Group) {
 	run(func() { firstDials.Wait(); close(n.triedAll) })
 	run(func() { n.advertiser.Run(ctx) })
 	run(func() { n.recorder.Run(ctx) })
+	if n.config.Home.LAN {
+		run(func() { n.discoverLAN(ctx) })
+	}
+	if n.config.Home.PortMap {
+		run(func() { n.reportPortMap(ctx) })
+	}
 	group.Go(func() error { return n.watchMembers(ctx) })
 	group.Go(func() error { return n.watchAddrs(ctx) })
 }
@@ -242,7 +254,7 @@ func (n *Node) release() (err error) {
 		err = errors.Join(err, n.host.Close())
 	}
 	n.tasks.wait()
-	return err
+	return errors.Join(err, n.home.close()) // After the host, whose end frees a punch that waits for its peer.
 }
 
 // DID is the node's name in the swarm.

@@ -1,0 +1,85 @@
+package node
+
+import (
+	"context"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/protocol"
+	rcmgr "github.com/libp2p/go-libp2p/p2p/host/resource-manager"
+	circuit "github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/proto"
+	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/relay"
+	"github.com/multiformats/go-multiaddr"
+	"golang.org/x/time/rate"
+)
+
+// A relay limits how many connections it carries and how fast, and not for how long or how much:
+// that would cut missions short, and gossip shuns a connection that has such a limit.
+const (
+	maxReservations      = 256
+	maxReservationsPerIP = 64
+	maxCircuits          = 512
+	maxCircuitsPerPeer   = 64
+	relayBuffer          = 16 << 10
+)
+
+func (n *Node) newRelay() (*relay.Relay, error) {
+	const bytesPerMegabit = 1e6 / 8
+	pace := rate.NewLimiter(rate.Limit(n.config.Home.RelayMbit)*bytesPerMegabit, 4*relayBuffer)
+	return relay.New(pacedHost{n.host, n.life, pace}, relay.WithACL(n.gate), relay.WithResources(relay.Resources{
+		ReservationTTL: time.Hour, MaxCircuits: maxCircuitsPerPeer, BufferSize: relayBuffer,
+		MaxReservations: maxReservations, MaxReservationsPerIP: maxReservationsPerIP, MaxReservationsPerASN: maxReservations,
+	}))
+}
+
+// limitRelay replaces libp2p's limits, which suit circuits that last two minutes. Each takes two streams.
+func limitRelay(limits *rcmgr.PartialLimitConfig) {
+	streams := func(count rcmgr.LimitVal) rcmgr.ResourceLimits {
+		return rcmgr.ResourceLimits{Streams: count, StreamsInbound: count, StreamsOutbound: count, Memory: rcmgr.LimitVal64(count) * streamWindow}
+	}
+	all, one := streams(2*maxCircuits), streams(2*maxCircuitsPerPeer)
+	limits.Service = map[string]rcmgr.ResourceLimits{relay.ServiceName: all}
+	limits.ServicePeer = map[string]rcmgr.ResourceLimits{relay.ServiceName: one}
+	limits.Protocol = map[protocol.ID]rcmgr.ResourceLimits{circuit.ProtoIDv2Hop: all, circuit.ProtoIDv2Stop: all}
+	limits.ProtocolPeer = map[protocol.ID]rcmgr.ResourceLimits{circuit.ProtoIDv2Hop: one, circuit.ProtoIDv2Stop: one}
+}
+
+// AllowReserve and AllowConnect keep out the node's own bootstrap, which may connect without being allowed.
+func (g *gate) AllowReserve(id peer.ID, _ multiaddr.Multiaddr) bool { return g.allowsPeer(id) }
+
+func (g *gate) AllowConnect(from peer.ID, _ multiaddr.Multiaddr, to peer.ID) bool {
+	return g.allowsPeer(from) && g.allowsPeer(to)
+}
+
+// pacedHost slows the streams that it accepts. Both directions of a circuit pass through one of those.
+type pacedHost struct {
+	host.Host
+	life context.Context
+	pace *rate.Limiter
+}
+
+func (h pacedHost) SetStreamHandler(id protocol.ID, handler network.StreamHandler) {
+	h.Host.SetStreamHandler(id, func(stream network.Stream) { handler(pacedStream{stream, h}) })
+}
+
+type pacedStream struct {
+	network.Stream
+	host pacedHost
+}
+
+func (s pacedStream) Read(buffer []byte) (int, error) {
+	size, err := s.Stream.Read(buffer)
+	if err != nil {
+		return size, err
+	}
+	return size, s.host.pace.WaitN(s.host.life, size)
+}
+
+func (s pacedStream) Write(data []byte) (int, error) {
+	if err := s.host.pace.WaitN(s.host.life, len(data)); err != nil {
+		return 0, err
+	}
+	return s.Stream.Write(data)
+}
