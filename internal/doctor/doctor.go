@@ -1,0 +1,127 @@
+// Package doctor finds out why a node or a swarm does not work, and names the fix.
+//
+// It looks at a running node only as any caller would. A stopped node it starts on trial, apart from its swarm.
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/fhsnode/fhsnode/node"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+// Verdict is how a check came out.
+type Verdict string
+
+// Only Fail means that something does not work.
+const (
+	Pass Verdict = "ok"
+	Warn Verdict = "warn"
+	Fail Verdict = "FAIL"
+	Skip Verdict = "skip"
+)
+
+const (
+	checkIdentity    = "identity"
+	checkCertificate = "certificate"
+	checkBootstrap   = "bootstrap"
+	checkClock       = "clock"
+	checkNode        = "node"
+	checkEngine      = "engine"
+	checkTools       = "tools"
+	checkMission     = "mission"
+	checkAddress     = "address"
+)
+
+// Finding is the result of one check. Its text may quote a peer.
+type Finding struct {
+	Check   string  `json:"check"`
+	Verdict Verdict `json:"verdict"`
+	Detail  string  `json:"detail"`
+	Fix     string  `json:"fix,omitempty"`
+}
+
+// Config says what to examine.
+type Config struct {
+	// Caller is how the doctor joins the swarm: its own identity, the bootstrap, certificates and chosen providers.
+	Caller node.Config
+	// Node is the node to examine. Without one, the swarm's providers are.
+	Node *Node
+	// Expected are providers that are known to be running, for when there is no Node.
+	Expected []proto.DID
+	// Wait is how long to listen for an advert.
+	Wait   time.Duration
+	Report func(Finding)
+	// Progress is told of a long wait.
+	Progress func(string)
+}
+
+// Node is a node on this machine.
+type Node struct {
+	// Config is what the node runs with. Its Service is needed only if Running is empty.
+	Config node.Config
+	// Running holds the addresses by which this machine reaches the node, if it is running.
+	Running []string
+	// Provides is false for a bootstrap node.
+	Provides bool
+	// Tools are those that it should offer.
+	Tools []string
+	// EngineURL and EngineKey name a Star's outside engine.
+	EngineURL, EngineKey string
+}
+
+type exam struct {
+	Config
+	// heard is whether the node's advert came by way of its bootstrap, and nil if the doctor could not join by that.
+	heard *bool
+}
+
+// Run reports each finding as it is made.
+func Run(ctx context.Context, config Config) {
+	e := &exam{Config: config}
+	if !e.checkCertificates() {
+		return
+	}
+	if e.Node == nil {
+		e.examineSwarm(ctx)
+		return
+	}
+	e.examineMembership(ctx)
+	e.examineNode(ctx)
+}
+
+func (e *exam) note(check string, verdict Verdict, format string, args ...any) {
+	e.Report(Finding{Check: check, Verdict: verdict, Detail: fmt.Sprintf(format, args...)})
+}
+
+func (e *exam) advise(check string, verdict Verdict, detail, fix string) {
+	e.Report(Finding{check, verdict, detail, fix})
+}
+
+// splitAdvice takes apart an error of package node, which reads "cause: fix".
+func splitAdvice(err error) (cause, fix string) {
+	text := err.Error()
+	if at := strings.LastIndex(text, ": "); at >= 0 {
+		return text[:at], text[at+len(": "):]
+	}
+	return text, "run the node with --verbose to see more"
+}
+
+// await reports whether condition came to hold within limit.
+func await(ctx context.Context, limit time.Duration, condition func() bool) bool {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for !condition() {
+		select {
+		case <-ctx.Done():
+			return condition()
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+	return true
+}
+
+func (n *Node) did() proto.DID { return n.Config.Identity.DID() }

@@ -1,0 +1,164 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/multiformats/go-multiaddr"
+
+	"github.com/fhsnode/fhsnode/beacon"
+	"github.com/fhsnode/fhsnode/internal/engine"
+	"github.com/fhsnode/fhsnode/internal/engine/chat"
+	"github.com/fhsnode/fhsnode/node"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+const (
+	// A model may have to be downloaded first.
+	loadPatience = time.Hour
+	// A problem that lasts this long is not part of starting up.
+	problemPatience = 2 * time.Second
+
+	fixEngine = "start the engine, and check --engine-url, --engine-key and --model"
+	fixMCP    = "mend the [mcp.NAME] table: run its command by hand, and compare the tools' names"
+)
+
+func (e *exam) examineNode(ctx context.Context) {
+	caller := e.Caller.Identity.DID()
+	switch allow := e.Node.Config.Allow; {
+	case len(e.Node.Running) == 0:
+		e.examineOnTrial(ctx)
+	case len(allow) > 0 && !slices.Contains(allow, caller):
+		e.advise(checkNode, Warn, "it is running, and its --allow list keeps this check out, so engine, mission and address are not checked",
+			fmt.Sprintf("stop the node and run doctor again, or restart it with --allow %s", caller))
+	default:
+		e.visit(ctx, e.Node.Running, e.Node.Provides, "it is running")
+	}
+}
+
+// examineOnTrial starts the node on its own addresses, but outside the swarm and for the doctor alone:
+// a Navigator that saw its advert would count on it.
+func (e *exam) examineOnTrial(ctx context.Context) {
+	config := e.Node.Config
+	if config.Service == nil && !config.Hub {
+		return // Why it has none has been reported.
+	}
+	config.Hub = config.Hub || len(config.Bootstrap) > 0 // It then listens where it would with a bootstrap.
+	config.Bootstrap, config.DataDir, config.Home, config.Log = nil, "", node.HomeNetwork{}, nil
+	config.Allow = []proto.DID{e.Caller.Identity.DID()}
+	trial, ended, stop, err := start(ctx, config)
+	if err != nil {
+		e.advise(checkNode, Fail, "it cannot start: "+err.Error(), "give --listen an address of this machine and a free port, and check the other flags that this names")
+		return
+	}
+	defer func() { _ = stop() }() // A failure that matters has been reported.
+
+	ready := false
+	if e.Node.Provides {
+		e.Progress("Starting the node on trial.")
+		var problem string
+		if ready, problem = awaitService(ctx, trial, ended); problem != "" {
+			fix := fixEngine
+			if strings.Contains(problem, "MCP server") {
+				fix = fixMCP
+			}
+			e.advise(checkEngine, Fail, problem, fix)
+		} else if !ready {
+			e.advise(checkEngine, Fail, fmt.Sprint("the node stops: ", stop()), fixEngine)
+			return
+		}
+	}
+	var addrs []string
+	for _, addr := range trial.Host().Network().ListenAddresses() {
+		addrs = append(addrs, addr.String())
+	}
+	e.visit(ctx, LocalAddrs(addrs, trial.DID()), ready, "it was not running, so it is started on trial, outside its swarm")
+}
+
+// awaitService waits until the service has started or failed to. Not ready, with no problem, means that the node has ended.
+func awaitService(ctx context.Context, n *node.Node, ended <-chan struct{}) (ready bool, problem string) {
+	since := time.Now()
+	await(ctx, loadPatience, func() bool {
+		select {
+		case <-ended:
+			ready, problem = false, ""
+			return true
+		default:
+		}
+		status := n.State().Provider.Status
+		ready, problem = status.Ready, status.Problem
+		if slices.ContainsFunc(strings.Split(problem, "; "), isStarting) {
+			since = time.Now()
+		}
+		return (ready && problem == "") || time.Since(since) > problemPatience
+	})
+	return ready, problem
+}
+
+func isStarting(problem string) bool {
+	return slices.Contains([]string{"starting", "the engine is starting", "the model is loading", "shutting down"}, problem)
+}
+
+// visit examines the node as a caller on the same machine.
+func (e *exam) visit(ctx context.Context, addrs []string, provides bool, state string) {
+	config, did := e.Caller, e.Node.did()
+	config.Bootstrap, config.Providers = addrs, []proto.DID{did}
+	n, err := node.Join(ctx, config)
+	if err != nil {
+		cause, fix := splitAdvice(err)
+		e.advise(checkNode, Fail, fmt.Sprintf("%s, but cannot be reached from this machine: %s", state, strings.TrimPrefix(cause, "bootstrap ")), fix)
+		return
+	}
+	e.note(checkNode, Pass, "%s", state)
+	var announced []multiaddr.Multiaddr
+	if provides {
+		announced = e.checkService(ctx, n)
+	}
+	if announced == nil {
+		announced = e.ownAddresses(n)
+	}
+	_ = n.Close() // It is only a caller.
+	e.checkAddresses(ctx, did, announced)
+}
+
+// checkService returns the addresses in the node's advert, if it has one.
+func (e *exam) checkService(ctx context.Context, n *node.Node) []multiaddr.Multiaddr {
+	var provider beacon.Peer
+	wait := min(e.Wait, 5*time.Second) // It answers a newcomer at once.
+	if len(e.Node.Running) == 0 {
+		wait = time.Minute // It is known to be ready.
+	}
+	if !await(ctx, wait, func() (listed bool) { provider, listed = n.Roster().Peer(e.Node.did()); return listed }) {
+		e.explainSilence(ctx)
+		return nil
+	}
+	if e.heard != nil && !*e.heard {
+		e.advise(checkBootstrap, Fail, "the node is ready, but its advert does not come by way of the bootstrap",
+			fmt.Sprintf("restart the node with these flags, and check that the bootstrap's --allow lists %s", provider.DID))
+	}
+	if missing := slices.DeleteFunc(slices.Clone(e.Node.Tools), provider.Beacon.Offers); len(missing) > 0 {
+		e.advise(checkTools, Fail, "it does not offer "+strings.Join(missing, ", "), "the node's log says why; "+fixMCP)
+	}
+	e.checkProvider(ctx, n, provider, true)
+	return provider.Addrs.Addrs
+}
+
+// explainSilence asks the engine itself, where it can, why a running node does not advertise.
+func (e *exam) explainSilence(ctx context.Context) {
+	const silent = "the node does not advertise"
+	if client, err := engine.NewClient(e.Node.EngineURL, e.Node.EngineKey); err == nil && e.Node.EngineURL != "" {
+		defer client.Close()
+		ctx, cancel := context.WithTimeout(ctx, dialPatience)
+		defer cancel()
+		if _, err := chat.Discover(ctx, client, chat.Config{}); err != nil && !errors.Is(err, chat.ErrModelChoice) {
+			e.advise(checkEngine, Fail, fmt.Sprintf("%s: %v", silent, err), fixEngine)
+			return
+		}
+	}
+	e.advise(checkEngine, Fail, silent+", so its engine is loading or down, or its queue is full",
+		"its log says which; or stop the node and run doctor again, to have the engine tried")
+}

@@ -1,0 +1,177 @@
+package doctor
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/fhsnode/fhsnode/beacon"
+	"github.com/fhsnode/fhsnode/node"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+const (
+	// Longer than a node takes to give up on a dial, which it may make twice.
+	dialPatience = 30 * time.Second
+	maxExamined  = 16
+)
+
+// start runs a node in the background. stop ends it, and returns why it failed, if it did.
+func start(ctx context.Context, config node.Config) (n *node.Node, ended <-chan struct{}, stop func() error, err error) {
+	if n, err = node.New(config); err != nil {
+		return nil, nil, nil, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	var failure error
+	go func() {
+		defer close(done)
+		failure = n.Run(ctx)
+	}()
+	return n, done, func() error {
+		cancel()
+		n.Abort()
+		<-done
+		return failure
+	}, nil
+}
+
+// firstDials returns how the first dial of each bootstrap address went.
+func firstDials(ctx context.Context, n *node.Node) []node.BootstrapState {
+	states := n.Bootstraps()
+	await(ctx, dialPatience, func() bool {
+		pending := false
+		for i, now := range n.Bootstraps() {
+			if !states[i].Connected && states[i].Err == nil {
+				states[i], pending = now, pending || (!now.Connected && now.Err == nil)
+			}
+		}
+		return !pending
+	})
+	for i, state := range states {
+		if !state.Connected && state.Err == nil {
+			states[i].Err = fmt.Errorf("bootstrap %s: it hangs up at once: add %s to that node's --allow list", state.Addr, n.DID())
+		}
+	}
+	return states
+}
+
+// listen waits for adverts: galaxIA's providers send one only every 30 s, and ours do not answer a
+// newcomer whose clock is far out.
+func (e *exam) listen(ctx context.Context, deadline time.Time, heard func() bool) bool {
+	if left := time.Until(deadline).Round(time.Second); left > 0 && !heard() {
+		e.Progress(fmt.Sprintf("Listening for adverts, for up to %s.", left))
+	}
+	return await(ctx, time.Until(deadline), heard)
+}
+
+func listed(n *node.Node, did proto.DID) bool {
+	_, ok := n.Roster().Peer(did)
+	return ok
+}
+
+func isCertificateFault(err error) bool {
+	return errors.As(err, new(x509.UnknownAuthorityError)) || errors.As(err, new(x509.HostnameError)) || errors.As(err, new(x509.CertificateInvalidError))
+}
+
+// join checks each bootstrap address, and calls joined if they lead into a swarm.
+func (e *exam) join(ctx context.Context, config node.Config, joined func(*node.Node)) {
+	n, _, stop, err := start(ctx, config)
+	if err != nil {
+		e.advise(checkBootstrap, Fail, err.Error(), "copy the address that the other node prints at start")
+		return
+	}
+	defer func() { _ = stop() }() // A caller has nothing that can fail.
+	states := firstDials(ctx, n)
+	anyConnected := slices.ContainsFunc(states, func(state node.BootstrapState) bool { return state.Connected })
+	for _, state := range states {
+		if state.Connected {
+			e.note(checkBootstrap, Pass, "%s answers", state.Addr)
+			continue
+		}
+		check, verdict := checkBootstrap, Fail
+		if isCertificateFault(state.Err) {
+			check = checkCertificate
+		}
+		if anyConnected {
+			verdict = Warn
+		}
+		cause, fix := splitAdvice(state.Err)
+		if strings.Contains(fix, "--allow") {
+			fix += fmt.Sprintf(" (this check dialled as %s)", n.DID())
+		}
+		e.advise(check, verdict, strings.TrimPrefix(cause, "bootstrap "), fix)
+	}
+	if anyConnected {
+		if err = n.WaitJoined(ctx); err == nil {
+			joined(n)
+			return
+		}
+		e.advise(checkBootstrap, Fail, "no peer there takes part in FHS gossip", fmt.Sprintf("check that it is an FHS node, and that its --allow lists %s", n.DID()))
+	}
+	e.note(checkClock, Skip, "there is no swarm to compare it with")
+}
+
+// examineMembership checks the node's way into its swarm.
+func (e *exam) examineMembership(ctx context.Context) {
+	config := e.Caller
+	// A fleet shares one list, which names this node too.
+	self, _ := e.Node.did().PeerID() // It comes from a key.
+	config.Bootstrap = slices.DeleteFunc(slices.Clone(config.Bootstrap), func(addr string) bool { return strings.HasSuffix(addr, self.String()) })
+	if len(config.Bootstrap) == 0 {
+		e.note(checkBootstrap, Skip, "none is given, so others must join through this node")
+		e.note(checkClock, Skip, "there is no swarm to compare it with")
+		return
+	}
+	if len(e.Node.Running) == 0 {
+		config.Identity = e.Node.Config.Identity // It is the one that a bootstrap's --allow lists.
+	}
+	e.join(ctx, config, func(n *node.Node) {
+		deadline := time.Now().Add(e.Wait)
+		n.WaitRoster(ctx)
+		if len(e.Node.Running) > 0 && e.Node.Provides {
+			e.heard = new(e.listen(ctx, deadline, func() bool { return listed(n, e.Node.did()) }))
+		}
+		e.checkClock(ctx, n, deadline)
+	})
+}
+
+// examineSwarm checks the providers that a caller would find.
+func (e *exam) examineSwarm(ctx context.Context) {
+	if len(e.Caller.Bootstrap) == 0 {
+		e.advise(checkBootstrap, Fail, "none is given, and no node is running on this machine",
+			"give --bootstrap MULTIADDR, or a node's own flags or --config to check that node")
+		return
+	}
+	var providers []beacon.Peer
+	e.join(ctx, e.Caller, func(n *node.Node) {
+		deadline := time.Now().Add(e.Wait)
+		n.WaitRoster(ctx)
+		e.listen(ctx, deadline, func() bool {
+			providers = slices.DeleteFunc(n.Roster().Peers(), func(p beacon.Peer) bool { return !p.Provides() || !n.Caller().Trusts(p.DID) })
+			return len(providers) > 0 || n.State().ClockSkew != nil
+		})
+		e.checkClock(ctx, n, deadline)
+		silent := slices.DeleteFunc(slices.Clone(e.Expected), func(did proto.DID) bool { return listed(n, did) })
+		for _, did := range silent {
+			e.advise(checkEngine, Fail, did.Short()+" runs on this machine, but does not advertise", "give doctor that node's flags or --config, to find out why")
+		}
+		if len(providers)+len(silent) == 0 {
+			e.advise(checkEngine, Fail, "no provider in the swarm is ready", "start a Star or a Satellite; if one is running, give doctor its flags or --config, on its machine")
+		}
+		if len(providers) > maxExamined {
+			e.note(checkEngine, Skip, "%d of %d providers are left out; choose with --provider", len(providers)-maxExamined, len(providers))
+			providers = providers[:maxExamined]
+		}
+		for _, provider := range providers {
+			e.checkProvider(ctx, n, provider, false)
+		}
+	})
+	for _, provider := range providers {
+		e.checkAddresses(ctx, provider.DID, provider.Addrs.Addrs)
+	}
+}
