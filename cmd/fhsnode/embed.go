@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"time"
@@ -62,6 +63,10 @@ func (c *embedCmd) Validate() error {
 }
 
 func (c *embedCmd) Run(ctx context.Context, console *console) error {
+	if os.Getenv("GOGC") == "" {
+		// A long list is most of the heap, and holds no pointers, so collecting sooner costs little.
+		debug.SetGCPercent(50)
+	}
 	config := job.Config{
 		Input:   os.Stdin,
 		Options: input.Options{Format: cmp.Or(c.Format, input.FormatOf(c.Input)), Column: c.Column, KeyColumn: c.KeyColumn, Header: c.Header},

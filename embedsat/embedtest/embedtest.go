@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +15,8 @@ import (
 	"github.com/fhsnode/fhsnode/embedsat/schedule"
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
+	"github.com/fhsnode/fhsnode/mission"
+	"github.com/fhsnode/fhsnode/proto"
 )
 
 // Dim is the dimension of an Engine that names no other.
@@ -135,6 +138,30 @@ func (e *Engine) Embed(ctx context.Context, items []wire.Item) (wire.Reply, erro
 	}
 	e.Embedded.Add(int64(len(items)))
 	return reply, err
+}
+
+// Run makes the engine a mission.ToolService, with CallTool.
+func (e *Engine) Run(ctx context.Context, report func(mission.Status)) error {
+	report(mission.Status{
+		Ready: true, Slots: 4, Tools: []*proto.ToolDefinition{wire.Definition()},
+		Capabilities: []*proto.CapabilityDescriptor{{Id: wire.Tool, Name: wire.Tool}},
+	})
+	<-ctx.Done()
+	return nil
+}
+
+// CallTool serves runHiddenEmbed, with a batch's results in reverse order.
+func (e *Engine) CallTool(ctx context.Context, _ string, arguments *proto.DynamicValue) (*proto.DynamicValue, error) {
+	request, err := wire.ParseRequest(arguments)
+	if err != nil {
+		return nil, err
+	}
+	slices.Reverse(request.Items)
+	reply, err := e.Embed(ctx, request.Items)
+	if err != nil {
+		return nil, err
+	}
+	return reply.Value(request)
 }
 
 // Worker presents the engine to a scheduler under its Name.

@@ -34,7 +34,7 @@ func splitCells(first string, delimiter rune, more *lines) (cells []string, err 
 			more.unread(taken)
 			return nil, err
 		}
-		cells = append(cells, clean(cell))
+		cells = append(cells, tidy(cell))
 	}
 	for _, line := range taken {
 		if line.err != nil {

@@ -9,9 +9,12 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"math"
 	"path/filepath"
 	"strings"
 	"unicode"
+
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/fhsnode/fhsnode/embedsat/wire"
 )
@@ -120,8 +123,11 @@ func clean(text string) string {
 	return strings.TrimFunc(text, func(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' || r == '\u200b' || r == 0x1a })
 }
 
+// tidy gives typed text one spelling, whichever way its accents were saved. JSON Lines are taken exactly.
+func tidy(text string) string { return norm.NFC.String(clean(text)) }
+
 func parseWord(line line) (wire.Item, bool) {
-	word := clean(line.text)
+	word := tidy(line.text)
 	return wire.Item{Key: word, Text: word}, word != ""
 }
 
@@ -133,7 +139,7 @@ func parseObject(line line) (wire.Item, bool) {
 	var object struct {
 		Key    json.RawMessage `json:"key"`
 		Text   string          `json:"text"`
-		Tokens []*int32        `json:"tokens"`
+		Tokens []*float64      `json:"tokens"`
 	}
 	err := json.Unmarshal([]byte(text), &object)
 	item := wire.Item{Text: object.Text}
@@ -148,11 +154,11 @@ func parseObject(line line) (wire.Item, bool) {
 		item.Err = errors.New(`the object needs a "key": a string or a number`)
 	}
 	for _, id := range object.Tokens {
-		if id == nil {
-			item.Err = errors.New("a token id is null")
+		if id == nil || *id < 0 || *id > math.MaxInt32 || *id != math.Trunc(*id) {
+			item.Err = cmp.Or(item.Err, errors.New("each token id must be a whole number from 0"))
 			break
 		}
-		item.Tokens = append(item.Tokens, *id)
+		item.Tokens = append(item.Tokens, int32(*id))
 	}
 	return item, true
 }

@@ -50,7 +50,8 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		{"Title;\n\nID; Word \n1,5;café\n;\n2;ice cream;\n", Options{Format: CSV, Column: "word"}},
 		{"sep=;\nid;word\n1;café\n2;ice cream\n", Options{Format: CSV, Column: "2", Header: true}},
 		{"1,5\tcafé\n2,5\tice cream\n", Options{Format: TSV, Column: "2"}},
-		{"word\ncafé\nice cream\n", Options{Column: "word"}},
+		{" cafe\u0301\nice cream\u00a0\n", Options{}},
+		{"word\ncafe\u0301\nice cream\n", Options{Column: "word"}},
 		{"café\nice cream\n", Options{Format: CSV}},
 		{`{"key":"café","text":"café"}` + "\n" + `{"text":"ice cream","key":"ice cream","more":1}` + "\n", Options{}},
 	} {
@@ -78,7 +79,7 @@ func TestBadLinesAndBadFiles(t *testing.T) {
 		{"id,word\n1,\"open\n2,b\n3,\"c\"\n", word, "2!|b|c"},
 		{"id,word\n1,a,b\n2,\n3\n4,5\" nail\n5,\"two\r\nlines \"\"x\"\"\"\n", word, "2!|3!|4!|5\" nail|two\nlines \"x\""},
 		{"id,word\n7,a\n", Options{Column: "word", KeyColumn: "id"}, "7=a"},
-		{`{"key":7,"tokens":[1,2]}` + "\n{\n" + `{"text":"x"}` + "\n" + `{"key":"a","tokens":[1.5]}` + "\n" + `{"key":"b","tokens":[null]}`, Options{}, "7=[1 2]|2!|3!|4!|5!"},
+		{`{"key":7,"tokens":[1,2.0]}` + "\n{\n" + `{"text":"x"}` + "\n" + `{"key":"a","tokens":[1.5]}` + "\n" + `{"key":"b","tokens":[null]}`, Options{}, "7=[1 2]|2!|3!|4!|5!"},
 		{"a\x00\n\x00", Options{}, "line 1 holds zero bytes"},
 		{"id,word\n1,a\n", Options{Format: CSV}, "the table has 2 columns"},
 		{"id,text\n1,a\n", word, `no column is named "word"`},
@@ -113,7 +114,7 @@ func FuzzCellsAgreeWithEncodingCSV(f *testing.F) {
 	f.Fuzz(func(t *testing.T, a, b, c string) {
 		want := []string{"x", a, b, c}
 		for i := range want {
-			want[i] = clean(strings.ReplaceAll(strings.ToValidUTF8(want[i], ""), "\r", ""))
+			want[i] = tidy(strings.ReplaceAll(strings.ToValidUTF8(want[i], ""), "\r", ""))
 		}
 		var text strings.Builder
 		_ = csv.NewWriter(&text).WriteAll([][]string{want})

@@ -132,6 +132,7 @@ func (t *table) layOut(rows []row, o Options) error {
 
 // findName prefers a cell that is spelt exactly as the name to one in another case.
 func findName(cells []string, name string) int {
+	name = tidy(name)
 	if exact := slices.Index(cells, name); exact >= 0 {
 		return exact
 	}

@@ -94,11 +94,11 @@ func (l *Ledger) apply(at int64, body []byte) error {
 }
 
 // keyDigest stands for a key in memory, so that long keys cost no more than short ones.
-type keyDigest [16]byte
+type keyDigest [12]byte
 
 func digestOf(key []byte) keyDigest {
 	sum := sha256.Sum256(key)
-	return keyDigest(sum[:16])
+	return keyDigest(sum[:12])
 }
 
 func (l *Ledger) itemBody(item wire.Item) []byte {

@@ -27,7 +27,11 @@ type audit struct {
 	check        *check
 	dispute      *dispute
 	misses       map[string]int
+	// odd are the places of the author's latest vectors that are unlike the probes.
+	odd []int
 }
+
+func (a *audit) noteOdd(place int) { a.odd = append(a.odd[max(len(a.odd)-maxSamples+1, 0):], place) }
 
 // check recomputes samples of an author's work, as riders on another batch.
 type check struct {
@@ -111,8 +115,8 @@ func (s *Scheduler) ripe(w ledger.Work, from int, now time.Time) bool {
 	return stopped || w.Made-from >= checkEvery || now.Sub(s.audit(w.Author).waitingSince) >= checkAfter
 }
 
-// sample picks up to count of an author's vectors: the newest, which shows a worker that has turned
-// bad, and others at random.
+// sample picks about count of an author's vectors: the newest, which shows a worker that has turned
+// bad, an odd one if there is any, and others at random.
 func (s *Scheduler) sample(author string, from, upTo, count int) (samples []Sample) {
 	var picked []ledger.ID
 	weight := 0
@@ -130,6 +134,10 @@ func (s *Scheduler) sample(author string, from, upTo, count int) (samples []Samp
 	}
 	for place := upTo - 1; place >= from && samples == nil; place-- {
 		pick(place)
+	}
+	if odd := slices.DeleteFunc(slices.Clone(s.audit(author).odd), func(place int) bool { return place < from || place >= upTo }); len(odd) > 0 {
+		pick(odd[rand.N(len(odd))])
+		count++
 	}
 	for try := 0; try < 4*count && len(samples) < count && samples != nil; try++ {
 		pick(from + rand.N(upTo-from))

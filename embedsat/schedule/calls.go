@@ -116,7 +116,9 @@ func (s *Scheduler) deliver(m *member, c *call, first int, reply wire.Reply) {
 		s.progressed = now
 		switch {
 		case result.Err == nil:
-			s.ledger.Put(m.id, id, result.Vector)
+			if s.ledger.Put(m.id, id, result.Vector) && s.centre.isOdd(result.Vector) {
+				s.audit(m.id).noteOdd(s.ledger.Work(m.id).Made - 1)
+			}
 		case c.lot.refused || !s.hasOther(m.id, now):
 			s.ledger.Fail(id, Printable(result.Err.Error()))
 		default:

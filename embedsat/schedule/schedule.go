@@ -137,12 +137,9 @@ func (s *Scheduler) Finish(ctx context.Context, patience Patience) error {
 		if s.obstacle != nil {
 			return true, s.obstacle
 		}
-		deadline := started.Add(patience.AtStart)
-		if !s.progressed.IsZero() {
+		deadline := cmp.Or(s.progressed, started).Add(patience.AtStart)
+		if !s.progressed.IsZero() && s.ledger.Tally().Stored > 0 && !s.deadlocked() {
 			deadline = s.progressed.Add(patience.Midway)
-		}
-		if s.deadlocked() {
-			deadline = cmp.Or(s.progressed, started).Add(patience.AtStart)
 		}
 		if now.Before(deadline) || slices.ContainsFunc(s.members, func(m *member) bool { return s.promising(m, now) }) {
 			return false, nil
@@ -261,6 +258,9 @@ func (s *Scheduler) Prospect(id string) (likely bool, barred string) {
 func (s *Scheduler) problem(m *member) string {
 	if s.deadlocked() && m.disputes > 0 {
 		return deadlockAdvice
+	}
+	if m.standing == candidate {
+		return "it waits for the one that --space-of names, which has not answered"
 	}
 	return cmp.Or(s.banned[m.id], m.problem)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -113,6 +114,12 @@ func TestALiarsWorkIsDropped(t *testing.T) {
 		"the same noise each time": {fixedNoise, 1, 0},
 		"plausible at random":      {func(string) space.Vector { return plausible(fmt.Sprint(rand.Int())) }, 1, 0},
 		"plausible and outvoted":   {plausible, 2, 0},
+		"on one key in a hundred": {func(text string) space.Vector {
+			if strings.HasSuffix(text, "37") {
+				return noise(text)
+			}
+			return embedtest.Vector(text, embedtest.Dim)
+		}, 1, 0},
 		"only near the end": {func(text string) space.Vector {
 			if text > "w002000" {
 				return noise(text)

@@ -150,10 +150,17 @@ const (
 	enoughToConvict = 6
 )
 
+// The centre tells nothing below leastTypical. Above, leastShare of the typical cosine counts as none.
+const leastTypical, leastShare = 0.5, 0.15
+
+// isOdd reports whether one vector is unlike the probes, which makes it worth a check.
+func (c *centre) isOdd(v space.Vector) bool {
+	return c.typical >= leastTypical && space.Cosine(v, c.direction) < 2*leastShare*c.typical
+}
+
 // isNoise reports whether there are enough vectors, and they are unlike both the probes and each
 // other. Real ones can be the first: inputs that end in a special token, under last pooling.
 func (c *centre) isNoise(vectors []space.Vector, enough int) bool {
-	const leastTypical, leastShare = 0.5, 0.15
 	vectors = slices.DeleteFunc(slices.Clone(vectors), func(v space.Vector) bool { return v == nil })
 	if len(vectors) < enough || c.typical < leastTypical {
 		return false

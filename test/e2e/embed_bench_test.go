@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"net"
 	"net/http"
@@ -38,12 +39,18 @@ func (m *machine) timeEmbed(words []string, flags ...string) (seconds, megabytes
 	return time.Since(started).Seconds(), float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) * 1024 / 1e6
 }
 
-// BenchmarkEmbedAgainstItsEngine compares the whole command, through a swarm on the same cores, with
-// the bare engine on the same words in full batches. The engine runs half before and half after.
+// BenchmarkEmbedAgainstItsEngine compares the whole command with the bare engine on the same words in
+// full batches. The job and the Satellite share this machine's cores, so signing, checking and
+// storing the vectors all take time from the engine. The engine runs half before and half after.
 func BenchmarkEmbedAgainstItsEngine(b *testing.B) {
+	b.Run(embedsat.Builtin, func(b *testing.B) { againstEngine(b, embedsat.Builtin, 40_000) })
+	b.Run(embedsat.LlamaCpp, func(b *testing.B) { againstEngine(b, embedsat.LlamaCpp, 1536) })
+}
+
+func againstEngine(b *testing.B, name string, count int) {
 	m, model, words := newMachine(b), modeltest.SmolLM2(b), dictionary(b)
-	satellite := m.node("satellite", "--model", model)
-	engine, err := embedsat.New(embedsat.Config{Model: model})
+	satellite := m.node("satellite", "--model", model, "--engine", name)
+	engine, err := embedsat.New(embedsat.Config{Model: model, Engine: name, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		b.Fatal(err)
 	}
@@ -68,13 +75,13 @@ func BenchmarkEmbedAgainstItsEngine(b *testing.B) {
 		}
 		return time.Since(started).Seconds()
 	}
-	const count = 60_000
 	for b.Loop() {
 		list := words[rand.IntN(len(words)-count):][:count]
 		own := bare(list[:count/2])
-		swarm, _ := m.timeEmbed(list, "--bootstrap", satellite.addr())
+		// Naming the Satellite skips the fixed wait for others of another space.
+		swarm, _ := m.timeEmbed(list, "--bootstrap", satellite.addr(), "--space-of", satellite.did())
 		own += bare(list[count/2:])
-		b.ReportMetric(count/swarm, "words/s")
+		b.ReportMetric(float64(count)/swarm, "words/s")
 		b.ReportMetric(100*own/swarm, "%-of-engine")
 	}
 }
