@@ -37,8 +37,7 @@ var errRecord = errors.New("a record makes no sense")
 
 // begin starts a record's body in the scratch buffer.
 func (l *Ledger) begin(kind byte, first, second int) []byte {
-	body := append(l.scratch[:0], kind)
-	body = binary.LittleEndian.AppendUint32(body, uint32(first))
+	body := binary.LittleEndian.AppendUint32(append(l.scratch[:0], kind), uint32(first))
 	return binary.LittleEndian.AppendUint32(body, uint32(second))
 }
 

@@ -112,7 +112,7 @@ func TestALiarsWorkIsDropped(t *testing.T) {
 		"noise":                    {noise, 1, 0},
 		"noise, alone at first":    {noise, 1, 20 * time.Second},
 		"the same noise each time": {fixedNoise, 1, 0},
-		"plausible at random":      {func(string) space.Vector { return plausible(fmt.Sprint(rand.Int())) }, 1, 0},
+		"plausible at random":      {func(text string) space.Vector { return plausible(text + fmt.Sprint(rand.Int())) }, 1, 0},
 		"plausible and outvoted":   {plausible, 2, 0},
 		"on one key in a hundred": {func(text string) space.Vector {
 			if strings.HasSuffix(text, "37") {
