@@ -117,3 +117,26 @@ func TestAProviderDialsTheNavigatorThatItBidsTo(t *testing.T) {
 		nodetest.Within(t, 300*time.Millisecond, "the provider's dial", func() bool { return connections() > 0 })
 	})
 }
+
+// A stock Navigator offers once, as soon as it has an advert, and fails its user's turn if no bid comes.
+func TestAnOfferThatFollowsTheFirstAdvertIsHeard(t *testing.T) {
+	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
+		caller := swarm.Add(node.Config{Providers: []proto.DID{swarm.Hub.DID()}}) // So that it dials no provider.
+		for range 5 {
+			config := echoStar("star")
+			config.Bootstrap = swarm.Hub.Addrs()
+			star := swarm.Start(config)
+			star.Link.Cut()
+			time.Sleep(2500 * time.Millisecond)
+			star.Link.Mend()
+			changed := caller.Roster().Changed()
+			for ; !caller.Lists(star); changed = caller.Roster().Changed() {
+				<-changed
+			}
+			go func() { _, _ = caller.Caller().Chat(t.Context(), mission.Want{}, missiontest.Question("hi"), nil) }()
+			nodetest.Within(t, 20*time.Millisecond, "the bid", func() bool { return star.State().Provider.Bids > 0 })
+			star.Stop()
+			time.Sleep(3 * time.Second)
+		}
+	})
+}

@@ -80,6 +80,7 @@ func topicOf(message proto.Signed) string {
 
 func (n *Node) startGossip() (err error) {
 	params := pubsub.DefaultGossipSubParams()
+	params.UnsubscribeBackoff = time.Second // A node leaves a topic only to take it up again.
 	if len(n.addrs.bootstrap) == 0 || n.config.Hub {
 		// Others may hear of the swarm through this node alone, and outside its mesh they would hear a second late.
 		params.Dhi = maxConnections

@@ -15,8 +15,7 @@ import (
 )
 
 const (
-	// A node that takes up a topic grafts at once only to the peers that it knows by then, and to the
-	// rest a heartbeat later. So it waits for its first peer, but no longer than this.
+	// A node waits this long for its first peer before it takes up the topics without one.
 	subscribeWait = time.Second
 	meshForms     = 2 * time.Second
 	// Providers answer a greeting well within this.
@@ -30,34 +29,56 @@ func (n *Node) watchMembers(ctx context.Context) error {
 		return err
 	}
 	defer events.Cancel()
-	first := peer.ID("")
-	if len(n.addrs.bootstrap) > 0 {
+	// A peer that joins a node that has others is grafted only at a heartbeat, and answers to a
+	// greeting before that can be lost.
+	greetAgain := time.AfterFunc(meshForms, n.advertiser.Greet)
+	greetAgain.Stop()
+	defer greetAgain.Stop()
+
+	var relays []pubsub.RelayCancelFunc
+	var renewed time.Time
+	follows := len(n.addrs.bootstrap) > 0
+	member := peer.ID("")
+	if follows {
 		waitCtx, cancel := context.WithTimeout(ctx, subscribeWait)
-		first, _ = n.nextMember(waitCtx, events) // There may be none yet.
+		member, _ = n.nextMember(waitCtx, events) // There may be none yet.
+		cancel()
+	}
+	for first := true; ; first = false {
+		alone := len(n.members()) <= 1
+		// The pause keeps two nodes that are each other's bootstrap from setting each other off.
+		if first || (alone && n.gate.isBootstrap(member) && time.Since(renewed) > meshForms) {
+			if relays, err = n.subscribe(relays); err != nil {
+				return err
+			}
+			if member != "" {
+				renewed = time.Now()
+			}
+		}
+		if member != "" && n.welcome(member, alone) && follows && !first {
+			greetAgain.Reset(meshForms)
+		}
+		if member, err = n.nextMember(ctx, events); err != nil {
+			return nil //nolint:nilerr // It fails only when ctx ends.
+		}
+	}
+}
+
+// subscribe takes up the topics afresh, which grafts at once to the peers known by now. An offer
+// that followed our advert would otherwise be lost while the node waits for a heartbeat.
+func (n *Node) subscribe(old []pubsub.RelayCancelFunc) (relays []pubsub.RelayCancelFunc, err error) {
+	for _, cancel := range old {
 		cancel()
 	}
 	for _, name := range fhsTopics() {
 		// The validator acts on each message, so nothing needs to read them.
-		if _, err := n.topics[name].Relay(); err != nil {
-			return err
-		}
-	}
-	if first != "" {
-		n.welcome(first)
-	}
-	// Any later peer is grafted only at a heartbeat, and answers to a greeting before that can be lost.
-	greetAgain := time.AfterFunc(meshForms, n.advertiser.Greet)
-	greetAgain.Stop()
-	defer greetAgain.Stop()
-	for {
-		member, err := n.nextMember(ctx, events)
+		cancel, err := n.topics[name].Relay()
 		if err != nil {
-			return nil //nolint:nilerr // It fails only when ctx ends.
+			return nil, err
 		}
-		if n.welcome(member) && len(n.addrs.bootstrap) > 0 {
-			greetAgain.Reset(meshForms)
-		}
+		relays = append(relays, cancel)
 	}
+	return relays, nil
 }
 
 // nextMember waits for a peer to join, and for gossip to be able to reach it: what is published sooner is lost.
@@ -93,8 +114,8 @@ func (n *Node) hasStream(id peer.ID, matches func(network.Stream) bool) bool {
 func (n *Node) members() []peer.ID { return n.topics[proto.TopicOffer].ListPeers() }
 
 // welcome reports whether the member is the node's way into the swarm, which it then greets.
-func (n *Node) welcome(member peer.ID) (greeted bool) {
-	if greeted = len(n.members()) == 1 || n.gate.isBootstrap(member); greeted {
+func (n *Node) welcome(member peer.ID, alone bool) (greeted bool) {
+	if greeted = alone || n.gate.isBootstrap(member); greeted {
 		n.advertiser.Greet()
 		n.recorder.Joined()
 	} else if did, err := proto.DIDFromPeer(member); err == nil {
