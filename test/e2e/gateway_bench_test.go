@@ -94,10 +94,11 @@ func BenchmarkGatewayChat(b *testing.B) {
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			m, engine := newMachine(b), c.engine(b)
-			m.node("star", "--engine-url", engine)
-			gateway := startOpenAIGateway(m).httpURL()
+			star, g := m.node("star", "--engine-url", engine), startOpenAIGateway(m)
+			gateway, idle := g.httpURL(), starMegabytes(g.process)
 			new(streamTimes).add(b, gateway, c.prompt, 1)
 			var direct, through streamTimes
+			before := starCPU(star) + starCPU(g.process)
 			for b.Loop() {
 				for range 9 {
 					if want, got := direct.add(b, engine, c.prompt, c.tokens), through.add(b, gateway, c.prompt, c.tokens); got != want || got == "" {
@@ -107,9 +108,12 @@ func BenchmarkGatewayChat(b *testing.B) {
 			}
 			b.ReportMetric(0, "ns/op")
 			if c.tokens == 1 {
+				b.ReportMetric(idle, "idle-MB")
 				b.ReportMetric(starMedianMillis(direct.first), "direct-ms")
 				b.ReportMetric(starMedianMillis(through.first)-starMedianMillis(direct.first), "added-ms")
 			} else {
+				spent := starCPU(star) + starCPU(g.process) - before
+				b.ReportMetric(spent.Seconds()*1000/float64(len(through.rest)*c.tokens), "cpu-ms/token")
 				b.ReportMetric(starMedianMillis(direct.rest), "direct-ms")
 				b.ReportMetric(100*starMedianMillis(direct.rest)/starMedianMillis(through.rest), "%-of-engine-rate")
 			}

@@ -166,7 +166,7 @@ func weatherHistory() (messages []openai.ChatCompletionMessageParamUnion) {
 
 func TestKillingAStarUnderLoadFailsOnlyAnswersThatHadBegunToStream(t *testing.T) {
 	needsModel(t)
-	const clients, each = 6, 6
+	const clients, afterKill = 6, 2
 	hub := newMachine(t).node("bootstrap")
 	flags := []string{"--bootstrap", hub.addr(), "--model", model.Demo, "--slots", "2", "--context", "256", "--llama-flags=--threads 1", "--http", "0"}
 	victim := newMachine(t).node("star", flags...)
@@ -179,7 +179,10 @@ func TestKillingAStarUnderLoadFailsOnlyAnswersThatHadBegunToStream(t *testing.T)
 		load.Go(func() {
 			params := openAIQuestion("Tell a long story.")
 			params.MaxTokens = openai.Int(12)
-			for range each {
+			for left := afterKill; left > 0 && !t.Failed(); {
+				if victim.hasExited() {
+					left--
+				}
 				answer, header, err := g.complete(t.Context(), client%2 == 0, params)
 				switch {
 				case err == nil && answer.Choices[0].Message.Content != "" && answer.Choices[0].FinishReason != "":
@@ -199,7 +202,7 @@ func TestKillingAStarUnderLoadFailsOnlyAnswersThatHadBegunToStream(t *testing.T)
 	victim.kill()
 	before := answered.Load()
 	load.Wait()
-	t.Logf("of %d requests, %d were answered before the kill and %d after it; %d broke off in mid-stream", clients*each, before, answered.Load()-before, broken.Load())
+	t.Logf("%d requests were answered before the kill and %d after it; %d broke off in mid-stream", before, answered.Load()-before, broken.Load())
 }
 
 func httpGet(tb testing.TB, url string) (status int, body string) {
