@@ -118,6 +118,7 @@ need_system() {
   local apt=() dnf=()
   lacks() { apt+=("$1"); dnf+=("$2"); }
   have tesseract || from_brew tesseract tesseract || lacks tesseract-ocr tesseract
+  have pdftoppm || from_brew poppler pdftoppm pdftotext || lacks poppler-utils poppler-utils
   if [[ $(uname -s) == Linux ]]; then
     have qemu-aarch64 || lacks qemu-user qemu-user
     have chromium || lacks chromium chromium
