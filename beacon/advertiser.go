@@ -116,6 +116,9 @@ func (a *Advertiser) send(profile *Profile, greet bool) {
 		return
 	}
 	a.sent = time.Now()
+	if proto.CheckClock(a.timestamp, a.sent) != nil {
+		a.timestamp = 0 // The clock has been set back, and no one would take a time that rose from there.
+	}
 	a.timestamp = max(a.timestamp+1, a.sent.UnixMilli()) // Rust Navigators need them to rise strictly.
 	advert := &proto.NodeAdvertiseMessage{Did: string(a.source.DID()), Timestamp: a.timestamp, TrustLevel: proto.TrustCommunity}
 	var tags []string

@@ -15,6 +15,8 @@ import (
 
 const (
 	maxTTL = 120 * time.Second
+	// Two adverts of a node whose clock is behind arrive equally late, give or take this.
+	lagTolerance = 5 * time.Second
 	// The roster holds this many DIDs, and this much memory. When it is full, those in it stay.
 	maxRosterPeers  = 4096
 	maxRosterMemory = 32 << 20
@@ -54,7 +56,10 @@ type Roster struct {
 type rosterEntry struct {
 	Peer
 	timestamp int64
-	memory    int
+	// heard is when the advert arrived, and lag how late it was by its own time.
+	heard  time.Time
+	lag    time.Duration
+	memory int
 }
 
 // Observe takes in an advert whose signature has been checked, and which takes that much memory.
@@ -78,43 +83,46 @@ func (r *Roster) Observe(advert *proto.NodeAdvertiseMessage, memory int, now tim
 		r.entries = make(map[proto.DID]rosterEntry)
 	}
 	entry.memory = memory
+	if entry.Beacon != nil && entry.lag > old.lag-lagTolerance {
+		// A replay repeats an advert. A later one that is just as late shows a clock that is behind.
+		entry.Expires = entry.Expires.Add(min(entry.lag, old.lag))
+	}
 	r.entries[entry.DID] = entry
 	r.memory += memory - old.memory
 	if r.changed != nil && (old.Expires.After(now) || entry.Expires.After(now)) {
 		close(r.changed)
 		r.changed = nil
 	}
-	return !known || slices.Contains(advert.GetBeacon().GetProvider().GetTags(), helloTag), nil
+	if entry.Beacon != nil && !entry.Expires.After(now) {
+		err = ErrExpired
+	}
+	return !known || slices.Contains(advert.GetBeacon().GetProvider().GetTags(), helloTag), err
 }
 
 func entryFor(advert *proto.NodeAdvertiseMessage, now time.Time) (rosterEntry, error) {
 	if err := proto.CheckClock(advert.Timestamp, now); err != nil {
 		return rosterEntry{}, err
 	}
-	entry := rosterEntry{Peer: Peer{DID: advert.Signer()}, timestamp: advert.Timestamp}
+	entry := rosterEntry{Peer: Peer{DID: advert.Signer()}, timestamp: advert.Timestamp, heard: now, lag: max(0, now.Sub(time.UnixMilli(advert.Timestamp)))}
 	if advert.TtlSeconds <= 0 || advert.GetBeacon().GetProvider().GetType() == proto.ProviderType_PROVIDER_TYPE_UNSPECIFIED {
 		return entry, nil // A withdrawal.
 	}
 	// Expiry counts from the signed time, so a replay buys nothing; nor does a clock that runs ahead.
-	signed := time.UnixMilli(min(advert.Timestamp, now.UnixMilli()))
-	entry.Expires = signed.Add(min(time.Duration(advert.TtlSeconds)*time.Second, maxTTL))
-	if !entry.Expires.After(now) {
-		return rosterEntry{}, ErrExpired
-	}
+	entry.Expires = now.Add(min(time.Duration(advert.TtlSeconds)*time.Second, maxTTL) - entry.lag)
 	var err error
 	entry.Beacon = advert.Beacon
 	entry.Addrs, err = AddrInfo(entry.DID, advert.Multiaddrs)
 	return entry, err
 }
 
-// sweep forgets those whose adverts the clock check alone would refuse by now.
+// sweep forgets those whose adverts have expired, and would be refused by the clock check alone.
 func (r *Roster) sweep(now time.Time) {
 	if now.Sub(r.swept).Abs() < time.Second {
 		return
 	}
 	r.swept = now
 	maps.DeleteFunc(r.entries, func(_ proto.DID, entry rosterEntry) bool {
-		gone := now.Sub(time.UnixMilli(entry.timestamp)).Abs() > proto.MaxClockSkew
+		gone := now.Sub(entry.heard) > maxTTL && proto.CheckClock(entry.timestamp, now) != nil
 		if gone {
 			r.memory -= entry.memory
 		}
