@@ -2,6 +2,7 @@ package mission
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	pb "google.golang.org/protobuf/proto"
@@ -27,7 +28,7 @@ type session struct {
 // the stream is over.
 func (p *Provider) Serve(stream Stream, caller proto.DID) {
 	p.mu.Lock()
-	draining, openBids := p.draining, p.book.open[caller]
+	draining, openBids, capacity := p.draining, p.book.open[caller], p.queue.capacity()
 	if !draining {
 		p.streams.Add(1)
 	}
@@ -38,17 +39,23 @@ func (p *Provider) Serve(stream Stream, caller proto.DID) {
 	}
 	defer p.streams.Done()
 
-	l := openLink(p.missions, stream, p.config.Identity, caller, 0)
-	if !p.intake.enter(l, openBids) {
-		p.countRefusal(caller, proto.Errorf(proto.Overloaded, "too many streams without a mission"))
+	gate := p.intake.newGate(stream)
+	l := openLink(p.missions, gate, p.config.Identity, caller, 0)
+	gate.link = l
+	switch turnedAway := p.intake.enter(gate, openBids, capacity); turnedAway {
+	case nil:
+	case l:
+		p.countRefusal(caller, errTooManyStreams)
 		l.reset()
 		return
+	default:
+		turnedAway.abort(errTooManyStreams)
+		_ = turnedAway.stream.Reset() // It may be held up in a write.
 	}
-	s := &session{provider: p, link: l, gate: p.intake.newGate(l.ctx)}
-	s.serve()
+	(&session{provider: p, link: l, gate: gate}).serve()
 	l.abort(errLinkClosed)
 	l.tasks.Wait()
-	s.gate.release()
+	gate.releaseAll()
 	l.linger()
 	p.intake.leave(l)
 }
@@ -72,11 +79,13 @@ func (s *session) serve() {
 		return
 	}
 	if request != nil {
+		s.gate.keepRequest()
 		newJob(s, request).run()
 	}
 }
 
 func (s *session) refuse(refusal error, frame pb.Message) {
+	s.gate.releaseAll() // Before the write, which a peer that does not read can hold up.
 	s.provider.countRefusal(s.link.peer, refusal)
 	if frames, err := s.link.encode(frame); err == nil {
 		_ = s.link.write(frames, true) // The peer may be gone.
@@ -148,7 +157,9 @@ func (s *session) awaitRequest() (*proto.Envelope, error) {
 			s.provider.mu.Lock()
 			tools := s.provider.status.Tools
 			s.provider.mu.Unlock()
-			if err := s.link.send(&proto.ToolListResponseMessage{MissionId: payload.ToolList.MissionId, Tools: tools}); err != nil {
+			reply := &proto.ToolListResponseMessage{MissionId: proto.CleanText(strings.Clone(clip(payload.ToolList.MissionId))), Tools: tools}
+			s.gate.releaseAll()
+			if err := s.link.send(reply); err != nil {
 				return nil, err
 			}
 		default:

@@ -1,0 +1,196 @@
+package mission
+
+import (
+	"cmp"
+	"context"
+	"runtime"
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+// What callers' frames can make a provider hold.
+const (
+	// A frame up to smallFrame needs no open bid, and draws on a budget of its own, so that
+	// large frames cannot crowd out ordinary missions. One up to tinyFrame is not counted.
+	tinyFrame   = 2 << 10
+	smallFrame  = 64 << 10
+	smallBudget = 32 << 20
+	largeBudget = 160 << 20
+	budgetWait  = time.Second
+	// A frame is held as read, decoded, and spelt in hex for its signature.
+	frameCopies = 4
+	// A charge this large is collected before it is given out again, or the heap would reach twice the budget.
+	hugeCharge = 32 << 20
+
+	// A stream is stalled while its last progressStep of bytes is more than stallAfter ago.
+	progressStep = 16 << 10
+	stallAfter   = 500 * time.Millisecond
+
+	// A caller sends a handshake, a request, pulses and perhaps a cancel.
+	framesPerSecond = 10
+	frameBurst      = 100
+)
+
+var errDisplaced = proto.Errorf(proto.Overloaded, "the provider is short of memory, and the frame was among the slowest or largest")
+
+type budget struct{ free int }
+
+// charge is memory that has been taken from a budget.
+type charge struct {
+	budget *budget
+	memory int
+}
+
+// callerGate is the frameGate of one stream at a provider, and the Stream that its link reads.
+type callerGate struct {
+	Stream
+	link   *link
+	intake *intake
+	// mayBeLarge is set while the request is awaited.
+	mayBeLarge func() bool
+	frames     *rate.Limiter
+	unnoted    int
+
+	// The intake's lock guards these. frame is the charge for the latest one, unless that is the request.
+	frame, request      charge
+	entered, progressed time.Time
+}
+
+func (in *intake) newGate(stream Stream) *callerGate {
+	return &callerGate{Stream: stream, intake: in, frames: rate.NewLimiter(framesPerSecond, frameBurst)}
+}
+
+func (g *callerGate) Read(buffer []byte) (int, error) {
+	n, err := g.Stream.Read(buffer)
+	if g.unnoted += n; g.unnoted >= progressStep {
+		g.intake.mu.Lock()
+		g.unnoted, g.progressed = 0, time.Now()
+		g.intake.mu.Unlock()
+	}
+	return n, err
+}
+
+// announce takes all that an ordinary frame will need at once: several that each held a part could finish none.
+func (g *callerGate) announce(size int) error {
+	g.release(&g.frame)
+	if size > smallFrame && (g.mayBeLarge == nil || !g.mayBeLarge()) {
+		return proto.Errorf(proto.InvalidArguments, "the frame has %d bytes; only the request of a mission that this provider has bid on may have more than %d", size, smallFrame)
+	}
+	if !g.frames.Allow() {
+		return proto.Errorf(proto.Overloaded, "more than %d frames a second on one stream", framesPerSecond)
+	}
+	if size <= tinyFrame {
+		return nil
+	}
+	return g.raiseCharge(size, frameCopies*size)
+}
+
+func (g *callerGate) inspect(body []byte) error {
+	if len(body) <= tinyFrame {
+		return nil
+	}
+	footprint, err := proto.Footprint(body, (*proto.Envelope)(nil))
+	if err != nil {
+		return err
+	}
+	return g.raiseCharge(len(body), len(body)+footprint)
+}
+
+func (g *callerGate) accept(envelope *proto.Envelope) error {
+	if replayed, _ := g.intake.seen.ContainsOrAdd([16]byte(envelope.Signature), struct{}{}); replayed {
+		return proto.Errorf(proto.Unauthorized, "the frame is a replay")
+	}
+	return nil
+}
+
+// raiseCharge makes the frame's charge that much memory, and waits a little for it if need be.
+func (g *callerGate) raiseCharge(frameSize, memory int) error {
+	in, from := g.intake, &g.intake.small
+	if frameSize > smallFrame {
+		from = &in.large
+	}
+	for deadline := time.Now().Add(budgetWait); ; {
+		in.mu.Lock()
+		more := memory - g.frame.memory
+		if more <= from.free {
+			from.free -= more
+			g.frame, g.progressed = charge{from, memory}, time.Now()
+			in.mu.Unlock()
+			return nil
+		}
+		coming, freed := in.makeRoom(g, from, more), in.freed
+		in.mu.Unlock()
+		if late := time.Since(deadline); late >= 0 && (!coming || late >= budgetWait) {
+			return proto.Errorf(proto.Overloaded, "the provider has no memory to spare for a frame of %d bytes", frameSize)
+		}
+		select {
+		case <-freed:
+		case <-time.After(stallAfter / 4):
+		case <-g.link.ctx.Done():
+			return context.Cause(g.link.ctx)
+		}
+	}
+}
+
+// makeRoom ends streams that have no mission and are stalled, or hold twice what is needed, if that
+// frees enough. It reports whether it will, and needs the lock.
+func (in *intake) makeRoom(needy *callerGate, from *budget, needed int) bool {
+	short, now := needed-from.free, time.Now()
+	var yielding []*callerGate
+	for l, g := range in.idle {
+		switch {
+		case g == needy || g.frame.budget != from && g.request.budget != from:
+		case l.ctx.Err() != nil:
+			short -= g.held()
+		case now.Sub(g.progressed) > stallAfter || g.held() >= 2*(needy.held()+needed):
+			yielding = append(yielding, g)
+		}
+	}
+	slices.SortFunc(yielding, func(a, b *callerGate) int { return cmp.Compare(b.held(), a.held()) })
+	count := 0
+	for ; short > 0 && count < len(yielding); count++ {
+		short -= yielding[count].held()
+	}
+	if short > 0 {
+		return false
+	}
+	for _, g := range yielding[:count] {
+		g.link.abort(errDisplaced)
+	}
+	return true
+}
+
+func (g *callerGate) held() int { return g.frame.memory + g.request.memory }
+
+// keepRequest holds the latest frame's charge for as long as the mission runs.
+func (g *callerGate) keepRequest() {
+	g.intake.mu.Lock()
+	defer g.intake.mu.Unlock()
+	g.request, g.frame = g.frame, charge{}
+}
+
+func (g *callerGate) releaseAll() {
+	g.release(&g.frame)
+	g.release(&g.request)
+}
+
+func (g *callerGate) release(held *charge) {
+	in := g.intake
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if held.memory >= hugeCharge {
+		in.mu.Unlock()
+		runtime.GC()
+		in.mu.Lock()
+	}
+	if held.memory > 0 {
+		held.budget.free += held.memory
+		*held = charge{}
+		close(in.freed)
+		in.freed = make(chan struct{})
+	}
+}
