@@ -18,6 +18,8 @@ const (
 	reofferAfter = 400 * time.Millisecond
 	// After the first bid, the others that are expected have this long.
 	bidGrace = 30 * time.Millisecond
+	// A preferred provider has longer, since a prompt that its engine has seen can save seconds.
+	preferredGrace = 250 * time.Millisecond
 	// A bid older than this might expire before its assignment arrives.
 	bidShelfLife = assignmentLife / 2
 	maxBidders   = 256
@@ -89,14 +91,25 @@ func (a *auction) collect(ctx context.Context, deadline time.Time) error {
 	if len(a.bids) == 0 {
 		return nil
 	}
-	expected := a.expected(peers)
-	hasBid := func(did proto.DID) bool { return a.bids[did] != nil }
-	rosterKnowsBidders := len(expected) > 0 // A caller that has just joined knows of none, and gives all the grace.
-	err := a.wait(ctx, bidGrace, func() bool {
-		expected = slices.DeleteFunc(expected, hasBid)
-		return rosterKnowsBidders && len(expected) == 0
-	})
-	a.caller.markSilent(expected)
+	return a.awaitOthers(ctx, a.expected(peers))
+}
+
+// awaitOthers follows the first bid, and ends as soon as no better one can be expected.
+func (a *auction) awaitOthers(ctx context.Context, expected []proto.DID) error {
+	favourite, grace := a.terms.Prefer, bidGrace
+	if a.caller.suspects(favourite) {
+		favourite = ""
+	} else if slices.Contains(expected, favourite) {
+		grace = preferredGrace
+	}
+	pending := func(did proto.DID) bool { return a.bids[did] == nil && !a.excluded[did] }
+	allIn := func(dids []proto.DID) bool { return len(dids) > 0 && !slices.ContainsFunc(dids, pending) }
+	// A caller that has just joined expects no one, and gives all the grace.
+	closed := func() bool { return a.bids[favourite] != nil || allIn(a.terms.Providers) || allIn(expected) }
+	err := a.wait(ctx, grace, closed)
+	if err == nil && !closed() {
+		a.caller.markSilent(slices.DeleteFunc(expected, func(did proto.DID) bool { return !pending(did) }))
+	}
 	return err
 }
 
@@ -106,7 +119,7 @@ func (a *auction) expected(peers []beacon.Peer) []proto.DID {
 	defer a.caller.mu.Unlock()
 	var expected []proto.DID
 	for _, peer := range peers {
-		if a.terms.expects(peer) && !a.excluded[peer.DID] && !a.caller.standing(peer.DID).silent {
+		if a.terms.expects(peer) && !a.excluded[peer.DID] && !a.caller.silent.Contains(peer.DID) {
 			expected = append(expected, peer.DID)
 		}
 	}

@@ -35,15 +35,19 @@ type Caller struct {
 	mu        sync.Mutex
 	auctions  map[string]*auction
 	standings *simplelru.LRU[proto.DID, *standing]
-	ledger    ledger
+	// silent holds providers in the roster that let an auction pass: the next does not wait for them.
+	// Adverts of made-up providers can fill it, so it is apart from standings.
+	silent *simplelru.LRU[proto.DID, struct{}]
+	ledger ledger
 }
 
 // NewCaller returns a Caller.
 func NewCaller(config CallerConfig) *Caller {
 	standings, _ := simplelru.NewLRU[proto.DID, *standing](rememberedProviders, nil) // It fails only for a size below one.
+	silent, _ := simplelru.NewLRU[proto.DID, struct{}](rememberedProviders, nil)
 	return &Caller{
 		config: config, offers: rate.NewLimiter(OffersPerSecond*0.9, OfferBurst/8),
-		auctions: make(map[string]*auction), standings: standings, ledger: newLedger(),
+		auctions: make(map[string]*auction), standings: standings, silent: silent, ledger: newLedger(),
 	}
 }
 
@@ -63,9 +67,7 @@ func (c *Caller) Activity() Activity {
 func (c *Caller) OnBid(bid *proto.MissionBidMessage) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if known, ok := c.standings.Peek(bid.Signer()); ok {
-		known.silent = false
-	}
+	c.silent.Remove(bid.Signer())
 	if a := c.auctions[bid.MissionId]; a != nil && a.terms.metBy(bid) {
 		select {
 		case a.inbox <- bid:
@@ -102,11 +104,18 @@ func (c *Caller) standing(provider proto.DID) *standing {
 	return known
 }
 
+func (c *Caller) suspects(provider proto.DID) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	known, ok := c.standings.Peek(provider)
+	return ok && known.suspect(time.Now())
+}
+
 func (c *Caller) markSilent(providers []proto.DID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, provider := range providers {
-		c.standing(provider).silent = true
+		c.silent.Add(provider, struct{}{})
 	}
 }
 

@@ -20,8 +20,6 @@ type standing struct {
 	firstOutput time.Duration // Zero until a mission has succeeded.
 	failures    int
 	failedAt    time.Time
-	// silent marks a provider in the roster that let an auction pass: the next does not wait for it.
-	silent bool
 
 	// What other callers have reported.
 	reportedGood, reportedBad int
