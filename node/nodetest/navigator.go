@@ -22,6 +22,8 @@ import (
 type Navigator struct {
 	*Member
 	Identity *proto.Identity
+	// Skew is added to each time that the Navigator signs.
+	Skew time.Duration
 
 	tb            testing.TB
 	subscriptions map[string]*pubsub.Subscription
@@ -46,6 +48,9 @@ func (n *Navigator) check(err error) {
 		n.tb.Fatal(err)
 	}
 }
+
+// Timestamp is the time on the Navigator's own clock.
+func (n *Navigator) Timestamp() int64 { return time.Now().Add(n.Skew).UnixMilli() }
 
 // Gossip publishes any bytes.
 func (n *Navigator) Gossip(topic string, data []byte) {
@@ -78,7 +83,7 @@ func (n *Navigator) Next(topic string, message proto.Signed, limit time.Duration
 func (n *Navigator) NewOffer() *proto.MissionOfferMessage {
 	return &proto.MissionOfferMessage{
 		MissionId: uuid.NewString(), NavigatorDid: string(n.DID()), MissionType: mission.TypeChat,
-		RequiredCapabilities: []string{proto.CapabilityChat}, BidDeadlineMs: 2000, Timestamp: time.Now().UnixMilli(),
+		RequiredCapabilities: []string{proto.CapabilityChat}, BidDeadlineMs: 2000, Timestamp: n.Timestamp(),
 	}
 }
 
@@ -98,7 +103,7 @@ func (n *Navigator) Offer(offer *proto.MissionOfferMessage, limit time.Duration)
 func (n *Navigator) Assign(missionID string, provider proto.DID) {
 	n.tb.Helper()
 	n.Publish(proto.TopicAssign, &proto.MissionAssignMessage{
-		MissionId: missionID, NavigatorDid: string(n.DID()), AssignedProvider: string(provider), Timestamp: time.Now().UnixMilli(),
+		MissionId: missionID, NavigatorDid: string(n.DID()), AssignedProvider: string(provider), Timestamp: n.Timestamp(),
 	})
 }
 
@@ -154,7 +159,7 @@ func (n *Navigator) Greet(provider *Member) *Stream {
 // Frame signs a payload.
 func (n *Navigator) Frame(payload pb.Message) []byte {
 	n.tb.Helper()
-	frame, err := n.Identity.AppendFrame(nil, proto.Header{MessageID: uuid.NewString(), Timestamp: time.Now().UnixMilli()}, payload)
+	frame, err := n.Identity.AppendFrame(nil, proto.Header{MessageID: uuid.NewString(), Timestamp: n.Timestamp()}, payload)
 	n.check(err)
 	return frame
 }
