@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net/url"
 	"strings"
 
 	"github.com/google/jsonschema-go/jsonschema"
@@ -28,9 +27,10 @@ func compile(text string) (*jsonschema.Resolved, error) {
 	default:
 		return nil, fmt.Errorf("its schema is %.80q; use draft 2020-12 or draft-07", draft)
 	}
-	resolved, err := schema.Resolve(&jsonschema.ResolveOptions{Loader: func(*url.URL) (*jsonschema.Schema, error) {
-		return nil, errors.New("a $ref may point only within the schema, so move that part into $defs")
-	}})
+	if err := checkRefs(&schema); err != nil {
+		return nil, fmt.Errorf("its schema cannot be used: %w", err)
+	}
+	resolved, err := schema.Resolve(nil) // With no loader, nothing is opened.
 	if err != nil {
 		return nil, fmt.Errorf("its schema cannot be used: %w", err)
 	}

@@ -112,6 +112,38 @@ func TestRefOpensNoFileOrURL(t *testing.T) {
 	}
 }
 
+func TestASchemaMayRecurOnlyIntoTheArguments(t *testing.T) {
+	for schema, usable := range map[string]bool{
+		`{"properties": {"next": {"$ref": "#"}}}`:                                                   true,
+		`{"properties": {"a/b": {"anyOf": [true]}, "next": {"$ref": "#/properties/a~1b/anyOf/0"}}}`: true,
+		`{"$ref": "#"}`: false,
+		`{"properties": {"next": {"$ref": "#/$defs/a"}}, "$defs": {"a": {"not": {"allOf": [{"$ref": "#/$defs/a"}]}}}}`: false,
+		`{"$anchor": "a", "$ref": "#a"}`:               false,
+		`{"$dynamicAnchor": "a", "$dynamicRef": "#a"}`: false,
+	} {
+		tool := orderTool()
+		tool.Schema = schema
+		if _, err := toolbox.New(tool); (err == nil) != usable {
+			t.Errorf("%s gave %v", schema, err)
+		}
+	}
+}
+
+func FuzzAnAcceptedSchemaCannotLoop(f *testing.F) {
+	for _, seed := range []string{orderSchema, `{"if":{"$ref":"#/if"}}`, `{"properties":{"a":{"$ref":"#"}}}`, `{"$id":"x:a","$ref":"#/$defs/a","$defs":{"a":{"$id":"x:b","$ref":"#"}}}`} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, schema string) {
+		tool := orderTool()
+		tool.Schema = schema
+		if box, err := toolbox.New(tool); err == nil {
+			if _, err := box.CallTool(t.Context(), "order", value(t, `{"a":{"a":[1]}}`)); err != nil && proto.CodeOf(err) != proto.InvalidArguments {
+				t.Error(err)
+			}
+		}
+	})
+}
+
 func TestBadToolsAreRefusedAtOnce(t *testing.T) {
 	for saying, spoil := range map[string]func(*toolbox.Tool){
 		"1 to 128":        func(tool *toolbox.Tool) { tool.Name = "a,b" },
