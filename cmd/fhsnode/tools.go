@@ -71,7 +71,7 @@ func setMCPKey(config *mcpbridge.Config, key string, value any) error {
 }
 
 // AfterApply is called by kong.
-func (f *toolFlags) AfterApply(parsed *kong.Context) error {
+func (f *toolFlags) AfterApply(parsed *kong.Context) error { //nolint:unparam // kong sets the signature.
 	f.embeds = slices.ContainsFunc(parsed.Flags(), func(flag *kong.Flag) bool {
 		return slices.Contains([]string{"model", "engine", "engine-url", "fat-station-url"}, flag.Name) && !flag.Target.IsZero()
 	})

@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -12,8 +14,14 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/fhsnode/fhsnode/internal/model/modeltest"
+	"github.com/fhsnode/fhsnode/mission"
+	"github.com/fhsnode/fhsnode/node"
+	"github.com/fhsnode/fhsnode/proto"
 )
 
 // mcpServerCommand runs a server on the official Python SDK.
@@ -143,4 +151,42 @@ func TestBadMCPTablesNameTheFix(t *testing.T) {
 		m.fails(saying, "--type", "satellite", "--config", m.write("node.toml", text))
 	}
 	m.fails("only a Satellite", "--type", "bootstrap", "--listen", "/ip4/127.0.0.1/tcp/0/ws", "--config", m.write("node.toml", open+good))
+}
+
+// BenchmarkMCPCall compares a call through the swarm with the same call straight to the same kind of server.
+func BenchmarkMCPCall(b *testing.B) {
+	python, script := mcpServerCommand(b)
+	direct, err := mcp.NewClient(&mcp.Implementation{Name: "benchmark"}, nil).Connect(b.Context(), &mcp.CommandTransport{Command: exec.Command(python, script)}, nil)
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer direct.Close()
+	m := newMachine(b)
+	satellite := m.node("satellite", "--mcp-open", "--config", m.write("node.toml", mcpTable(b, `tools = ["add"]`)))
+	n, err := node.Join(b.Context(), node.Config{Bootstrap: []string{satellite.addr()}})
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer n.Close()
+
+	for _, count := range []int{2, 20_000} {
+		text := json.RawMessage(`{"numbers":[` + strings.Repeat("1,", count-1) + `1]}`)
+		arguments, _ := proto.ValueFromJSON(text)
+		b.Run(fmt.Sprint(count, "numbers"), func(b *testing.B) {
+			var straight, bySwarm time.Duration
+			for b.Loop() {
+				start := time.Now()
+				_, directErr := direct.CallTool(b.Context(), &mcp.CallToolParams{Name: "add", Arguments: text})
+				between := time.Now()
+				_, err := n.Caller().CallTool(b.Context(), mission.Want{}, "add", arguments)
+				if err := errors.Join(directErr, err); err != nil {
+					b.Fatal(err)
+				}
+				straight, bySwarm = straight+between.Sub(start), bySwarm+time.Since(between)
+			}
+			b.ReportMetric(straight.Seconds()*1000/float64(b.N), "direct-ms")
+			b.ReportMetric(bySwarm.Seconds()*1000/float64(b.N), "swarm-ms")
+			b.ReportMetric(float64(bySwarm)/float64(straight), "swarm/direct")
+		})
+	}
 }
