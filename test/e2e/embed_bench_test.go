@@ -13,7 +13,10 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -93,7 +96,11 @@ func BenchmarkEmbedAgainstOneCallPerWord(b *testing.B) {
 	model, words := modeltest.SmolLM2(b), dictionary(b)
 	loop := 0.0
 	for gguf := range strings.SplitSeq(cmp.Or(os.Getenv("FHSNODE_BENCH_GGUF"), modeltest.GGUF(b, model)), ":") {
-		loop = max(loop, plainLoopRate(b, model, gguf, words))
+		for _, threads := range []int{runtime.NumCPU(), max(runtime.NumCPU()/2, 1)} {
+			rate := plainLoopRate(b, model, words, "-m", gguf, "-t", strconv.Itoa(threads))
+			b.Logf("the loop does %.0f words/s on %d threads with %s", rate, threads, filepath.Base(gguf))
+			loop = max(loop, rate)
+		}
 	}
 	for _, route := range []string{"swarm", "protocol69"} {
 		b.Run(route, func(b *testing.B) {
@@ -118,11 +125,11 @@ func (m *machine) routeFlags(route string, satellite *process, model string, fla
 	return []string{"--skymesh-url", "http://" + addr, "--model", model}
 }
 
-func plainLoopRate(b *testing.B, model, gguf string, words []string) float64 {
+func plainLoopRate(b *testing.B, model string, words []string, llamaFlags ...string) float64 {
 	m, addr, llamaAddr := newMachine(b), freeAddr(b), freeAddr(b)
 	host, port, _ := net.SplitHostPort(llamaAddr)
 	llama := startProcess(b, exec.Command(cmp.Or(os.Getenv("FHSNODE_BENCH_LLAMA"), "llama-server"),
-		"-m", gguf, "--embedding", "--pooling", "mean", "--host", host, "--port", port, "-np", "1", "-c", "512", "--cache-ram", "0", "--log-disable"))
+		append(llamaFlags, "--embedding", "--pooling", "mean", "--host", host, "--port", port, "-np", "1", "-c", "512", "--cache-ram", "0", "--log-disable")...))
 	defer llama.kill()
 	defer m.queueOn(addr, m.node("bootstrap"), "--protocol69", "--model", model, "--lead", "", "--space-of", "agent:loop").kill()
 	eventually(b, "llama-server", func() bool {
@@ -141,7 +148,7 @@ func plainLoopRate(b *testing.B, model, gguf string, words []string) float64 {
 	base := "http://" + addr + "/protocol69/"
 	postJSON(b, base+"embed/offer", object{"batchId": "loop", "items": items}, new(struct{}))
 
-	const warmUp, timed = 50, 500
+	const warmUp, timed = 30, 250
 	var started time.Time
 	for i := range warmUp + timed {
 		if i == warmUp {
