@@ -13,7 +13,6 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
@@ -97,9 +96,7 @@ func BenchmarkEmbedAgainstOneCallPerWord(b *testing.B) {
 	loop := 0.0
 	for gguf := range strings.SplitSeq(cmp.Or(os.Getenv("FHSNODE_BENCH_GGUF"), modeltest.GGUF(b, model)), ":") {
 		for _, threads := range []int{runtime.NumCPU(), max(runtime.NumCPU()/2, 1)} {
-			rate := plainLoopRate(b, model, words, "-m", gguf, "-t", strconv.Itoa(threads))
-			b.Logf("the loop does %.0f words/s on %d threads with %s", rate, threads, filepath.Base(gguf))
-			loop = max(loop, rate)
+			loop = max(loop, plainLoopRate(b, model, words, "-m", gguf, "-t", strconv.Itoa(threads)))
 		}
 	}
 	for _, route := range []string{"swarm", "protocol69"} {
@@ -150,9 +147,10 @@ func plainLoopRate(b *testing.B, model string, words []string, llamaFlags ...str
 
 	const warmUp, timed = 30, 250
 	var started time.Time
+	var inEngine time.Duration
 	for i := range warmUp + timed {
 		if i == warmUp {
-			started = time.Now()
+			started, inEngine = time.Now(), 0
 		}
 		var claimed struct{ Work map[string]json.RawMessage }
 		if postJSON(b, base+"work/claim", object{"agentId": "loop", "skills": []string{wire.Tool}}, &claimed); claimed.Work == nil {
@@ -161,14 +159,18 @@ func plainLoopRate(b *testing.B, model string, words []string, llamaFlags ...str
 		var reply struct {
 			Data []struct{ Embedding []float32 }
 		}
+		asked := time.Now()
 		postJSON(b, "http://"+llamaAddr+"/v1/embeddings", object{"input": claimed.Work["tokens"]}, &reply)
+		inEngine += time.Since(asked)
 		v := space.Vector(reply.Data[0].Embedding)
 		claimed.Work["projection"], _ = json.Marshal(object{"key": claimed.Work["key"], "dim": len(v), "embedB64": v})
 		if status := postJSON(b, base+"work/ack", object{"ackKind": "legAck", "legAck": claimed.Work}, new(struct{})); status != http.StatusOK {
 			b.Fatalf("ack %d got %d", i, status)
 		}
 	}
-	return timed / time.Since(started).Seconds()
+	took := time.Since(started)
+	b.Logf("%v: %v a word, of which %v in llama-server", llamaFlags[:4], took/timed, inEngine/timed)
+	return timed / took.Seconds()
 }
 
 // BenchmarkEmbedAMillionKeys gives the command's peak memory, and its time per key against that of a list a quarter as long.
