@@ -107,7 +107,8 @@ func (i *interfaces) networks() (lans, virtual []netip.Prefix) {
 	}
 	i.read, i.lans, i.virtual = time.Now(), nil, nil
 	if routes, err := netroute.New(); err == nil {
-		_, _, source, _ := routes.Route(net.IPv4zero) // There may be no default route.
+		// This only reads the routing table, where an address kept for examples falls to the default route, if any.
+		_, _, source, _ := routes.Route(net.IPv4(203, 0, 113, 1))
 		i.routed, _ = netip.AddrFromSlice(source.To4())
 	}
 	all, _ := net.Interfaces() // Without them, addresses are ranked by their kind alone.

@@ -22,7 +22,7 @@ type HomeNetwork struct {
 	RelayMbit int
 	// LAN finds, and is found by, the nodes on the local network that have it set too.
 	LAN bool
-	// PortMap asks the router to forward the node's ports, by UPnP or NAT-PMP.
+	// PortMap asks the router to forward the node's ports, by UPnP.
 	PortMap bool
 }
 

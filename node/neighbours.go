@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -179,6 +180,31 @@ func (n *Node) dropDeadTwins(net network.Network, fresh network.Conn) {
 			}
 		})
 	}
+}
+
+// mendGossip runs when a connection closes. If another to that peer remains, as when a punched hole
+// outlives its relay, gossip moves there, and may forget the peer's topics just after hearing them anew.
+// Resetting both its streams makes each side forget first and hear second.
+func (n *Node) mendGossip(net network.Network, closed network.Conn) {
+	id := closed.RemotePeer()
+	if len(net.ConnsToPeer(id)) == 0 {
+		return
+	}
+	n.tasks.start(func() {
+		const attempts = 2 // Gossip gives up on a peer whose stream has died four times lately.
+		for range attempts {
+			if !sleep(n.life, time.Second+jitter(time.Second)) || slices.Contains(n.members(), id) {
+				return
+			}
+			for _, conn := range net.ConnsToPeer(id) {
+				for _, stream := range conn.GetStreams() {
+					if strings.HasPrefix(string(stream.Protocol()), "/meshsub/") {
+						_ = stream.Reset()
+					}
+				}
+			}
+		}
+	})
 }
 
 func answers(ctx context.Context, conn network.Conn) bool {

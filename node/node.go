@@ -120,7 +120,7 @@ func (n *Node) open() (err error) {
 	if n.host, err = n.newHost(); err != nil {
 		return err
 	}
-	n.host.Network().Notify(&network.NotifyBundle{ConnectedF: n.dropDeadTwins})
+	n.host.Network().Notify(&network.NotifyBundle{ConnectedF: n.dropDeadTwins, DisconnectedF: n.mendGossip})
 	if n.provider != nil {
 		n.host.SetStreamHandler(proto.StreamProtocol, n.serveStream)
 	}

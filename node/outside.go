@@ -78,7 +78,7 @@ func (n *Node) reportPortMap(ctx context.Context) {
 			}
 		}
 		if time.Since(start) > patience {
-			n.config.Log.Warn("no router forwards a port: turn on UPnP or NAT-PMP there and restart, or forward one by hand and give --announce")
+			n.config.Log.Warn("no router forwards a port: turn on UPnP there and restart, or forward one by hand and give --announce")
 			return
 		}
 	}
