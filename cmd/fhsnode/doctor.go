@@ -96,7 +96,7 @@ func (c *doctorCmd) examine(ctx context.Context, console *console, report func(d
 		return
 	}
 
-	settings.Identity = identity
+	settings.Identity, settings.Home.LAN, settings.Home.PortMap = identity, c.Node.Home.LAN, c.Node.Home.PortMap
 	config.Node = c.describe(settings)
 	dir, _ := roleDir(c.Node.State.DataDir, c.Node.Type) // It fails only as identityPath does.
 	held, err := lock(filepath.Join(dir, "node"))

@@ -47,8 +47,8 @@ func (e *exam) examineOnTrial(ctx context.Context) {
 	if config.Service == nil && !config.Hub {
 		return // Why it has none has been reported.
 	}
-	config.Hub = config.Hub || len(config.Bootstrap) > 0 // It then listens where it would with a bootstrap.
-	config.Bootstrap, config.DataDir, config.Home, config.Log = nil, "", node.HomeNetwork{}, nil
+	config.Hub = config.Hub || len(config.Bootstrap) > 0 || config.Home.LAN || config.Home.PortMap // It then listens where it would.
+	config.Bootstrap, config.DataDir, config.Home, config.Log = nil, "", node.HomeNetwork{Relay: node.RelayOff}, nil
 	config.Allow = []proto.DID{e.Caller.Identity.DID()}
 	trial, ended, stop, err := start(ctx, config)
 	if err != nil {

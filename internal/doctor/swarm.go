@@ -123,7 +123,7 @@ func (e *exam) examineMembership(ctx context.Context) {
 	self, _ := e.Node.did().PeerID() // It comes from a key.
 	config.Bootstrap = slices.DeleteFunc(slices.Clone(config.Bootstrap), func(addr string) bool { return strings.HasSuffix(addr, self.String()) })
 	if len(config.Bootstrap) == 0 {
-		e.note(checkBootstrap, Skip, "none is given, so others must join through this node")
+		e.note(checkBootstrap, Skip, "none is given, so others must join through this node or find it by --lan, which is not tried")
 		e.note(checkClock, Skip, "there is no swarm to compare it with")
 		return
 	}
