@@ -80,30 +80,29 @@ func (a *assembly) run(ctx context.Context) error {
 	defer context.AfterFunc(a.console.hurry, a.node.Abort)()
 	defer context.AfterFunc(ctx, func() { a.console.log.Info("stopping; interrupt again to cut running missions short") })()
 
+	// Each stage starts at once, and is told to stop when the one before it has.
 	var all errgroup.Group
-	turn := ctx
-	for _, tasks := range [][]task{a.users, {a.node.Run}, a.supports} {
-		mine := turn
+	stage := func(turn context.Context, tasks ...task) context.Context {
 		next, handOn := context.WithCancel(context.WithoutCancel(ctx))
-		turn = next
+		var group errgroup.Group
+		for _, run := range tasks {
+			group.Go(func() error {
+				err := run(turn)
+				if err == nil || errors.Is(err, context.Canceled) {
+					return nil
+				}
+				stop()
+				return err
+			})
+		}
 		all.Go(func() error {
 			defer handOn()
-			var group errgroup.Group
-			for _, run := range tasks {
-				group.Go(func() error {
-					err := run(mine)
-					if err == nil || errors.Is(err, context.Canceled) {
-						return nil
-					}
-					stop()
-					return err
-				})
-			}
-			err := group.Wait()
-			<-mine.Done()
-			return err
+			<-turn.Done()
+			return group.Wait()
 		})
+		return next
 	}
+	stage(stage(stage(ctx, a.users...), a.node.Run), a.supports...)
 	return all.Wait()
 }
 

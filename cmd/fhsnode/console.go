@@ -21,7 +21,7 @@ type console struct {
 	hurry context.Context
 }
 
-func newConsole(verbose bool, hurry context.Context) *console {
+func newConsole(hurry context.Context, verbose bool) *console {
 	logger := func(level slog.Level) *slog.Logger {
 		if verbose {
 			level = slog.LevelDebug

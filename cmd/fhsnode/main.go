@@ -67,7 +67,7 @@ func execute(args []string) int {
 
 	ctx, hurry := watchSignals()
 	parsed.BindTo(ctx, (*context.Context)(nil))
-	err = parsed.Run(newConsole(commands.Verbose, hurry))
+	err = parsed.Run(newConsole(hurry, commands.Verbose))
 	switch {
 	case err == nil:
 		return 0

@@ -63,8 +63,7 @@ type machine struct {
 
 func newMachine(tb testing.TB) *machine {
 	tb.Helper()
-	// A socket's path must be short, which that of tb.TempDir is not.
-	dir, err := os.MkdirTemp("", "fhs")
+	dir, err := os.MkdirTemp("", "fhs") //nolint:usetesting // A socket's path must be short, which that of tb.TempDir is not.
 	if err != nil {
 		tb.Fatal(err)
 	}
