@@ -190,10 +190,12 @@ func (n *Node) mendGossip(net network.Network, closed network.Conn) {
 	if len(net.ConnsToPeer(id)) == 0 {
 		return
 	}
+	// Any topic will do: a galaxIA Navigator takes no offers.
+	takes := func(topic string) bool { return slices.Contains(n.pubsub.ListPeers(topic), id) }
 	n.tasks.start(func() {
 		const attempts = 2 // Gossip gives up on a peer whose stream has died four times lately.
 		for range attempts {
-			if !sleep(n.life, time.Second+jitter(time.Second)) || slices.Contains(n.members(), id) {
+			if !sleep(n.life, time.Second+jitter(time.Second)) || slices.ContainsFunc(fhsTopics(), takes) {
 				return
 			}
 			for _, conn := range net.ConnsToPeer(id) {
