@@ -108,7 +108,8 @@ func (n *Node) stayConnected(ctx context.Context, id peer.ID, addr multiaddr.Mul
 		// A relay forgets a peer that it loses, however soon that is back, so each connection starts afresh.
 		whileOpen, closed := context.WithCancel(ctx)
 		n.tasks.start(func() { n.stayReachable(whileOpen, conns[0], addr) })
-		for sleep(ctx, time.Second) && !conns[0].IsClosed() {
+		for open := true; open; {
+			open = sleep(ctx, time.Second) && !conns[0].IsClosed()
 		}
 		closed()
 	}

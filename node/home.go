@@ -106,5 +106,5 @@ func (h *home) close() (err error) {
 }
 
 func (n *Node) identifier() identify.IDService {
-	return n.host.(interface{ IDService() identify.IDService }).IDService() //nolint:errcheck // libp2p.New makes no other kind.
+	return n.host.(interface{ IDService() identify.IDService }).IDService() // libp2p.New makes no other kind.
 }

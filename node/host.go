@@ -18,6 +18,7 @@ import (
 	rcmgr "github.com/libp2p/go-libp2p/p2p/host/resource-manager"
 	"github.com/libp2p/go-libp2p/p2p/muxer/yamux"
 	"github.com/libp2p/go-libp2p/p2p/net/connmgr"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	"github.com/libp2p/go-libp2p/p2p/security/noise"
 	quic "github.com/libp2p/go-libp2p/p2p/transport/quic"
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
@@ -60,7 +61,7 @@ func (n *Node) newHost() (host.Host, error) {
 		libp2p.Identity(n.config.Identity.PrivKey()), libp2p.UserAgent("fhsnode"), libp2p.NoListenAddrs,
 		libp2p.Security(noise.ID, noise.New), libp2p.Muxer(yamux.ID, yamux.DefaultTransport),
 		libp2p.ResourceManager(resources), libp2p.ConnectionManager(connections), libp2p.ConnectionGater(n.gate),
-		libp2p.DialRanker(n.rankDials), libp2p.AddrsFactory(n.published), libp2p.DisableMetrics(),
+		libp2p.SwarmOpts(swarm.WithDialRanker(n.rankDials)), libp2p.AddrsFactory(n.published), libp2p.DisableMetrics(),
 	}, transports, n.homeOptions())...)
 	if err != nil {
 		return nil, err
