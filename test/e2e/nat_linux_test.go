@@ -87,7 +87,7 @@ func TestAProviderBehindNATDialsACallerThatListens(t *testing.T) {
 
 func TestTwentyFourNodesBehindOneAddressAllJoin(t *testing.T) {
 	const count = 24
-	lab := newLab(t)
+	lab := newSerialLab(t)
 	server, box := lab.host(lab.internet), lab.host(lab.home(coneNAT))
 	hub, engine := server.start("--type", "bootstrap", "--relay", "open").addr(), box.engine("hello")
 	var stars []*process
@@ -104,8 +104,9 @@ func TestTwentyFourNodesBehindOneAddressAllJoin(t *testing.T) {
 	}
 	outsider := lab.host(lab.home(coneNAT))
 	eventually(t, "all to be listed", func() bool {
-		listed := outsider.output("peers", "--json", "--bootstrap", hub)
+		listed := outsider.run("peers", "--json", "--bootstrap", hub).stdout
 		return !slices.ContainsFunc(stars, func(star *process) bool { return !strings.Contains(listed, star.did()) })
 	})
-	outsider.mustGreet("--bootstrap", hub)
+	// So many nodes starting at once can starve a small machine past an auction's deadline.
+	eventually(t, "an answer", func() bool { return strings.TrimSpace(outsider.run("ask", "hi", "--bootstrap", hub).stdout) == "hello" })
 }

@@ -37,12 +37,18 @@ type labHost struct {
 	namespace, ip string
 }
 
+// newLab is for a test that mostly waits, and so runs beside others.
 func newLab(t *testing.T) *lab {
+	t.Helper()
+	t.Parallel()
+	return newSerialLab(t)
+}
+
+func newSerialLab(t *testing.T) *lab {
 	t.Helper()
 	if os.Geteuid() != 0 {
 		t.Skip("making network namespaces needs root")
 	}
-	t.Parallel()
 	l := &lab{t: t}
 	// It forwards nothing, so a packet for a private address vanishes.
 	l.internet = newSegment(l.newHost(), "198.51.100.")
