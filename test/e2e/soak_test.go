@@ -99,7 +99,9 @@ func soakFaults(t *testing.T, random *rand.Rand, lasting, mortal []*soakNode, wi
 			victim := pick(mortal)
 			victim.kill()
 			time.Sleep(length / 2)
+			began := time.Now()
 			victim.process = victim.start(victim.machine)
+			t.Logf("%s is back after %s", victim.name, time.Since(began).Round(time.Second))
 		},
 		"stop a node":    func(length time.Duration) { freeze(pick(slices.Concat(lasting, mortal)).cmd.Process, length) },
 		"kill an engine": func(time.Duration) { _ = engine().Kill() },
