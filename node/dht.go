@@ -21,7 +21,7 @@ func (n *Node) startDHT() (err error) {
 	} else {
 		options = append(options, dht.Mode(dht.ModeClient), dht.DisableAutoRefresh())
 	}
-	n.dht, err = dht.New(n.host, options...)
+	n.dht, err = dht.New(dhtHost{n.host}, options...)
 	return err
 }
 

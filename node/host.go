@@ -66,6 +66,7 @@ func (n *Node) newHost() (host.Host, error) {
 	if err != nil {
 		return nil, err
 	}
+	boundUnnamedStreams(h)
 	// One at a time: libp2p is content if any one of several works.
 	for _, addr := range listen {
 		if err := h.Network().Listen(addr); err != nil {
