@@ -9,6 +9,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -23,7 +25,7 @@ func TestRosterExpiryCountsFromTheSignedTime(t *testing.T) {
 		var roster Roster
 		advert := advertOf(proto.NewIdentity().DID(), star, time.Now())
 		time.Sleep(50 * time.Second)
-		if newcomer, err := roster.Observe(advert, 1, time.Now()); !newcomer || err != nil || len(roster.Peers()) != 1 {
+		if newcomer, err := roster.Observe(advert, 1, "", time.Now()); !newcomer || err != nil || len(roster.Peers()) != 1 {
 			t.Fatalf("a late advert: %v, %v", newcomer, err)
 		}
 		time.Sleep(10 * time.Second)
@@ -31,7 +33,7 @@ func TestRosterExpiryCountsFromTheSignedTime(t *testing.T) {
 			t.Error("it outlived its signed time")
 		}
 		for range 4 {
-			if _, err := roster.Observe(advert, 1, time.Now()); err == nil || len(roster.Peers()) != 0 {
+			if _, err := roster.Observe(advert, 1, "", time.Now()); err == nil || len(roster.Peers()) != 0 {
 				t.Errorf("a replay revived a departed peer: %v", err)
 			}
 			time.Sleep(45 * time.Second)
@@ -43,32 +45,61 @@ func TestAWithdrawalCannotBeUndoneByAReplay(t *testing.T) {
 	var roster Roster
 	did, now := proto.NewIdentity().DID(), time.Now()
 	advert := advertOf(did, star, now)
-	_, _ = roster.Observe(advert, 1, now)
+	_, _ = roster.Observe(advert, 1, "", now)
 	changed := roster.Changed()
-	_, _ = roster.Observe(advertOf(did, proto.ProviderType_PROVIDER_TYPE_UNSPECIFIED, now.Add(time.Second)), 1, now)
+	_, _ = roster.Observe(advertOf(did, proto.ProviderType_PROVIDER_TYPE_UNSPECIFIED, now.Add(time.Second)), 1, "", now)
 	<-changed
-	if _, err := roster.Observe(advert, 1, now); !errors.Is(err, ErrStale) || len(roster.Peers()) != 0 {
+	if _, err := roster.Observe(advert, 1, "", now); !errors.Is(err, ErrStale) || len(roster.Peers()) != 0 {
 		t.Errorf("got %v and %d peers", err, len(roster.Peers()))
 	}
 }
 
-func TestAFullRosterKeepsThoseInIt(t *testing.T) {
+func TestMadeUpDIDsMakeWayInAFullRoster(t *testing.T) {
 	var roster Roster
-	first, now := proto.NewIdentity().DID(), time.Now()
-	const memory = maxRosterMemory / 4
-	_, _ = roster.Observe(advertOf(first, star, now), memory, now)
-	for i := 1; i < 8; i++ {
-		if _, err := roster.Observe(advertOf(proto.NewIdentity().DID(), star, now), memory, now); errors.Is(err, ErrRosterFull) != (i >= 4) {
-			t.Errorf("advert %d: %v", i, err)
+	now := time.Now()
+	observe := func(via peer.ID) (proto.DID, error) {
+		did := proto.NewIdentity().DID()
+		now = now.Add(time.Millisecond)
+		_, err := roster.Observe(advertOf(did, star, now), maxRosterMemory/256, via, now)
+		return did, err
+	}
+	senior, _ := observe("flooder")
+	for i := 1; i < 300; i++ {
+		if _, err := observe("flooder"); errors.Is(err, ErrRosterFull) != (i >= 256) {
+			t.Fatalf("advert %d: %v", i, err)
 		}
 	}
-	later := now.Add(100 * time.Second)
-	if _, err := roster.Observe(advertOf(first, star, later), memory, later); err != nil {
-		t.Errorf("a renewal: %v", err)
+	newcomer, err := observe("honest")
+	for range 500 {
+		_, _ = observe("flooder")
 	}
-	later = now.Add(121 * time.Second)
-	if _, err := roster.Observe(advertOf(proto.NewIdentity().DID(), star, later), memory, later); err != nil {
+	_, seniorStays := roster.Peer(senior)
+	if _, newcomerStays := roster.Peer(newcomer); err != nil || !newcomerStays || !seniorStays || len(roster.Peers()) != 256 {
+		t.Errorf("%v; the newcomer stays: %t, the senior: %t, of %d", err, newcomerStays, seniorStays, len(roster.Peers()))
+	}
+	now = now.Add(121 * time.Second)
+	if _, err := observe("flooder"); err != nil || len(roster.brought) != 1 {
 		t.Errorf("once the others had gone: %v", err)
+	}
+}
+
+func TestOldAdvertsReplayedTogetherDoNotPassForASlowClock(t *testing.T) {
+	var roster Roster
+	did, now := proto.NewIdentity().DID(), time.Now()
+	for _, age := range []time.Duration{100 * time.Second, 70 * time.Second} {
+		if _, err := roster.Observe(advertOf(did, star, now.Add(-age)), 1, "", now); !errors.Is(err, ErrExpired) || len(roster.Peers()) != 0 {
+			t.Errorf("an advert of %s ago: %v", age, err)
+		}
+	}
+}
+
+func TestAdvertsFollowAClockThatIsSetBack(t *testing.T) {
+	var sent *proto.NodeAdvertiseMessage
+	advertiser := NewAdvertiser(fixedSource{}, &Roster{}, func(advert *proto.NodeAdvertiseMessage) { sent = advert })
+	advertiser.timestamp = time.Now().Add(time.Hour).UnixMilli()
+	advertiser.sendIfDue()
+	if err := proto.CheckClock(sent.GetTimestamp(), time.Now()); err != nil {
+		t.Error(err)
 	}
 }
 
@@ -160,7 +191,7 @@ func BenchmarkRoster(b *testing.B) {
 		b.Run(fmt.Sprint(size), func(b *testing.B) {
 			var roster Roster
 			for range size {
-				_, _ = roster.Observe(advertOf(proto.NewIdentity().DID(), star, time.Now()), 1, time.Now())
+				_, _ = roster.Observe(advertOf(proto.NewIdentity().DID(), star, time.Now()), 1, "", time.Now())
 			}
 			for b.Loop() {
 				roster.Peers()

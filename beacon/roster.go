@@ -3,7 +3,6 @@ package beacon
 import (
 	"cmp"
 	"errors"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -17,16 +16,18 @@ const (
 	maxTTL = 120 * time.Second
 	// Two adverts of a node whose clock is behind arrive equally late, give or take this.
 	lagTolerance = 5 * time.Second
-	// The roster holds this many DIDs, and this much memory. When it is full, those in it stay.
+	// The roster holds this many DIDs, and this much memory.
 	maxRosterPeers  = 4096
 	maxRosterMemory = 32 << 20
+	// To make room it looks at this many entries, at random.
+	evictionSample = 16
 )
 
-// Why an advert does not enter the roster.
+// Why an advert does not enter the roster or, for ErrRosterFull, must not be passed on.
 var (
 	ErrStale      = errors.New("a later advert of that node is known")
 	ErrExpired    = errors.New("the advert had expired when it arrived: it is a replay, or one of the two clocks is wrong")
-	ErrRosterFull = errors.New("the roster is full")
+	ErrRosterFull = errors.New("the roster is full, and mostly of what that neighbour has brought")
 )
 
 // Peer is a node whose advert has not expired. Nothing in it may be changed.
@@ -48,6 +49,8 @@ type Roster struct {
 	mu      sync.Mutex
 	entries map[proto.DID]rosterEntry
 	memory  int
+	// brought is the memory of the entries that came by each neighbour.
+	brought map[peer.ID]int
 	swept   time.Time
 	changed chan struct{}
 }
@@ -57,14 +60,18 @@ type rosterEntry struct {
 	Peer
 	timestamp int64
 	// heard is when the advert arrived, and lag how late it was by its own time.
-	heard  time.Time
-	lag    time.Duration
+	heard time.Time
+	lag   time.Duration
+	// joined and via are of the node's first advert.
+	joined time.Time
+	via    peer.ID
 	memory int
 }
 
-// Observe takes in an advert whose signature has been checked, and which takes that much memory.
-// It reports whether the sender is new to the swarm and would like to hear from providers.
-func (r *Roster) Observe(advert *proto.NodeAdvertiseMessage, memory int, now time.Time) (newcomer bool, err error) {
+// Observe takes in an advert whose signature has been checked, and which takes that much memory,
+// from the connected peer via. It reports whether its signer is new to the swarm and would like to
+// hear from providers.
+func (r *Roster) Observe(advert *proto.NodeAdvertiseMessage, memory int, via peer.ID, now time.Time) (newcomer bool, err error) {
 	entry, err := entryFor(advert, now)
 	if err != nil {
 		return false, err
@@ -76,27 +83,59 @@ func (r *Roster) Observe(advert *proto.NodeAdvertiseMessage, memory int, now tim
 	if known && advert.Timestamp <= old.timestamp {
 		return false, ErrStale
 	}
-	if (!known && len(r.entries) >= maxRosterPeers) || r.memory-old.memory+memory > maxRosterMemory {
-		return false, ErrRosterFull
-	}
 	if r.entries == nil {
-		r.entries = make(map[proto.DID]rosterEntry)
+		r.entries, r.brought = make(map[proto.DID]rosterEntry), make(map[peer.ID]int)
 	}
-	entry.memory = memory
+	entry.memory, entry.via, entry.joined = max(memory, maxRosterMemory/maxRosterPeers), via, now
+	if known {
+		entry.via, entry.joined = old.via, old.joined
+		r.remove(old)
+	}
+	for len(r.entries) > 0 && r.memory+entry.memory > maxRosterMemory {
+		evicted := r.dispensable()
+		if r.brought[via] >= r.brought[evicted.via]/2 {
+			err = ErrRosterFull
+		}
+		r.remove(evicted)
+	}
 	if entry.Beacon != nil && entry.lag > old.lag-lagTolerance {
 		// A replay repeats an advert. A later one that is just as late shows a clock that is behind.
 		entry.Expires = entry.Expires.Add(min(entry.lag, old.lag))
 	}
 	r.entries[entry.DID] = entry
-	r.memory += memory - old.memory
+	r.memory += entry.memory
+	r.brought[entry.via] += entry.memory
 	if r.changed != nil && (old.Expires.After(now) || entry.Expires.After(now)) {
 		close(r.changed)
 		r.changed = nil
 	}
-	if entry.Beacon != nil && !entry.Expires.After(now) {
+	if err == nil && entry.Beacon != nil && !entry.Expires.After(now) {
 		err = ErrExpired
 	}
 	return !known || slices.Contains(advert.GetBeacon().GetProvider().GetTags(), helloTag), err
+}
+
+// dispensable picks the entry that makes way. Anyone can make up DIDs, so refusing newcomers would let
+// one peer close the roster. It is a recent one, from the neighbour that has brought the most.
+func (r *Roster) dispensable() (pick rosterEntry) {
+	seen := 0
+	for _, entry := range r.entries {
+		if seen == 0 || cmp.Or(cmp.Compare(r.brought[entry.via], r.brought[pick.via]), entry.joined.Compare(pick.joined)) > 0 {
+			pick = entry
+		}
+		if seen++; seen == evictionSample {
+			break
+		}
+	}
+	return pick
+}
+
+func (r *Roster) remove(entry rosterEntry) {
+	delete(r.entries, entry.DID)
+	r.memory -= entry.memory
+	if r.brought[entry.via] -= entry.memory; r.brought[entry.via] == 0 {
+		delete(r.brought, entry.via)
+	}
 }
 
 func entryFor(advert *proto.NodeAdvertiseMessage, now time.Time) (rosterEntry, error) {
@@ -121,13 +160,11 @@ func (r *Roster) sweep(now time.Time) {
 		return
 	}
 	r.swept = now
-	maps.DeleteFunc(r.entries, func(_ proto.DID, entry rosterEntry) bool {
-		gone := now.Sub(entry.heard) > maxTTL && proto.CheckClock(entry.timestamp, now) != nil
-		if gone {
-			r.memory -= entry.memory
+	for _, entry := range r.entries {
+		if now.Sub(entry.heard) > maxTTL && proto.CheckClock(entry.timestamp, now) != nil {
+			r.remove(entry)
 		}
-		return gone
-	})
+	}
 }
 
 // Peers returns the nodes that are alive now, in the order of their DIDs.

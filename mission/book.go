@@ -4,6 +4,8 @@ import (
 	"container/list"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -15,6 +17,8 @@ const (
 	// The book forgets its oldest missions beyond this many. A replay of one of those could give a
 	// new assignment only to the caller that it belongs to.
 	maxBookEntries = 16384
+	// A caller with more open bids than this is the first to go without when bids run short.
+	fewOpenBids = 64
 )
 
 type missionKey struct {
@@ -37,6 +41,10 @@ type book struct {
 	byAge   list.List
 	// open counts, by caller, the entries that are not yet used.
 	open map[proto.DID]int
+	// served counts, by caller, the entries that have been used.
+	served map[proto.DID]int
+	// pace keeps bids within what the swarm takes from one node, which would drop any of them.
+	pace *rate.Limiter
 }
 
 type bookEntry struct {
@@ -46,7 +54,23 @@ type bookEntry struct {
 }
 
 func newBook() *book {
-	return &book{entries: make(map[missionKey]*bookEntry), open: make(map[proto.DID]int)}
+	return &book{
+		entries: make(map[missionKey]*bookEntry), open: make(map[proto.DID]int), served: make(map[proto.DID]int),
+		pace: rate.NewLimiter(OffersPerSecond*0.95, OfferBurst),
+	}
+}
+
+// affords takes one bid from the provider's allowance. The last part of that is kept for callers
+// with few open bids, and for those that have been served.
+func (b *book) affords(caller proto.DID, now time.Time) bool {
+	reserved := 0.0
+	if b.open[caller] > fewOpenBids {
+		reserved += OfferBurst / 8
+	}
+	if b.served[caller] == 0 {
+		reserved += OfferBurst / 8
+	}
+	return b.pace.TokensAt(now) > reserved && b.pace.AllowN(now, 1)
 }
 
 // bid records a bid, and reports false for an offer that was seen before.
@@ -56,7 +80,11 @@ func (b *book) bid(key missionKey, now time.Time) bool {
 		if b.byAge.Len() < maxBookEntries && now.Sub(entry.opened) <= replayWindow {
 			break
 		}
-		b.close(entry)
+		if entry.state == used {
+			countDown(b.served, entry.key.caller)
+		} else {
+			countDown(b.open, entry.key.caller)
+		}
 		b.byAge.Remove(oldest)
 		delete(b.entries, entry.key)
 	}
@@ -89,17 +117,15 @@ func (b *book) assign(key missionKey, now time.Time) {
 func (b *book) claim(key missionKey, now time.Time) bookState {
 	state := b.state(key, now)
 	if state == assigned {
-		b.close(b.entries[key])
+		b.entries[key].state = used
+		countDown(b.open, key.caller)
+		b.served[key.caller]++
 	}
 	return state
 }
 
-func (b *book) close(entry *bookEntry) {
-	if entry.state == used {
-		return
-	}
-	entry.state = used
-	if b.open[entry.key.caller]--; b.open[entry.key.caller] == 0 {
-		delete(b.open, entry.key.caller)
+func countDown(counts map[proto.DID]int, did proto.DID) {
+	if counts[did]--; counts[did] == 0 {
+		delete(counts, did)
 	}
 }

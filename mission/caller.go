@@ -63,6 +63,13 @@ func (c *Caller) Activity() Activity {
 	return c.ledger.activity()
 }
 
+// Offered reports whether the caller is taking bids for that mission.
+func (c *Caller) Offered(missionID string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.auctions[missionID] != nil
+}
+
 // OnBid takes a bid, which must be known to come from its signer.
 func (c *Caller) OnBid(bid *proto.MissionBidMessage) {
 	c.mu.Lock()

@@ -17,6 +17,7 @@ const (
 	declineDeadline   = "deadline"
 	declineNotReady   = "not_ready"
 	declineFull       = "full"
+	declineRate       = "rate"
 	declineRepeated   = "repeated"
 	declineMalformed  = "malformed"
 )

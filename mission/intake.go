@@ -92,9 +92,7 @@ func (in *intake) forget(l *link) {
 		return
 	}
 	delete(in.idle, l)
-	if in.byPeer[l.peer]--; in.byPeer[l.peer] == 0 {
-		delete(in.byPeer, l.peer)
-	}
+	countDown(in.byPeer, l.peer)
 }
 
 // close ends the streams that have no mission.

@@ -219,6 +219,9 @@ func (p *Provider) bidFor(offer *proto.MissionOfferMessage, now time.Time) *prot
 	defer p.mu.Unlock()
 	status := p.currentStatus()
 	reason := stance{p.missionType, p.config.Visibility, status, p.queue.full}.decline(offer, now)
+	if reason == "" && !p.book.affords(offer.Signer(), now) {
+		reason = declineRate
+	}
 	if reason == "" && !p.book.bid(missionKey{offer.Signer(), offer.MissionId}, now) {
 		reason = declineRepeated
 	}

@@ -8,22 +8,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
 	pubsubpb "github.com/libp2p/go-libp2p-pubsub/pb"
 	"github.com/libp2p/go-libp2p/core/peer"
-	"golang.org/x/time/rate"
 
 	"github.com/fhsnode/fhsnode/beacon"
-	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
 const (
 	gossipQueue = 2048
-	// A message counts against its author's rate once, and once more for each of these in its size.
-	gossipRateUnit    = 1 << 10
-	gossipRateBuckets = 4096
 	// A peer may announce this many topics.
 	maxTopics = 64
 )
@@ -31,6 +25,7 @@ const (
 // Why gossip is dropped.
 const (
 	dropRate       = "rate"
+	dropCongested  = "congested"
 	dropInvalid    = "invalid"
 	dropAuthor     = "wrong_author"
 	dropNotAllowed = "not_allowed"
@@ -85,10 +80,11 @@ func (n *Node) startGossip() (err error) {
 		// Others may hear of the swarm through this node alone, and outside its mesh they would hear a second late.
 		params.Dhi = maxConnections
 	}
+	shedder := newShedder(n)
 	n.pubsub, err = pubsub.NewGossipSub(n.life, n.host,
 		pubsub.WithGossipSubParams(params), pubsub.WithFloodPublish(true), pubsub.WithMessageIdFn(messageID),
 		pubsub.WithPeerOutboundQueueSize(gossipQueue), pubsub.WithValidateQueueSize(gossipQueue),
-		pubsub.WithAppSpecificRpcInspector(n.newInspector()),
+		pubsub.WithAppSpecificRpcInspector(shedder.inspect), pubsub.WithRawTracer(shedder),
 		pubsub.WithSubscriptionFilter(pubsub.WrapLimitSubscriptionFilter(ownTopics{}, maxTopics)))
 	if err != nil {
 		return err
@@ -126,41 +122,6 @@ func messageID(message *pubsubpb.Message) string {
 	return string(author) + string(message.GetSeqno())
 }
 
-// newInspector sheds floods, and strangers' messages on any topic, before any signature is checked.
-// An author is not proven yet, so each sender has its own bucket for it: no one can spend another's.
-func (n *Node) newInspector() func(peer.ID, *pubsub.RPC) error {
-	type source struct {
-		sender, author peer.ID
-		topic          string
-	}
-	buckets, _ := simplelru.NewLRU[source, *rate.Limiter](gossipRateBuckets, nil) // It fails only for a size below one.
-	return func(sender peer.ID, rpc *pubsub.RPC) error {
-		now := time.Now()
-		rpc.Publish = slices.DeleteFunc(rpc.Publish, func(message *pubsubpb.Message) bool {
-			const maxPeerID = 64
-			if len(message.GetFrom()) > maxPeerID || !(ownTopics{}).CanSubscribe(message.GetTopic()) {
-				return true
-			}
-			from := source{sender, peer.ID(message.GetFrom()), message.GetTopic()}
-			if !n.gate.allowsPeer(from.author) && from.topic != proto.TopicAdvertise {
-				n.dropped.add(dropNotAllowed)
-				return true
-			}
-			bucket, ok := buckets.Get(from)
-			if !ok {
-				bucket = rate.NewLimiter(mission.OffersPerSecond, mission.OfferBurst)
-				buckets.Add(from, bucket)
-			}
-			if !bucket.AllowN(now, 1+len(message.Data)/gossipRateUnit) {
-				n.dropped.add(dropRate)
-				return true
-			}
-			return false
-		})
-		return nil
-	}
-}
-
 // validate checks a message, acts on it, and says whether to forward it.
 func (n *Node) validate(_ context.Context, sender peer.ID, gossip *pubsub.Message) pubsub.ValidationResult {
 	if sender == n.host.ID() {
@@ -169,7 +130,7 @@ func (n *Node) validate(_ context.Context, sender peer.ID, gossip *pubsub.Messag
 	message := newMessage(gossip.GetTopic())
 	reason := n.check(gossip, message)
 	if reason == "" {
-		reason = n.deliver(message, gossip.Data)
+		reason = n.deliver(message, gossip.Data, sender)
 	}
 	if reason != "" {
 		n.dropped.add(reason)
@@ -210,10 +171,10 @@ func (n *Node) warnOfClock(message timedMessage) {
 }
 
 // deliver acts on a sound message, and returns why it must go no further, or "".
-func (n *Node) deliver(message proto.Signed, encoded []byte) string {
+func (n *Node) deliver(message proto.Signed, encoded []byte, sender peer.ID) string {
 	switch message := message.(type) {
 	case *proto.NodeAdvertiseMessage:
-		return n.observe(message, encoded)
+		return n.observe(message, encoded, sender)
 	case *proto.MissionOfferMessage:
 		if n.provider != nil {
 			n.provider.OnOffer(message)
@@ -230,19 +191,19 @@ func (n *Node) deliver(message proto.Signed, encoded []byte) string {
 	return ""
 }
 
-func (n *Node) observe(advert *proto.NodeAdvertiseMessage, encoded []byte) string {
+func (n *Node) observe(advert *proto.NodeAdvertiseMessage, encoded []byte, sender peer.ID) string {
 	memory, _ := proto.Footprint(encoded, advert) // It has been opened.
-	newcomer, err := n.roster.Observe(advert, memory, time.Now())
+	newcomer, err := n.roster.Observe(advert, memory, sender, time.Now())
+	if newcomer && advert.Signer() != n.DID() {
+		n.advertiser.Answer()
+	}
 	switch {
 	case errors.Is(err, beacon.ErrRosterFull):
 		return dropRosterFull
 	case errors.Is(err, beacon.ErrExpired):
-		n.warnOfClock(advert)
-		return dropClock
+		n.warnOfClock(advert) // It goes on, so that the next one shows everyone how far behind that clock is.
 	case err != nil:
 		return dropStale
-	case newcomer && advert.Signer() != n.DID():
-		n.advertiser.Answer()
 	}
 	return ""
 }
@@ -256,6 +217,6 @@ func (n *Node) publish(message proto.Signed) error {
 	if err := n.topics[topicOf(message)].Publish(n.life, encoded); err != nil {
 		return fmt.Errorf("gossip: %w", err)
 	}
-	n.deliver(message, encoded)
+	n.deliver(message, encoded, n.host.ID())
 	return nil
 }
