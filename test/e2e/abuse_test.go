@@ -1,0 +1,255 @@
+//go:build linux
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	dht "github.com/libp2p/go-libp2p-kad-dht"
+	"github.com/libp2p/go-libp2p/core/protocol"
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/fhsnode/fhsnode/cachegossip"
+	"github.com/fhsnode/fhsnode/internal/engine/enginetest"
+	"github.com/fhsnode/fhsnode/mission"
+	"github.com/fhsnode/fhsnode/mission/missiontest"
+	"github.com/fhsnode/fhsnode/node"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+// abuseBudgetMiB is the most that a node may ever hold, without its model, whatever its peers do.
+const abuseBudgetMiB = 300
+
+// siege is a Star on a scripted engine, an honest caller, and the rogues that a test sets on them.
+type siege struct {
+	*testing.T
+	star   *process
+	engine *enginetest.Engine
+	honest *node.Node
+
+	// ctx ends the rogues' work.
+	ctx    context.Context
+	rogues sync.WaitGroup
+}
+
+// besiege runs attack, which returns once the pressure is on, and checks that honest missions go on within the budget.
+func besiege(t *testing.T, attack func(*siege)) {
+	s := &siege{T: t, engine: enginetest.Start(t, enginetest.Config{ContextTokens: 1 << 24, Chat: enginetest.Say("fine")})}
+	s.star = newMachine(t).node("star", "--engine-url", s.engine.URL, "--cache", "--http", "0")
+	s.honest = callerOfStar(t, s.star)
+	var end context.CancelFunc
+	s.ctx, end = context.WithTimeout(t.Context(), patience)
+	defer s.rogues.Wait()
+	defer end()
+	attack(s)
+
+	// An auction lasts 2 s, which a machine that runs both sides and other tests can miss.
+	const triesEach = 5
+	retries := 0
+	for number, size := range []int{10, 30 << 10, 1 << 20, 10, 3 << 20, 10} {
+		for try := 1; ; try++ {
+			result, err := s.honest.Caller().Chat(t.Context(), mission.Want{}, missiontest.Question(fmt.Sprint(number, strings.Repeat("x", size))), nil)
+			if err == nil && result.Content == "fine" {
+				break
+			}
+			if retries++; try == triesEach {
+				t.Errorf("an honest mission of %d bytes: %v", size, err)
+				break
+			}
+		}
+	}
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.star.cmd.Process.Pid))
+	peakKiB, _ := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))
+	t.Logf("peak RSS %d MiB; honest missions needed %d retries; %.0f bids, %.0f messages dropped, %.0f streams refused",
+		peakKiB>>10, retries, s.count("fhsnode_bids_total"), s.count("fhsnode_gossip_dropped_total"), s.count("fhsnode_streams_refused_total"))
+	if peakKiB>>10 > abuseBudgetMiB {
+		t.Errorf("the budget is %d MiB", abuseBudgetMiB)
+	}
+}
+
+// count sums the Star's metrics that start so.
+func (s *siege) count(prefix string) (sum float64) {
+	for name, value := range s.star.scrape() {
+		if strings.HasPrefix(name, prefix) {
+			sum += value
+		}
+	}
+	return sum
+}
+
+// awaitCount polls gently, since a scrape costs the Star more than a message does.
+func (s *siege) awaitCount(prefix string, least int) {
+	s.Helper()
+	eventually(s, fmt.Sprint(least, " of ", prefix), func() bool { time.Sleep(100 * time.Millisecond); return s.count(prefix) >= float64(least) })
+}
+
+// unleash connects rogues, each with that many open bids, and then lets them all act.
+func (s *siege) unleash(count, bids int, act func(*rogue)) {
+	var rogues []*rogue
+	for range count {
+		r, before := newRogue(s, s.star), int(s.count("fhsnode_bids_total"))
+		if rogues = append(rogues, r); bids > 0 {
+			r.gossip(s.ctx, proto.TopicOffer, bids, func() (*proto.Identity, []byte) { return offerBy(r.Identity) })
+			s.awaitCount("fhsnode_bids_total", before+1)
+		}
+	}
+	for _, r := range rogues {
+		s.rogues.Go(func() { act(r) })
+	}
+}
+
+// flood returns once the rogues have published that many messages. They go on to twenty times as many.
+func (s *siege) flood(topic string, count int, next func(*rogue) (*proto.Identity, []byte)) {
+	const rogues = 4
+	sent := make(chan struct{}, 20*count)
+	s.unleash(rogues, 0, func(r *rogue) {
+		r.gossip(s.ctx, topic, cap(sent)/rogues, func() (*proto.Identity, []byte) { sent <- struct{}{}; return next(r) })
+	})
+	eventually(s, "the flood", func() bool { return len(sent) >= count })
+}
+
+func TestGossipFloods(t *testing.T) {
+	puts := "fhsnode/v1/cache-put/" + strings.TrimPrefix(cachegossip.MeshTag(cachegossip.DefaultMesh), "cache:")
+	longName, junk := strings.Repeat("n", 60<<10), make([]byte, 250<<10)
+	for name, flood := range map[string]struct {
+		topic string
+		count int
+		next  func(*rogue) (*proto.Identity, []byte)
+	}{
+		"offers":                        {proto.TopicOffer, 12000, func(r *rogue) (*proto.Identity, []byte) { return offerBy(r.Identity) }},
+		"offers of made-up DIDs":        {proto.TopicOffer, 12000, func(*rogue) (*proto.Identity, []byte) { return offerBy(proto.NewIdentity()) }},
+		"adverts":                       {proto.TopicAdvertise, 12000, func(r *rogue) (*proto.Identity, []byte) { return advertBy(r.Identity, "") }},
+		"large adverts of made-up DIDs": {proto.TopicAdvertise, 3000, func(*rogue) (*proto.Identity, []byte) { return advertBy(proto.NewIdentity(), longName) }},
+		"cache puts of made-up DIDs":    {puts, 2000, func(*rogue) (*proto.Identity, []byte) { return proto.NewIdentity(), junk }},
+	} {
+		t.Run(name, func(t *testing.T) { besiege(t, func(s *siege) { s.flood(flood.topic, flood.count, flood.next) }) })
+	}
+}
+
+func TestMadeUpDIDsDoNotKeepANewcomerOut(t *testing.T) {
+	besiege(t, func(s *siege) {
+		s.flood(proto.TopicAdvertise, 6000, func(*rogue) (*proto.Identity, []byte) { return advertBy(proto.NewIdentity(), "") })
+		s.awaitCount("fhsnode_providers", 4000)
+		newcomer, err := node.Join(t.Context(), node.Config{Bootstrap: []string{s.star.addr()}, Listen: []string{"/ip4/127.0.0.1/tcp/0"}, Service: missiontest.NewSatellite(missiontest.Identity)})
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = newcomer.Close() })
+		s.awaitCount(`fhsnode_providers{role="satellite"}`, 1)
+	})
+}
+
+// hoard has each rogue open streams, send on each what parts gives, and never read. It returns when all have been opened.
+func (s *siege) hoard(id protocol.ID, rogues, streams, bids int, parts func(*rogue) [][]byte) {
+	var opened sync.WaitGroup
+	opened.Add(rogues)
+	s.unleash(rogues, bids, func(r *rogue) {
+		defer opened.Done()
+		for range streams {
+			if stream := r.open(s.ctx, id, nil); stream != nil {
+				s.rogues.Go(func() {
+					for _, part := range parts(r) {
+						_, _ = stream.Write(part)
+					}
+				})
+			}
+		}
+	})
+	opened.Wait()
+}
+
+func TestStreamsThatGoNowhere(t *testing.T) {
+	filler := make([]byte, 512<<10)
+	begun := func(size int) func(*rogue) [][]byte {
+		return func(r *rogue) [][]byte { return [][]byte{r.hello(), protowire.AppendVarint(nil, uint64(size)), {0}} }
+	}
+	for name, hoard := range map[string]struct {
+		rogues, streams, bids int
+		parts                 func(*rogue) [][]byte
+	}{
+		"no handshake":                 {40, 20, 0, func(*rogue) [][]byte { return [][]byte{{100}} }},
+		"no handshake, with open bids": {5, 1800, 1800, func(*rogue) [][]byte { return [][]byte{{100}} }},
+		"33 MiB frames that stall":     {8, 2, 1, begun(proto.MaxReadFrame)},
+		"300 KiB frames that stall":    {32, 16, 1, begun(300 << 10)},
+		"64 KiB frames that stall":     {32, 16, 0, begun(64 << 10)},
+		"replies that are never read": {32, 16, 0, func(r *rogue) [][]byte {
+			parts := [][]byte{r.hello()}
+			for range 5 { // Each reply repeats the id, and five fill the stream's window.
+				parts = append(parts, r.frame(&proto.ToolListRequestMessage{MissionId: string(filler[:60<<10])}))
+			}
+			return append(parts, filler)
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			besiege(t, func(s *siege) {
+				s.hoard(proto.StreamProtocol, hoard.rogues, hoard.streams, hoard.bids, hoard.parts)
+				// A list needs no bid, so nothing marks its stream as honest.
+				if _, err := s.honest.Caller().ListTools(t.Context(), proto.DID(s.star.did())); err != nil {
+					t.Errorf("an honest tool.list: %v", err)
+				}
+			})
+		})
+	}
+}
+
+func TestStreamsBesideMissions(t *testing.T) {
+	t.Run("that name no protocol", func(t *testing.T) {
+		besiege(t, func(s *siege) { s.hoard("", 5, 1800, 0, func(*rogue) [][]byte { return nil }) })
+	})
+	t.Run("that idle in the DHT", func(t *testing.T) {
+		besiege(t, func(s *siege) { s.hoard(dht.ProtocolDHT, 5, 1800, 0, func(*rogue) [][]byte { return nil }) })
+	})
+	t.Run("that stall in large DHT messages", func(t *testing.T) {
+		unfinished := protowire.AppendBytes(nil, make([]byte, 4<<20))[:4<<20]
+		besiege(t, func(s *siege) {
+			s.hoard(dht.ProtocolDHT, 4, 32, 0, func(*rogue) [][]byte { return [][]byte{unfinished} })
+		})
+	})
+}
+
+func TestHugeFramesFromManyPeers(t *testing.T) {
+	// An Envelope that holds one long chat request, so that it is decoded before its signature fails.
+	message := protowire.AppendBytes([]byte{0x0a}, make([]byte, proto.MaxReadFrame-200))
+	field := (&proto.Envelope{}).ProtoReflect().Descriptor().Fields().ByName("chat_request").Number()
+	version := protowire.AppendString(protowire.AppendTag(nil, (&proto.Envelope{}).ProtoReflect().Descriptor().Fields().ByName("version").Number(), protowire.BytesType), "1")
+	huge := protowire.AppendBytes(nil, protowire.AppendBytes(protowire.AppendTag(version, field, protowire.BytesType), message))
+
+	for name, bids := range map[string]int{"without a bid": 0, "with an open bid": 1} {
+		t.Run(name, func(t *testing.T) {
+			const rogues, rounds = 16, 20
+			refusals := make(chan string, rogues*rounds)
+			besiege(t, func(s *siege) {
+				s.unleash(rogues, bids, func(r *rogue) {
+					for range rounds {
+						ctx, reset := context.WithCancel(s.ctx)
+						if stream := r.open(ctx, proto.StreamProtocol, r.hello()); stream != nil {
+							s.rogues.Go(func() { _, _ = stream.Write(huge) })
+							refusals <- refusalOf(stream)
+						}
+						reset()
+					}
+				})
+				counts := make(map[string]int)
+				for range 3 * rogues {
+					select {
+					case refusal := <-refusals:
+						counts[refusal]++
+					case <-s.ctx.Done():
+						t.Fatalf("only these were refused: %v", counts)
+					}
+				}
+				if t.Log(counts); counts["reset"] > 0 || s.engine.Chats() > 0 {
+					t.Error("each must be refused with a reason")
+				}
+			})
+		})
+	}
+}

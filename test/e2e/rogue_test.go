@@ -1,0 +1,133 @@
+//go:build linux
+
+package e2e
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/libp2p/go-libp2p"
+	pubsub "github.com/libp2p/go-libp2p-pubsub"
+	pubsubpb "github.com/libp2p/go-libp2p-pubsub/pb"
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/protocol"
+	"github.com/libp2p/go-libp2p/p2p/transport/websocket"
+	"google.golang.org/protobuf/encoding/protowire"
+	pb "google.golang.org/protobuf/proto"
+
+	"github.com/fhsnode/fhsnode/mission"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+// rogue is a bare libp2p peer of one node that the test has started. It keeps none of a node's own limits.
+// The node may cut it off at any point, so what it sends may fail unremarked.
+type rogue struct {
+	*proto.Identity
+	host   host.Host
+	target peer.ID
+}
+
+func newRogue(tb testing.TB, target *process) *rogue {
+	tb.Helper()
+	identity := proto.NewIdentity()
+	h, err := libp2p.New(libp2p.Identity(identity.PrivKey()), libp2p.NoListenAddrs, libp2p.Transport(websocket.New),
+		libp2p.ResourceManager(&network.NullResourceManager{}), libp2p.DisableMetrics())
+	if err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(func() { _ = h.Close() })
+	info, err := peer.AddrInfoFromString(target.addr())
+	if err == nil {
+		err = h.Connect(tb.Context(), *info)
+	}
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return &rogue{identity, h, info.ID}
+}
+
+// open returns a stream that is reset when ctx ends, and on which it has written the parts; or nil.
+// Without an id, it names no protocol.
+func (r *rogue) open(ctx context.Context, id protocol.ID, parts ...[]byte) network.Stream {
+	var stream network.Stream
+	var err error
+	if id == "" {
+		stream, err = r.host.Network().NewStream(ctx, r.target)
+	} else {
+		stream, err = r.host.NewStream(ctx, r.target, id)
+	}
+	if err != nil {
+		return nil
+	}
+	context.AfterFunc(ctx, func() { _ = stream.Reset() })
+	for _, part := range parts {
+		_, _ = stream.Write(part)
+	}
+	return stream
+}
+
+// gossip publishes what next gives, as fast as the node reads, until ctx ends or count is reached.
+func (r *rogue) gossip(ctx context.Context, topic string, count int, next func() (author *proto.Identity, data []byte)) {
+	stream := r.open(ctx, pubsub.GossipSubID_v11)
+	for sent := 0; sent < count && stream != nil && ctx.Err() == nil; sent++ {
+		author, data := next()
+		from, _ := author.DID().PeerID()
+		message := &pubsubpb.Message{From: []byte(from), Data: data, Seqno: protowire.AppendFixed64(nil, rand.Uint64()), Topic: &topic}
+		unsigned, _ := pb.Marshal(message)
+		message.Signature = author.Sign(append([]byte(pubsub.SignPrefix), unsigned...))
+		rpc, _ := pb.Marshal(&pubsubpb.RPC{Publish: []*pubsubpb.Message{message}})
+		if _, err := stream.Write(protowire.AppendBytes(nil, rpc)); err != nil {
+			stream = r.open(ctx, pubsub.GossipSubID_v11)
+		}
+	}
+}
+
+// offerBy returns an offer that any Star bids on.
+func offerBy(author *proto.Identity) (*proto.Identity, []byte) {
+	data, _ := author.Seal(&proto.MissionOfferMessage{
+		MissionId: uuid.NewString(), NavigatorDid: string(author.DID()), MissionType: mission.TypeChat,
+		RequiredCapabilities: []string{proto.CapabilityChat}, BidDeadlineMs: 2000, Timestamp: time.Now().UnixMilli(),
+	})
+	return author, data
+}
+
+// advertBy returns the advert of a Star that does not exist.
+func advertBy(author *proto.Identity, name string) (*proto.Identity, []byte) {
+	data, _ := author.Seal(&proto.NodeAdvertiseMessage{
+		Did: string(author.DID()), Timestamp: time.Now().UnixMilli(), TtlSeconds: 120,
+		Beacon: &proto.Beacon{
+			Provider:     &proto.ProviderIdentity{Type: proto.ProviderType_PROVIDER_TYPE_STAR, Name: name},
+			Capabilities: []*proto.CapabilityDescriptor{{Id: proto.CapabilityChat}},
+		},
+	})
+	return author, data
+}
+
+func (r *rogue) frame(payload pb.Message) []byte {
+	frame, _ := r.AppendFrame(nil, proto.Header{MessageID: uuid.NewString(), Timestamp: time.Now().UnixMilli()}, payload)
+	return frame
+}
+
+func (r *rogue) hello() []byte { return r.frame(&proto.HandshakeMessage{FhsVersion: proto.Version}) }
+
+// refusalOf reads a stream to its end, and returns the code of its chat error, or "reset" if it had none.
+func refusalOf(stream network.Stream) string {
+	for reader := bufio.NewReader(stream); ; {
+		size, err := proto.ReadFrameSize(reader, proto.MaxSendFrame)
+		if err != nil {
+			return "reset"
+		}
+		body := make([]byte, size)
+		_, _ = io.ReadFull(reader, body) // A part of a frame does not open.
+		if envelope, _ := proto.OpenEnvelope(body); envelope.GetChatError() != nil {
+			return proto.ParseError(envelope.GetChatError().Error).Code.String()
+		}
+	}
+}
