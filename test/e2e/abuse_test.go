@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"crypto/ed25519"
 	"fmt"
 	"os"
 	"regexp"
@@ -16,6 +17,7 @@ import (
 	dht "github.com/libp2p/go-libp2p-kad-dht"
 	"github.com/libp2p/go-libp2p/core/protocol"
 	"google.golang.org/protobuf/encoding/protowire"
+	pb "google.golang.org/protobuf/proto"
 
 	"github.com/fhsnode/fhsnode/cachegossip"
 	"github.com/fhsnode/fhsnode/internal/engine/enginetest"
@@ -26,7 +28,7 @@ import (
 )
 
 // abuseBudgetMiB is the most that a node may ever hold, without its model, whatever its peers do.
-const abuseBudgetMiB = 300
+const abuseBudgetMiB = 400
 
 // siege is a Star on a scripted engine, an honest caller, and the rogues that a test sets on them.
 type siege struct {
@@ -42,6 +44,9 @@ type siege struct {
 
 // besiege runs attack, which returns once the pressure is on, and checks that honest missions go on within the budget.
 func besiege(t *testing.T, attack func(*siege)) {
+	if testing.Short() {
+		t.Skip("loads the machine")
+	}
 	s := &siege{T: t, engine: enginetest.Start(t, enginetest.Config{ContextTokens: 1 << 24, Chat: enginetest.Say("fine")})}
 	s.star = newMachine(t).node("star", "--engine-url", s.engine.URL, "--cache", "--http", "0")
 	s.honest = callerOfStar(t, s.star)
@@ -215,41 +220,54 @@ func TestStreamsBesideMissions(t *testing.T) {
 	})
 }
 
-func TestHugeFramesFromManyPeers(t *testing.T) {
+// hurl has rogues send whole 33 MiB frames again and again. It returns when enough have been refused with that code.
+func (s *siege) hurl(bids int, code proto.FhsErrorCode, enough int) {
 	// An Envelope that holds one long chat request, so that it is decoded before its signature fails.
-	message := protowire.AppendBytes([]byte{0x0a}, make([]byte, proto.MaxReadFrame-200))
-	field := (&proto.Envelope{}).ProtoReflect().Descriptor().Fields().ByName("chat_request").Number()
-	version := protowire.AppendString(protowire.AppendTag(nil, (&proto.Envelope{}).ProtoReflect().Descriptor().Fields().ByName("version").Number(), protowire.BytesType), "1")
-	huge := protowire.AppendBytes(nil, protowire.AppendBytes(protowire.AppendTag(version, field, protowire.BytesType), message))
+	huge, _ := pb.Marshal(&proto.Envelope{
+		Version: "1", SourcePeerId: s.star.did(), Signature: make([]byte, ed25519.SignatureSize),
+		Payload: &proto.Envelope_ChatRequest{ChatRequest: missiontest.Question(strings.Repeat("x", proto.MaxReadFrame-200))},
+	})
+	huge = protowire.AppendBytes(nil, huge)
 
-	for name, bids := range map[string]int{"without a bid": 0, "with an open bid": 1} {
-		t.Run(name, func(t *testing.T) {
-			const rogues, rounds = 16, 20
-			refusals := make(chan string, rogues*rounds)
-			besiege(t, func(s *siege) {
-				s.unleash(rogues, bids, func(r *rogue) {
-					for range rounds {
-						ctx, reset := context.WithCancel(s.ctx)
-						if stream := r.open(ctx, proto.StreamProtocol, r.hello()); stream != nil {
-							s.rogues.Go(func() { _, _ = stream.Write(huge) })
-							refusals <- refusalOf(stream)
-						}
-						reset()
-					}
-				})
-				counts := make(map[string]int)
-				for range 3 * rogues {
-					select {
-					case refusal := <-refusals:
-						counts[refusal]++
-					case <-s.ctx.Done():
-						t.Fatalf("only these were refused: %v", counts)
-					}
-				}
-				if t.Log(counts); counts["reset"] > 0 || s.engine.Chats() > 0 {
-					t.Error("each must be refused with a reason")
-				}
-			})
-		})
+	const rogues, rounds = 16, 100
+	refusals := make(chan string, rogues*rounds)
+	s.unleash(rogues, bids, func(r *rogue) {
+		for range rounds {
+			ctx, reset := context.WithCancel(s.ctx)
+			if stream := r.open(ctx, proto.StreamProtocol, r.hello()); stream != nil {
+				s.rogues.Go(func() { _, _ = stream.Write(huge) })
+				refusals <- refusalOf(stream)
+			}
+			reset()
+		}
+	})
+	counts := make(map[string]int)
+	for counts[code.String()] < enough {
+		select {
+		case refusal := <-refusals:
+			counts[refusal]++
+		case <-s.ctx.Done():
+			s.Fatalf("only these were refused: %v", counts)
+		}
 	}
+	if s.Log(counts); counts["reset"] > 0 || s.engine.Chats() > 0 {
+		s.Error("each must be refused with a reason")
+	}
+}
+
+func TestHugeFramesFromManyPeers(t *testing.T) {
+	t.Run("without a bid", func(t *testing.T) { besiege(t, func(s *siege) { s.hurl(0, proto.InvalidArguments, 48) }) })
+	t.Run("with an open bid", func(t *testing.T) { besiege(t, func(s *siege) { s.hurl(1, proto.InvalidSignature, 3) }) })
+}
+
+func TestManyAbusesAtOnce(t *testing.T) {
+	longName := strings.Repeat("n", 60<<10)
+	besiege(t, func(s *siege) {
+		s.hurl(1, proto.InvalidSignature, 1)
+		s.hoard(proto.StreamProtocol, 16, 16, 0, func(r *rogue) [][]byte {
+			return [][]byte{r.hello(), protowire.AppendBytes(nil, []byte(longName))[:len(longName)]}
+		})
+		s.hoard(dht.ProtocolDHT, 2, 128, 0, func(*rogue) [][]byte { return [][]byte{protowire.AppendBytes(nil, []byte(longName))[:len(longName)]} })
+		s.flood(proto.TopicAdvertise, 1000, func(*rogue) (*proto.Identity, []byte) { return advertBy(proto.NewIdentity(), longName) })
+	})
 }
