@@ -90,6 +90,7 @@ func TestClocksMayDifferByTwoMinutes(t *testing.T) {
 				caller, skewed := swarm.Add(node.Config{}), swarm.AddNavigator()
 				skewed.Skew = seconds * time.Second
 				tolerated := skewed.Skew.Abs() <= proto.MaxClockSkew
+				time.Sleep(3 * time.Minute) // The node beneath it has greeted, with the true time.
 				playStar(t, skewed, "skewed")
 				time.Sleep(2 * time.Second)
 
