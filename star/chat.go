@@ -48,6 +48,10 @@ func (s *Star) generate(ctx context.Context, b *backend, request chat.Request, t
 	if err := turn.TakeSlot(ctx); err != nil {
 		return chat.Answer{}, err
 	}
+	// llama.cpp answers with whatever it has loaded, so another model's text would go out under this one's name.
+	if now := s.current.Load(); now == nil || now.Identity != b.Identity {
+		return chat.Answer{}, proto.Errorf(proto.UpstreamUnavailable, "the engine went down or changed while the mission waited")
+	}
 	answer, err := b.Generate(ctx, request, turn.Delta)
 	failure, ok := errors.AsType[*engine.Error](err)
 	if !ok {
@@ -57,6 +61,8 @@ func (s *Star) generate(ctx context.Context, b *backend, request chat.Request, t
 	switch failure.Kind {
 	case engine.Refused, engine.TooLong:
 		return answer, &proto.Error{Code: proto.InvalidArguments, Message: failure.Reason}
+	case engine.BadAnswer:
+		return answer, &proto.Error{Code: proto.InternalError, Message: failure.Reason}
 	case engine.Busy:
 		code = proto.Overloaded
 	case engine.Timeout:

@@ -24,12 +24,12 @@ const (
 // The reasons for which the gate refuses an answer, as the cache counts them.
 const (
 	refusedParis         = "paris"
-	refusedCutOff        = "cut-off"
+	refusedCutOff        = "cut_off"
 	refusedEmpty         = "empty"
 	refusedLoop          = "loop"
-	refusedPromptCut     = "prompt-cut"
-	refusedEngineChanged = "engine-changed"
-	refusedEngineError   = "engine-error"
+	refusedPromptCut     = "prompt_cut"
+	refusedEngineChanged = "engine_changed"
+	refusedEngineError   = "engine_error"
 )
 
 // tokenizerFingerprint is equal for engines whose token ids mean the same. It leaves out the vocabulary's

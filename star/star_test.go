@@ -84,6 +84,63 @@ func TestADeadEngineEndsReadinessUntilItIsBack(t *testing.T) {
 	})
 }
 
+func TestAStarThatIsNeverReadyLogsEachCauseOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, Config{EngineURL: "http://127.0.0.1"})
+		r.engine = enginetest.New(enginetest.Config{Routes: map[string]http.HandlerFunc{
+			"/v1/models": func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) },
+		}})
+		r.client = r.engine.Client(t)
+		go func() {
+			for i := range 6 {
+				r.engine.SetDown(i%2 == 0)
+				time.Sleep(time.Second)
+			}
+		}()
+		ctx, stop := context.WithTimeout(t.Context(), 10*time.Second)
+		defer stop()
+		err := r.Run(ctx, r.record)
+		if _, log := r.history(); err != nil || strings.Count(log, "waiting for the engine") != 2 || strings.Count(log, "is loading") != 1 {
+			t.Errorf("%v\n%s", err, log)
+		}
+	})
+}
+
+func TestAQueuedMissionIsNotAnsweredByAnotherModel(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := startScripted(t, enginetest.Config{}, Config{})
+		mission := turn{queued: make(chan struct{})}
+		time.AfterFunc(time.Second, func() { r.engine.Reconfigure(enginetest.Config{Model: "another"}) })
+		time.AfterFunc(time.Minute, func() { close(mission.queued) })
+		request := question("Hi", nil)
+		request.Model = "scripted"
+		if completion, err := r.Chat(t.Context(), request, &mission); proto.CodeOf(err) != proto.UpstreamUnavailable || r.engine.Chats() != 0 {
+			t.Errorf("%v, %v", completion, err)
+		}
+	})
+}
+
+func TestAToolProbeThatBreaksOffIsMadeAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := startScripted(t, enginetest.Config{Routes: map[string]http.HandlerFunc{
+			"/v1/chat/completions": func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) },
+		}}, Config{})
+		synctest.Wait()
+		r.engine.Reconfigure(enginetest.Config{CallsTools: true})
+		r.await(callsTools)
+	})
+}
+
+func TestAnEmptyAnswerIsTheModelsFaultUnlessAStopSequenceCausedIt(t *testing.T) {
+	r := startScripted(t, enginetest.Config{Chat: enginetest.Say()}, Config{})
+	if _, err := r.try(question("Hi", nil)); proto.CodeOf(err) != proto.InternalError {
+		t.Errorf("got %v", err)
+	}
+	if completion := r.ask(question("Hi", &proto.ChatOptions{Stop: []string{"Hello"}})); completion.Content != "" || completion.Report.FinishReason != "stop" {
+		t.Errorf("got %v", completion)
+	}
+}
+
 func TestEngineErrorsGetTheirCodeAndLeakNothing(t *testing.T) {
 	const quoted = `"message":"my secret prompt, at http://127.0.0.1:8080"`
 	for _, c := range []struct {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -30,6 +31,8 @@ type watcher struct {
 	problem   string
 	downSince time.Time
 	everUp    bool
+	// told holds the problems that were logged. Once the Star has been ready, its node logs each outage.
+	told []string
 
 	probes     sync.WaitGroup
 	stopProbes context.CancelFunc
@@ -116,10 +119,12 @@ func (w *watcher) markDown(problem string) {
 	if w.problem == "" {
 		w.downSince = time.Now()
 	}
+	if !w.everUp && !slices.Contains(w.told, problem) {
+		w.told = append(w.told, problem)
+		w.star.log.Warn("waiting for the engine; check that it runs, and its URL and key", "why", problem)
+	}
 	if problem != w.problem {
-		if w.problem = problem; !w.everUp {
-			w.star.log.Warn("waiting for the engine; check that it runs, and its URL and key", "why", problem)
-		}
+		w.problem = problem
 		w.report(mission.Status{Problem: problem})
 	}
 }

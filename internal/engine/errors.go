@@ -31,6 +31,8 @@ const (
 	TooLong
 	// Failed means that the engine took the request and then broke, or answered nonsense.
 	Failed
+	// BadAnswer means that the engine is well, but what its model wrote cannot be used.
+	BadAnswer
 )
 
 // Error is a failed engine request. Engines quote prompts, answers and addresses in their messages,

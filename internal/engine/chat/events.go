@@ -7,7 +7,7 @@ import (
 )
 
 // maxEventBytes bounds one line or event. Engines that send a whole answer as one event need the room.
-const maxEventBytes = 4 * MaxAnswerBytes
+const maxEventBytes = 4 * maxAnswerBytes
 
 // event is one server-sent event. Its data is valid until the next one is read.
 type event struct {

@@ -126,7 +126,7 @@ func (b *answerBuilder) add(next update) error {
 		b.size += len(piece.ID) + len(piece.Function.Name) + len(piece.Function.Arguments)
 		b.assembler.add(piece)
 	}
-	if b.size > MaxAnswerBytes || len(b.assembler.calls)+len(b.filter.calls) > maxToolCalls {
+	if b.size > maxAnswerBytes || len(b.assembler.calls)+len(b.filter.calls) > maxToolCalls {
 		return errAnswerTooLarge()
 	}
 	if len(b.request.Tools) > 0 {
@@ -183,17 +183,17 @@ func (b *answerBuilder) checkWithoutCalls(cut bool) error {
 	case b.request.RequireTool && cut:
 		return errOutOfTokens("before it called a tool")
 	case b.request.RequireTool:
-		return &engine.Error{Kind: engine.Failed, Reason: "the model called no tool although one was required"}
+		return &engine.Error{Kind: engine.BadAnswer, Reason: "the model called no tool although one was required"}
 	case empty && cut && b.reasoned:
 		return errOutOfTokens("while it was still reasoning")
 	case empty && cut:
 		return errOutOfTokens("before it wrote anything")
 	case empty && b.reasoned:
-		return &engine.Error{Kind: engine.Failed, Reason: "the model reasoned but gave no answer"}
+		return &engine.Error{Kind: engine.BadAnswer, Reason: "the model reasoned but gave no answer"}
 	case empty:
-		return &engine.Error{Kind: engine.Failed, Reason: "the model gave an empty answer"}
+		return &engine.Error{Kind: engine.BadAnswer, Reason: "the model gave an empty answer"}
 	case b.request.WantJSON && !cut && len(b.request.Stop) == 0 && !json.Valid([]byte(b.text.String())):
-		return &engine.Error{Kind: engine.Failed, Reason: "the engine ignored the response format: its answer is not JSON"}
+		return &engine.Error{Kind: engine.BadAnswer, Reason: "the engine ignored the response format: its answer is not JSON"}
 	}
 	return nil
 }
@@ -204,6 +204,6 @@ func errOutOfTokens(when string) error {
 
 func errAnswerTooLarge() error {
 	return &engine.Error{
-		Kind: engine.Failed, Reason: fmt.Sprintf("the answer is larger than %d MiB or %d tool calls", MaxAnswerBytes>>20, maxToolCalls),
+		Kind: engine.BadAnswer, Reason: fmt.Sprintf("the answer is larger than %d MiB or %d tool calls", maxAnswerBytes>>20, maxToolCalls),
 	}
 }

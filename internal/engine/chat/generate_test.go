@@ -116,14 +116,14 @@ func TestAFailureInsideAStreamIsNeverAShortSuccess(t *testing.T) {
 		"just stops":        then(""),
 		"aborted":           func(reply *enginetest.Reply) { reply.Finish("abort") },
 		"crash":             (*enginetest.Reply).Drop,
-		"endless answer":    func(reply *enginetest.Reply) { reply.Text(strings.Repeat("x", MaxAnswerBytes)); reply.Finish("stop") },
+		"endless answer":    func(reply *enginetest.Reply) { reply.Text(strings.Repeat("x", maxAnswerBytes)); reply.Finish("stop") },
 	} {
 		for _, dialect := range []enginetest.Dialect{enginetest.LlamaCPP, enginetest.Ollama} {
 			_, err := generate(t, enginetest.Config{Dialect: dialect, Chat: func(reply *enginetest.Reply, _ enginetest.Request) {
 				reply.Text("Half an")
 				fail(reply)
 			}}, Request{})
-			if kind := engine.KindOf(err); kind != engine.Failed && kind != engine.Unavailable || strings.Contains(err.Error(), "secr") {
+			if kind := engine.KindOf(err); kind != engine.Failed && kind != engine.BadAnswer && kind != engine.Unavailable || strings.Contains(err.Error(), "secr") {
 				t.Errorf("%s on dialect %d: %v", name, dialect, err)
 			}
 		}
@@ -231,7 +231,7 @@ func TestOllamaIsToldNotToCutThePrompt(t *testing.T) {
 }
 
 func TestProseIsAnErrorWhereJSONWasAskedFor(t *testing.T) {
-	if _, err := generate(t, enginetest.Config{}, Request{WantJSON: true}); engine.KindOf(err) != engine.Failed {
+	if _, err := generate(t, enginetest.Config{}, Request{WantJSON: true}); engine.KindOf(err) != engine.BadAnswer {
 		t.Errorf("got %v", err)
 	}
 }

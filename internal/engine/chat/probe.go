@@ -3,7 +3,6 @@ package chat
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -58,6 +57,6 @@ func (e *Engine) ProbeTools(ctx context.Context) (bool, error) {
 
 // isVerdict reports whether asking again would fail in the same way.
 func isVerdict(err error) bool {
-	failure, ok := errors.AsType[*engine.Error](err)
-	return ok && (failure.Kind == engine.Refused || failure.Kind == engine.TooLong || failure.Kind == engine.Failed && failure.Status == 0)
+	kind := engine.KindOf(err)
+	return kind == engine.Refused || kind == engine.TooLong || kind == engine.BadAnswer
 }

@@ -9,8 +9,8 @@ import (
 	"slices"
 )
 
-// MaxAnswerBytes bounds an answer, with its tool calls.
-const MaxAnswerBytes = 2 << 20
+// maxAnswerBytes bounds an answer, with its tool calls.
+const maxAnswerBytes = 2 << 20
 
 // Request is a conversation to continue.
 type Request struct {

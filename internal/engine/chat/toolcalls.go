@@ -148,7 +148,7 @@ func (a *callAssembler) finish(fromText []ToolCall) ([]ToolCall, error) {
 func NewCallID() string { return rand.Text()[:9] }
 
 func errBrokenCall() error {
-	return &engine.Error{Kind: engine.Failed, Reason: "the model wrote a tool call that is cut off or is not valid JSON"}
+	return &engine.Error{Kind: engine.BadAnswer, Reason: "the model wrote a tool call that is cut off or is not valid JSON"}
 }
 
 func isOffered(tools []Tool, name string) bool {

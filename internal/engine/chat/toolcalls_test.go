@@ -105,7 +105,7 @@ func TestToolOptionsHoldEvenIfTheEngineIgnoresThem(t *testing.T) {
 	if answer, err := generate(t, two, Request{Tools: offered(), ParallelTools: new(false)}); err != nil || spell(t, answer.ToolCalls) != oslo {
 		t.Errorf("%+v, %v", answer, err)
 	}
-	if _, err := generate(t, enginetest.Config{}, Request{Tools: offered(), RequireTool: true}); engine.KindOf(err) != engine.Failed {
+	if _, err := generate(t, enginetest.Config{}, Request{Tools: offered(), RequireTool: true}); engine.KindOf(err) != engine.BadAnswer {
 		t.Errorf("plain text passed for a required call: %v", err)
 	}
 }
