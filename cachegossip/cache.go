@@ -96,7 +96,8 @@ func (c *Cache) loadAdmission(raw []byte) {
 func (c *Cache) loadRow(id entry.ID, row *pb.Row) {
 	meta, err := entry.ParseSummary(row.GetSummary())
 	if err == nil {
-		err = c.screen(&meta, time.Now())
+		// A board without a clock of its own starts in the past. Its entries wait, unserved, for the right time.
+		err = c.screen(&meta, time.UnixMicro(max(time.Now().UnixMicro(), meta.Created)))
 	}
 	if err == nil {
 		err = c.add(meta, tier.Usage{Hits: row.GetHits(), LastHit: row.GetLastHitMicros()})
@@ -119,8 +120,5 @@ func (c *Cache) Close() error {
 	return c.store.Close()
 }
 
-// MeshTag is the Beacon tag by which the nodes of a mesh find each other. It does not reveal the name.
-func MeshTag(mesh string) string { return "cache:" + entry.MeshOf(mesh).String() }
-
-// Tag is the MeshTag of this cache.
-func (c *Cache) Tag() string { return MeshTag(c.config.Mesh) }
+// Tag is the Beacon tag by which the nodes of a mesh find each other. It does not reveal the mesh's name.
+func (c *Cache) Tag() string { return "cache:" + c.mesh.String() }

@@ -2,12 +2,29 @@ package cachegossip
 
 import (
 	"errors"
+	"os"
+	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/fhsnode/fhsnode/cachegossip/internal/entry"
 )
+
+// delegated runs the test in a process of its own, unless this is that process.
+// A limit on files would otherwise also break the log that go test keeps.
+func delegated(t *testing.T) bool {
+	const variable = "CACHE_TEST_DELEGATED"
+	if os.Getenv(variable) != "" {
+		return false
+	}
+	child := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
+	child.Env = append(os.Environ(), variable+"=1")
+	if output, err := child.CombinedOutput(); err != nil || !strings.Contains(string(output), "--- PASS: "+t.Name()) {
+		t.Errorf("%v\n%s", err, output)
+	}
+	return true
+}
 
 // limitFiles makes every write past size fail in this process, as on a full disk.
 func limitFiles(t *testing.T, size uint64) (lift func()) {
@@ -20,6 +37,9 @@ func limitFiles(t *testing.T, size uint64) (lift func()) {
 }
 
 func TestAFullDiskCostsOnlyCacheWrites(t *testing.T) {
+	if delegated(t) {
+		return
+	}
 	c := openCache(t, Config{Trust: dids(1)})
 	put(t, c, chat("before"), "A")
 	must(t, replica{c}.TakeGossiped(forge(t, identity(1), chat("poisoned"), "B", nil).Raw))
@@ -48,6 +68,9 @@ func TestAFullDiskCostsOnlyCacheWrites(t *testing.T) {
 }
 
 func TestAFullDiskLeavesNoHalfMadeStore(t *testing.T) {
+	if delegated(t) {
+		return
+	}
 	config := Config{Dir: t.TempDir(), Identity: identity(0)}
 	lift := limitFiles(t, 5000)
 	_, err := Open(config)

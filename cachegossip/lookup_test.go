@@ -172,7 +172,7 @@ func TestAnOpenedEntryStillExpires(t *testing.T) {
 		if _, ok := c.LookupHash(queryHash); ok {
 			t.Error("served by hash")
 		}
-		c.sweep(time.Now())
+		c.sweep(time.Now(), false)
 		if s := c.Stats(); s.Monster196884.Entries+s.Fano7.Entries+s.Aeon66.Entries+len(c.opened.byHash) > 0 {
 			t.Errorf("left after the sweep: %+v", s)
 		}

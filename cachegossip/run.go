@@ -17,6 +17,8 @@ const (
 	flushDelay    = 250 * time.Millisecond
 	flushRetry    = 5 * time.Second
 	sweepInterval = time.Minute
+	// clockGrace is how long after the start a machine may take to set its clock.
+	clockGrace = time.Hour
 	// Past softBacklog, a writer that can afford to wait flushes first. Past maxBacklog, entries are refused.
 	softBacklog = 2 << 20
 	maxBacklog  = 8 << 20
@@ -54,12 +56,13 @@ func (c *Cache) maintain(ctx context.Context) {
 	sweep := time.NewTicker(sweepInterval)
 	defer sweep.Stop()
 	var flushDue <-chan time.Time
+	started := time.Now()
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case now := <-sweep.C:
-			c.sweep(now)
+			c.sweep(now, now.Sub(started) > clockGrace)
 		case <-c.dirty:
 			if flushDue == nil {
 				flushDue = time.After(flushDelay)
@@ -73,11 +76,13 @@ func (c *Cache) maintain(ctx context.Context) {
 	}
 }
 
-func (c *Cache) sweep(now time.Time) {
+// sweep drops what has expired and, if the clock is to be believed, what was written while it ran ahead:
+// such an entry is never served, and would bar every later answer from its slot.
+func (c *Cache) sweep(now time.Time, clockSet bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for item := range c.index.All() {
-		if item.Expires <= now.UnixMicro() {
+		if item.Expires <= now.UnixMicro() || clockSet && item.CheckTime(now) != nil {
 			c.remove(item)
 		}
 	}

@@ -13,8 +13,8 @@ import (
 const (
 	domain  = entry.Domain("fhsnode/cache/admission/v1")
 	version = 1
-	// MaxRecordSize bounds an encoded record.
-	MaxRecordSize = 512
+	// maxRecordSize bounds an encoded record.
+	maxRecordSize = 512
 )
 
 // Decision is an admitter's word on a writer. Of two on the same pair, the higher number wins.
@@ -49,7 +49,7 @@ func Sign(admitter *proto.Identity, d Decision) (*Record, error) {
 
 // Parse reads a record, which keeps raw.
 func Parse(raw []byte) (*Record, error) {
-	signed, err := entry.DecodeSigned(raw, MaxRecordSize)
+	signed, err := entry.DecodeSigned(raw, maxRecordSize)
 	if err != nil {
 		return nil, err
 	}
