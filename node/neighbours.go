@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -32,7 +33,9 @@ const (
 
 	maxBackgroundDials = 32
 	redialAfter        = 10 * time.Second
-	probeTimeout       = 5 * time.Second
+	// Reconnecting to a peer that is only slow would add to its load.
+	deafAfter    = 12 * time.Second
+	probeTimeout = 5 * time.Second
 )
 
 // dialer bounds the dials that no one waits for.
@@ -88,7 +91,7 @@ func (n *Node) keepNeighbours(ctx context.Context, tried func()) {
 
 	upkeep := time.NewTicker(jitter(upkeepInterval))
 	defer upkeep.Stop()
-	deaf := make(map[peer.ID]bool)
+	deaf := make(map[peer.ID]time.Time)
 	for {
 		changed := n.roster.Changed()
 		peers := n.roster.Peers()
@@ -146,10 +149,10 @@ func (n *Node) dialLostPeers(memory *peerMemory) {
 	}
 }
 
-// dropDeafPeers disconnects a bootstrap or a provider that has been connected but outside gossip at
-// two upkeeps in a row, so that it is dialled afresh. It returns those that are so for the first time.
-func (n *Node) dropDeafPeers(before map[peer.ID]bool) map[peer.ID]bool {
-	members, deaf := n.members(), make(map[peer.ID]bool)
+// dropDeafPeers disconnects a bootstrap or a provider that has been connected but outside gossip for
+// deafAfter, so that it is dialled afresh. It returns since when the others have been so.
+func (n *Node) dropDeafPeers(before map[peer.ID]time.Time) map[peer.ID]time.Time {
+	members, deaf := n.members(), make(map[peer.ID]time.Time)
 	for _, id := range n.host.Network().Peers() {
 		did, _ := proto.DIDFromPeer(id) // Without one it is in no roster.
 		listed, alive := n.roster.Peer(did)
@@ -157,8 +160,8 @@ func (n *Node) dropDeafPeers(before map[peer.ID]bool) map[peer.ID]bool {
 		if !shouldGossip || !n.connected(id) || slices.Contains(members, id) {
 			continue
 		}
-		if !before[id] {
-			deaf[id] = true
+		if since := cmp.Or(before[id], time.Now()); time.Since(since) < deafAfter {
+			deaf[id] = since
 		} else if !n.hasStream(id, func(s network.Stream) bool { return s.Protocol() == proto.StreamProtocol }) {
 			n.config.Log.Info("reconnecting to a peer that is deaf to gossip", "peer", id)
 			_ = n.host.Network().ClosePeer(id)
