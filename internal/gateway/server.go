@@ -107,7 +107,7 @@ func (s *Server) Run(ctx context.Context) error {
 	defer cutShort()
 	var running sync.WaitGroup
 	server := &http.Server{
-		Handler:           newGuard(s.config.Token, s.config.Handler),
+		Handler:           newGuard(s.config.Token, newBudget(s.config.Handler)),
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: headerTimeout, ReadTimeout: requestTimeout, IdleTimeout: idleTimeout,
 		ErrorLog:    slog.NewLogLogger(s.config.Log.Handler(), slog.LevelWarn),

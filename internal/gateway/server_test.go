@@ -185,3 +185,37 @@ func TestAStopWaitsForRequestsButNotForEver(t *testing.T) {
 		})
 	}
 }
+
+func TestLargeBodiesShareABudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		answer := make(chan struct{})
+		listener, _ := serveInMemory(t, nil, func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/slow" {
+				<-answer
+				return
+			}
+			_, err := io.Copy(io.Discard, r.Body)
+			fmt.Fprint(w, "read: ", err)
+		})
+		const head = "POST /%s HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n"
+		sized := func(path string, size int) string { return fmt.Sprintf(head+"Content-Length: %d\r\n\r\n", path, size) }
+		for range bodyBudget / maxBodyBytes {
+			go func() { _, _ = io.Copy(io.Discard, listener.send(sized("slow", maxBodyBytes))) }()
+		}
+		synctest.Wait()
+		text := strings.Repeat("a", 1<<20)
+		large, unsized := sized("", len(text))+text, fmt.Sprintf(head+"Transfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n", "", len(text), text)
+		expect := func(request, want string) {
+			t.Helper()
+			if reply, _ := io.ReadAll(listener.send(request)); !strings.Contains(string(reply), want) {
+				t.Errorf("got %q, want %q in it", reply, want)
+			}
+		}
+		expect(large, "Retry-After")
+		expect(unsized, "too many large requests")
+		expect(sized("", freeBodyBytes)+text[:freeBodyBytes], "read: <nil>")
+		time.AfterFunc(budgetPatience/2, func() { close(answer) })
+		expect(large, "read: <nil>")
+		expect(unsized, "read: <nil>")
+	})
+}

@@ -77,13 +77,7 @@ func (a *API) awaitRoster(ctx context.Context) {
 type route func(http.ResponseWriter, *http.Request) error
 
 func (serve route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	err := serve(w, r)
-	if err == nil {
-		return
+	if err := serve(w, r); err != nil {
+		reply.Fail(w, explain(err))
 	}
-	failure := explain(err)
-	if failure.Status == http.StatusTooManyRequests || failure.Status == http.StatusServiceUnavailable {
-		w.Header().Set("Retry-After", "1")
-	}
-	reply.Fail(w, failure)
 }

@@ -23,6 +23,8 @@ func readBody(r *http.Request, into any) error {
 	body, err := io.ReadAll(transform.NewReader(r.Body, unicode.BOMOverride(transform.Nop)))
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return reply.TooLarge(tooLarge.Limit)
+	} else if refusal, ok := errors.AsType[*reply.Error](err); ok {
+		return refusal
 	} else if err != nil {
 		return malformed("it did not arrive whole")
 	}

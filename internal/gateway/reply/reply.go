@@ -43,7 +43,12 @@ func TooLarge(limit int64) *Error {
 }
 
 // Fail answers with an error.
-func Fail(w http.ResponseWriter, failure *Error) { JSON(w, failure.Status, failure) }
+func Fail(w http.ResponseWriter, failure *Error) {
+	if failure.Status == http.StatusTooManyRequests || failure.Status == http.StatusServiceUnavailable {
+		w.Header().Set("Retry-After", "1")
+	}
+	JSON(w, failure.Status, failure)
+}
 
 // JSON answers with a value.
 func JSON(w http.ResponseWriter, status int, value any) {
