@@ -15,22 +15,22 @@ import (
 var errForeignRef = errors.New(`a $ref may point only within the schema, as "#/$defs/NAME" does, with no $dynamicRef or inner $id`)
 
 // checkRefs refuses a schema that comes back to itself without going deeper into the arguments: the validator
-// would follow it until the stack overflows, which ends the process.
-func checkRefs(root *jsonschema.Schema) error {
+// would follow it until the stack overflows, which ends the process. It returns each $ref's target.
+func checkRefs(root *jsonschema.Schema) (map[string]*jsonschema.Schema, error) {
 	text, err := json.Marshal(root)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	w := refWalk{root: root, byRef: map[string]*jsonschema.Schema{"#": root}, open: make(map[*jsonschema.Schema]bool)}
 	if err := json.Unmarshal(text, &w.document); err != nil {
-		return err
+		return nil, err
 	}
 	for w.deeper = append(w.deeper, root); len(w.deeper) > 0; w.deeper = w.deeper[1:] {
 		if err := w.visit(w.deeper[0]); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return nil
+	return w.byRef, nil
 }
 
 type refWalk struct {

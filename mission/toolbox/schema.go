@@ -13,7 +13,13 @@ import (
 	"github.com/fhsnode/fhsnode/proto"
 )
 
-func compile(text string) (*jsonschema.Resolved, error) {
+// checker is a schema that is fit to be run on a peer's arguments.
+type checker struct {
+	schema *jsonschema.Resolved
+	refs   map[string]*jsonschema.Schema
+}
+
+func compile(text string) (*checker, error) {
 	var schema jsonschema.Schema
 	if err := json.Unmarshal([]byte(text), &schema); err != nil {
 		return nil, fmt.Errorf("its schema is not JSON Schema: %w", err)
@@ -27,17 +33,18 @@ func compile(text string) (*jsonschema.Resolved, error) {
 	default:
 		return nil, fmt.Errorf("its schema is %.80q; use draft 2020-12 or draft-07", draft)
 	}
-	if err := checkRefs(&schema); err != nil {
+	refs, err := checkRefs(&schema)
+	if err != nil {
 		return nil, fmt.Errorf("its schema cannot be used: %w", err)
 	}
 	resolved, err := schema.Resolve(nil) // With no loader, nothing is opened.
 	if err != nil {
 		return nil, fmt.Errorf("its schema cannot be used: %w", err)
 	}
-	return resolved, nil
+	return &checker{resolved, refs}, nil
 }
 
-func check(schema *jsonschema.Resolved, arguments *proto.DynamicValue) error {
+func (c *checker) check(arguments *proto.DynamicValue) error {
 	if arguments.GetObjectValue() == nil {
 		return errors.New("they must be an object")
 	}
@@ -45,7 +52,10 @@ func check(schema *jsonschema.Resolved, arguments *proto.DynamicValue) error {
 	if err != nil {
 		return err
 	}
-	return schema.Validate(instance)
+	if m := (meter{c.refs, maxCost}); !m.affords(c.schema.Schema(), instance, 0) {
+		return errTooCostly
+	}
+	return c.schema.Validate(instance)
 }
 
 // instanceOf gives the validator what the value's JSON would, with whole numbers exact. It refuses what

@@ -12,8 +12,6 @@ import (
 	"regexp"
 	"runtime"
 
-	"github.com/google/jsonschema-go/jsonschema"
-
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -38,7 +36,7 @@ type Box struct {
 
 type checkedTool struct {
 	Tool
-	schema *jsonschema.Resolved
+	schema *checker
 }
 
 // New checks the tools and their schemas. The Box runs as many calls at once as there are cores;
@@ -101,7 +99,7 @@ func (b *Box) CallTool(ctx context.Context, name string, arguments *proto.Dynami
 	if arguments.GetKind() == nil {
 		arguments = proto.Object()
 	}
-	if err := check(tool.schema, arguments); err != nil {
+	if err := tool.schema.check(arguments); err != nil {
 		return nil, invalidArguments(err)
 	}
 	return tool.Call(ctx, arguments)

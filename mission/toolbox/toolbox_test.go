@@ -129,6 +129,37 @@ func TestASchemaMayRecurOnlyIntoTheArguments(t *testing.T) {
 	}
 }
 
+func TestArgumentsThatWouldTakeTooLongToCheckAreRefused(t *testing.T) {
+	nested := func(depth int, open, core, end string) string {
+		return strings.Repeat(open, depth) + core + strings.Repeat(end, depth)
+	}
+	const list, field = `{"items": {"$ref": "#/$defs/a"}}`, `{"additionalProperties": {"$ref": "#/$defs/a"}}`
+	const anyJSON = `{"anyOf": [{"type": "string"}, {"type": "number"}, {"type": "null"}, {"type": "array", "items": {"$ref": "#/$defs/a"}}]}`
+	long := `"` + strings.Repeat("a", 3<<20) + `"`
+	for name, c := range map[string]struct {
+		schema, argument string
+		fits             bool
+	}{
+		"anyOf, shallow":       {`{"anyOf": [` + list + `,` + list + `]}`, nested(8, "[", "", "]"), true},
+		"anyOf":                {`{"anyOf": [` + list + `,` + list + `,` + list + `]}`, nested(22, "[", "", "]"), false},
+		"oneOf":                {`{"oneOf": [` + field + `,` + field + `,` + field + `]}`, nested(22, `{"a":`, "1", "}"), false},
+		"items and contains":   {`{"items": {"$ref": "#/$defs/a"}, "contains": {"$ref": "#/$defs/a"}}`, nested(22, "[", "1", "]"), false},
+		"one branch at a time": {anyJSON, nested(22, "[", "1", "]"), true},
+		"a long list":          {anyJSON, "[" + strings.Repeat("1,", 50_000) + "1]", true},
+		"a long text":          {anyJSON, long, true},
+		"quoted at each level": {anyJSON, nested(22, "[", long, "]"), false},
+	} {
+		box := newBox(t, toolbox.Tool{
+			Name: "tool", Schema: `{"properties": {"a": {"$ref": "#/$defs/a"}}, "$defs": {"a": ` + c.schema + `}}`,
+			Call: func(context.Context, *proto.DynamicValue) (*proto.DynamicValue, error) { return proto.Null(), nil },
+		})
+		_, err := box.CallTool(t.Context(), "tool", value(t, `{"a":`+c.argument+`}`))
+		if c.fits != (err == nil) || err != nil && !strings.Contains(err.Error(), "too deeply nested to check") {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
 func FuzzAnAcceptedSchemaCannotLoop(f *testing.F) {
 	for _, seed := range []string{orderSchema, `{"if":{"$ref":"#/if"}}`, `{"properties":{"a":{"$ref":"#"}}}`, `{"$id":"x:a","$ref":"#/$defs/a","$defs":{"a":{"$id":"x:b","$ref":"#"}}}`} {
 		f.Add(seed)
