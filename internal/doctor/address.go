@@ -75,12 +75,12 @@ func (e *exam) dial(ctx context.Context, did proto.DID, addr multiaddr.Multiaddr
 	id, _ := did.PeerID() // It has signed.
 	config := e.Caller
 	config.Bootstrap, config.Providers = []string{addr.String() + "/p2p/" + id.String()}, []proto.DID{did}
-	n, _, stop, err := start(ctx, config)
+	_, states, stop, err := startDialling(ctx, config)
 	if err != nil {
 		return errors.New("fhsnode cannot dial this kind of address: announce a /ws one")
 	}
 	defer func() { _ = stop() }() // A caller has nothing that can fail.
-	return firstDials(ctx, n)[0].Err
+	return states[0].Err
 }
 
 func inContainer() bool {

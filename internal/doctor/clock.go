@@ -3,15 +3,20 @@ package doctor
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
+	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/fhsnode/fhsnode/node"
 	"github.com/fhsnode/fhsnode/proto"
@@ -19,13 +24,17 @@ import (
 
 const (
 	// An advert lasts 60 s and comes every 30 s, so from here on a node flickers in and out of rosters.
-	harmfulSkew = 30 * time.Second
-	fixClock    = "set this machine's clock by NTP (timedatectl set-ntp true)"
+	harmfulSkew   = 30 * time.Second
+	clockPatience = 5 * time.Second
+	fixClock      = "set this machine's clock by NTP (timedatectl set-ntp true)"
 )
 
-// checkClock compares this machine's clock with the times that other nodes sign.
+// checkClock compares this machine's clock with the times that providers sign, or else with the bootstrap's.
 func (e *exam) checkClock(ctx context.Context, n *node.Node, deadline time.Time) {
 	ahead := e.peerClocks(ctx, n)
+	if len(ahead) == 0 {
+		ahead = bootstrapClocks(ctx, n)
+	}
 	if len(ahead) == 0 {
 		e.listen(ctx, deadline, func() bool { return len(e.otherProviders(n)) > 0 || n.State().ClockSkew != nil })
 		ahead = e.peerClocks(ctx, n)
@@ -37,7 +46,7 @@ func (e *exam) checkClock(ctx context.Context, n *node.Node, deadline time.Time)
 
 func judgeClocks(ahead map[proto.DID]time.Duration) []Finding {
 	if len(ahead) == 0 {
-		return []Finding{{Check: checkClock, Verdict: Skip, Detail: "no other provider signed a time to compare it with"}}
+		return []Finding{{Check: checkClock, Verdict: Skip, Detail: "no other node gave a time to compare it with"}}
 	}
 	off := slices.DeleteFunc(slices.Sorted(maps.Keys(ahead)), func(did proto.DID) bool { return ahead[did].Abs() < harmfulSkew })
 	difference := func(did proto.DID) string {
@@ -51,7 +60,7 @@ func judgeClocks(ahead map[proto.DID]time.Duration) []Finding {
 		detail := fmt.Sprintf("%s (%d of %d peers differ), so they ignore each other's messages", difference(off[0]), len(off), len(ahead))
 		return []Finding{{checkClock, Fail, detail, fixClock + "; if it is right, set that peer's"}}
 	}
-	findings := []Finding{{Check: checkClock, Verdict: Pass, Detail: fmt.Sprintf("within %s of the time signed by %d of %d peers", harmfulSkew, agreeing, len(ahead))}}
+	findings := []Finding{{Check: checkClock, Verdict: Pass, Detail: fmt.Sprintf("within %s of the time of %d of %d peers", harmfulSkew, agreeing, len(ahead))}}
 	for _, did := range off {
 		findings = append(findings, Finding{checkClock, Warn, difference(did), "set that machine's clock by NTP"})
 	}
@@ -99,8 +108,8 @@ func (e *exam) peerClocks(ctx context.Context, n *node.Node) map[proto.DID]time.
 
 // signedTime is the time on a peer's reply to a handshake. A refusal bears one too.
 func (e *exam) signedTime(ctx context.Context, n *node.Node, did proto.DID) (time.Time, error) {
-	const patience, maxReply = 5 * time.Second, 1 << 20
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	const maxReply = 1 << 20
+	ctx, cancel := context.WithTimeout(ctx, clockPatience)
 	defer cancel()
 	id, _ := did.PeerID() // It has signed or connected.
 	if listed, ok := n.Roster().Peer(did); ok {
@@ -127,4 +136,40 @@ func (e *exam) signedTime(ctx context.Context, n *node.Node, did proto.DID) (tim
 	_, readErr := io.ReadFull(reader, body)
 	reply, err := proto.OpenEnvelope(body)
 	return time.UnixMilli(reply.GetTimestamp()), errors.Join(writeErr, sizeErr, readErr, err)
+}
+
+// bootstrapClocks asks the WebSocket ports that the node is connected to. A bootstrap signs no time, but it dates its HTTP replies.
+func bootstrapClocks(ctx context.Context, n *node.Node) map[proto.DID]time.Duration {
+	ctx, cancel := context.WithTimeout(ctx, clockPatience)
+	defer cancel()
+	ahead := make(map[proto.DID]time.Duration)
+	for _, conn := range n.Host().Network().Conns() {
+		did, didErr := proto.DIDFromPeer(conn.RemotePeer())
+		if date, err := webSocketDate(ctx, conn.RemoteMultiaddr()); didErr == nil && err == nil {
+			ahead[did] = time.Until(date)
+		}
+	}
+	return ahead
+}
+
+func webSocketDate(ctx context.Context, addr multiaddr.Multiaddr) (time.Time, error) {
+	_, host, err := manet.DialArgs(addr[:min(2, len(addr))])
+	text, scheme := addr.String(), "http"
+	if err != nil || !strings.HasSuffix(text, "/ws") && !strings.HasSuffix(text, "/wss") {
+		return time.Time{}, errors.ErrUnsupported
+	}
+	if strings.HasSuffix(text, "/wss") || strings.Contains(text, "/tls/") {
+		scheme = "https"
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodHead, scheme+"://"+host, nil)
+	if err != nil {
+		return time.Time{}, err
+	}
+	transport := &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}} //nolint:gosec // Nothing is sent, and the date is only shown.
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return time.Time{}, err
+	}
+	defer response.Body.Close()
+	return http.ParseTime(response.Header.Get("Date"))
 }

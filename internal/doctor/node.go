@@ -50,11 +50,12 @@ func (e *exam) examineOnTrial(ctx context.Context) {
 	config.Hub = config.Hub || len(config.Bootstrap) > 0 || config.Home.LAN || config.Home.PortMap // It then listens where it would.
 	config.Bootstrap, config.DataDir, config.Home, config.Log = nil, "", node.HomeNetwork{Relay: node.RelayOff}, nil
 	config.Allow = []proto.DID{e.Caller.Identity.DID()}
-	trial, ended, stop, err := start(ctx, config)
+	trial, err := node.New(config)
 	if err != nil {
 		e.advise(checkNode, Fail, "it cannot start: "+err.Error(), "give --listen an address of this machine and a free port, and check the other flags that this names")
 		return
 	}
+	ended, stop := start(ctx, trial)
 	defer func() { _ = stop() }() // A failure that matters has been reported.
 
 	ready := false

@@ -14,51 +14,7 @@ import (
 	"github.com/fhsnode/fhsnode/proto"
 )
 
-const (
-	// Longer than a node takes to give up on a dial, which it may make twice.
-	dialPatience = 30 * time.Second
-	maxExamined  = 16
-)
-
-// start runs a node in the background. stop ends it, and returns why it failed, if it did.
-func start(ctx context.Context, config node.Config) (n *node.Node, ended <-chan struct{}, stop func() error, err error) {
-	if n, err = node.New(config); err != nil {
-		return nil, nil, nil, err
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan struct{})
-	var failure error
-	go func() {
-		defer close(done)
-		failure = n.Run(ctx)
-	}()
-	return n, done, func() error {
-		cancel()
-		n.Abort()
-		<-done
-		return failure
-	}, nil
-}
-
-// firstDials returns how the first dial of each bootstrap address went.
-func firstDials(ctx context.Context, n *node.Node) []node.BootstrapState {
-	states := n.Bootstraps()
-	await(ctx, dialPatience, func() bool {
-		pending := false
-		for i, now := range n.Bootstraps() {
-			if !states[i].Connected && states[i].Err == nil {
-				states[i], pending = now, pending || (!now.Connected && now.Err == nil)
-			}
-		}
-		return !pending
-	})
-	for i, state := range states {
-		if !state.Connected && state.Err == nil {
-			states[i].Err = fmt.Errorf("bootstrap %s: it hangs up at once: add %s to that node's --allow list", state.Addr, n.DID())
-		}
-	}
-	return states
-}
+const maxExamined = 16
 
 // listen waits for adverts: galaxIA's providers send one only every 30 s, and ours do not answer a
 // newcomer whose clock is far out.
@@ -80,13 +36,12 @@ func isCertificateFault(err error) bool {
 
 // join checks each bootstrap address, and calls joined if they lead into a swarm.
 func (e *exam) join(ctx context.Context, config node.Config, joined func(*node.Node)) {
-	n, _, stop, err := start(ctx, config)
+	n, states, stop, err := startDialling(ctx, config)
 	if err != nil {
 		e.advise(checkBootstrap, Fail, err.Error(), "copy the address that the other node prints at start")
 		return
 	}
 	defer func() { _ = stop() }() // A caller has nothing that can fail.
-	states := firstDials(ctx, n)
 	anyConnected := slices.ContainsFunc(states, func(state node.BootstrapState) bool { return state.Connected })
 	for _, state := range states {
 		if state.Connected {

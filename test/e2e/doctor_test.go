@@ -152,7 +152,7 @@ func TestDoctorNamesCertificateFaults(t *testing.T) {
 	hub := newMachine(t).start(slices.Concat(serve, good)...)
 	join := nodeFlags("bootstrap", "--bootstrap", hub.addr(), "--wait", "0s")
 	m.doctor(join, "FAIL certificate .*not trusted.* fix: .*--tls-ca")
-	m.doctor(append(join, "--tls-ca", good[1]), "ok bootstrap")
+	m.doctor(append(join, "--tls-ca", good[1]), "ok bootstrap", "ok clock")
 }
 
 func TestDoctorNamesAWrongAnnouncedAddress(t *testing.T) {
@@ -179,6 +179,11 @@ func TestDoctorNamesAWrongClock(t *testing.T) {
 		})
 		newMachine(t).doctor(nodeFlags("bootstrap", "--bootstrap", peer.Addrs()[0]), "FAIL clock .*"+saying+".* fix: .*NTP")
 	}
+}
+
+func TestDoctorComparesClocksWithALoneBootstrap(t *testing.T) {
+	m := newMachine(t)
+	m.doctor(nodeFlags("bootstrap", "--bootstrap", newMachine(t).node("bootstrap").addr(), "--wait", "1h"), "ok clock .*1 of 1")
 }
 
 func TestDoctorNamesAWrongClockThatOnlyGossipShows(t *testing.T) {
