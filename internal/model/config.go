@@ -42,8 +42,8 @@ type configFile struct {
 	HeadDim      int             `json:"head_dim"`
 	Vocab        int             `json:"vocab_size"`
 	Context      int             `json:"max_position_embeddings"`
-	RMSEps       float64         `json:"rms_norm_eps"`
-	RopeTheta    float64         `json:"rope_theta"`
+	RMSEps       constant        `json:"rms_norm_eps"`
+	RopeTheta    constant        `json:"rope_theta"`
 	Tied         bool            `json:"tie_word_embeddings"`
 	BOS          json.RawMessage `json:"bos_token_id"`
 	EOS          json.RawMessage `json:"eos_token_id"`
@@ -63,6 +63,25 @@ type configFile struct {
 	AutoMap        struct {
 		Model string `json:"AutoModel"`
 	} `json:"auto_map"`
+}
+
+// constant takes a default only if it is absent. A null is a number that has been lost, and a guess would give wrong vectors.
+type constant struct {
+	given bool
+	value float64
+}
+
+func (c *constant) UnmarshalJSON(data []byte) error {
+	c.given = true
+	_ = json.Unmarshal(data, &c.value) // What is no number stays 0, and is refused by name.
+	return nil
+}
+
+func (c constant) or(byDefault float64) float64 {
+	if c.given {
+		return c.value
+	}
+	return byDefault
 }
 
 type ropeFile struct {
@@ -114,7 +133,7 @@ func (f *configFile) config() (Config, error) {
 	c := Config{
 		Family: f.Family, Hidden: f.Hidden, Intermediate: f.Intermediate, Layers: f.Layers,
 		Heads: f.Heads, KVHeads: cmp.Or(f.KVHeads, f.Heads), HeadDim: cmp.Or(f.HeadDim, f.Hidden/max(f.Heads, 1)),
-		Vocab: f.Vocab, Context: cmp.Or(f.Context, 2048), RMSEps: cmp.Or(f.RMSEps, 1e-6), RopeTheta: cmp.Or(f.RopeTheta, 10000),
+		Vocab: f.Vocab, Context: cmp.Or(f.Context, 2048), RMSEps: f.RMSEps.or(1e-6), RopeTheta: f.RopeTheta.or(10000),
 		Tied: f.Tied, QKVBias: f.Family == Qwen2,
 	}
 	if rope := cmp.Or(f.RopeScaling, f.RopeParameters); rope != nil {
@@ -142,8 +161,8 @@ func (f *configFile) config() (Config, error) {
 		return Config{}, fmt.Errorf("num_key_value_heads (%d) must divide num_attention_heads (%d)", c.KVHeads, c.Heads)
 	case c.HeadDim%2 != 0:
 		return Config{}, fmt.Errorf("head_dim (%d) must be even", c.HeadDim)
-	case c.RMSEps < 0 || c.RopeTheta < 0:
-		return Config{}, fmt.Errorf("rms_norm_eps (%g) and rope_theta (%g) must be positive", c.RMSEps, c.RopeTheta)
+	case c.RMSEps <= 0 || c.RopeTheta <= 0:
+		return Config{}, fmt.Errorf("rms_norm_eps (%g) and rope_theta (%g) must be positive numbers", c.RMSEps, c.RopeTheta)
 	}
 	return c, nil
 }

@@ -25,3 +25,19 @@ func FuzzConfig(f *testing.F) {
 		}
 	})
 }
+
+func TestOnlyAnAbsentConstantTakesItsDefault(t *testing.T) {
+	const shape = `{"model_type": "llama", "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 8`
+	for rest, theta := range map[string]float64{
+		`}`: 10000, `, "rope_theta": 1e6}`: 1e6, `, "rope_theta": null, "rope_parameters": {"rope_theta": 5}}`: 5,
+		`, "rope_theta": null}`: 0, `, "rope_theta": 0}`: 0, `, "rope_theta": "N/A"}`: 0, `, "rms_norm_eps": null}`: 0,
+	} {
+		var file configFile
+		if err := json.Unmarshal([]byte(shape+rest), &file); err != nil {
+			t.Fatal(err)
+		}
+		if config, err := file.config(); config.RopeTheta != theta || (err != nil) != (theta == 0) {
+			t.Errorf("%s gave rope_theta %g and %v", rest, config.RopeTheta, err)
+		}
+	}
+}
