@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"os/exec"
@@ -22,6 +23,8 @@ const (
 	timeLimit = 5 * time.Minute
 	// A page is drawn with this many pixels on its longer side, which is about 250 dpi for A4.
 	pagePixels = "3000"
+	// A small PDF can hold any amount of compressed text. A page's picture takes at most 9 MB.
+	maxOutput = 16 << 20
 )
 
 type request struct {
@@ -118,14 +121,32 @@ func pipe(ctx context.Context, input []byte, program string, args ...string) ([]
 	command := exec.CommandContext(ctx, program, args...)
 	command.Stdin = bytes.NewReader(input)
 	command.Env = append(os.Environ(), "OMP_THREAD_LIMIT=1") // The node already runs one call on each core.
-	output, err := command.Output()
+	var output cappedBuffer
+	command.Stdout = &output
+	err := command.Run()
 	switch _, failed := errors.AsType[*exec.ExitError](err); {
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
+	case output.overflowed:
+		return nil, proto.Errorf(proto.InvalidArguments, "the file unpacks to more than %d MiB: split it", maxOutput>>20)
 	case errors.Is(err, exec.ErrNotFound):
 		return nil, proto.Errorf(proto.UnsupportedCapability, "this Satellite lacks %s, which that kind of file needs", program)
 	case failed:
 		return nil, proto.Errorf(proto.InvalidArguments, "the file is damaged or locked: %s cannot read it", program)
 	}
-	return output, err
+	return output.data, err
+}
+
+// cappedBuffer fails a write past maxOutput, which closes the program's pipe.
+type cappedBuffer struct {
+	data       []byte
+	overflowed bool
+}
+
+func (b *cappedBuffer) Write(p []byte) (int, error) {
+	if b.overflowed = len(b.data)+len(p) > maxOutput; b.overflowed {
+		return 0, io.ErrShortWrite
+	}
+	b.data = append(b.data, p...)
+	return len(p), nil
 }
