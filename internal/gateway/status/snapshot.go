@@ -83,11 +83,15 @@ func problems(state node.State) (found []string) {
 	}
 	for _, bootstrap := range state.Bootstraps {
 		if state.Members == 0 && bootstrap.Err != nil {
-			found = append(found, fmt.Sprintf("Cannot join through %s: %v", bootstrap.Addr, bootstrap.Err))
+			found = append(found, fmt.Sprintf("Cannot join through %v", bootstrap.Err))
 		}
 	}
 	if skew := state.ClockSkew; skew != nil {
-		found = append(found, fmt.Sprintf("%s was ignored: its clock is %s ahead of this machine's. Set both by NTP.", skew.Peer, skew.Ahead))
+		side := "ahead of"
+		if skew.Ahead < 0 {
+			side = "behind"
+		}
+		found = append(found, fmt.Sprintf("%s was ignored: its clock is %s %s this machine's. Set both by NTP.", skew.Peer, skew.Ahead.Abs(), side))
 	}
 	return found
 }

@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/mission/missiontest"
@@ -21,6 +22,12 @@ func getter(member *nodetest.Member) func(path string) (int, string) {
 		recorder := httptest.NewRecorder()
 		mux.ServeHTTP(recorder, httptest.NewRequest(http.MethodGet, path, nil))
 		return recorder.Code, recorder.Body.String()
+	}
+}
+
+func TestASlowClockIsSaidToBeBehind(t *testing.T) {
+	if found := problems(node.State{ClockSkew: &node.ClockSkew{Ahead: -time.Hour}}); !strings.Contains(found[0], "is 1h0m0s behind") {
+		t.Error(found)
 	}
 }
 
