@@ -8,12 +8,12 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/net/netutil"
+	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -25,10 +25,7 @@ const (
 	headerTimeout  = 10 * time.Second
 	requestTimeout = time.Minute
 	idleTimeout    = 2 * time.Minute
-	// An answer may take any time, but its client must take each writeChunk within writeTimeout.
-	writeChunk   = 256 << 10
-	writeTimeout = 30 * time.Second
-	stopTimeout  = 30 * time.Second
+	stopTimeout    = 30 * time.Second
 )
 
 // Config sets up a Server.
@@ -112,7 +109,8 @@ func (s *Server) Run(ctx context.Context) error {
 		ReadHeaderTimeout: headerTimeout, ReadTimeout: requestTimeout, IdleTimeout: idleTimeout,
 		ErrorLog:    slog.NewLogLogger(s.config.Log.Handler(), slog.LevelWarn),
 		BaseContext: func(net.Listener) context.Context { return requests },
-		ConnState: func(_ net.Conn, state http.ConnState) {
+		ConnState: func(conn net.Conn, state http.ConnState) {
+			conn.(*waryConn).enter(state)
 			switch state {
 			case http.StateNew:
 				running.Add(1)
@@ -139,7 +137,7 @@ func (s *Server) Run(ctx context.Context) error {
 		_ = server.Close()
 	})
 	s.config.Log.Info("serving HTTP", "url", s.URL())
-	err := server.Serve(impatientListener{netutil.LimitListener(s.listener, maxConnections)})
+	err := server.Serve(waryListener{netutil.LimitListener(s.listener, maxConnections), semaphore.NewWeighted(maxLongHeaders)})
 	stop()
 	<-stopped
 	running.Wait()
@@ -147,29 +145,4 @@ func (s *Server) Run(ctx context.Context) error {
 		return nil
 	}
 	return err
-}
-
-// impatientListener gives connections that drop a client which has stopped reading.
-// http.Server's WriteTimeout would cut a long answer short instead.
-type impatientListener struct{ net.Listener }
-
-func (l impatientListener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
-	if err != nil {
-		return nil, err
-	}
-	return impatientConn{conn}, nil
-}
-
-type impatientConn struct{ net.Conn }
-
-func (c impatientConn) Write(data []byte) (written int, err error) {
-	for chunk := range slices.Chunk(data, writeChunk) {
-		_ = c.SetWriteDeadline(time.Now().Add(writeTimeout)) // If that fails, so does the write.
-		n, err := c.Conn.Write(chunk)
-		if written += n; err != nil {
-			return written, err
-		}
-	}
-	return written, nil
 }

@@ -219,3 +219,23 @@ func TestLargeBodiesShareABudget(t *testing.T) {
 		expect(unsized, "read: <nil>")
 	})
 }
+
+func TestOnlyAFewRequestsAtOnceHaveLongHeaders(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		listener, _ := serveInMemory(t, nil, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "served") })
+		served := func(request string) bool {
+			reply, _ := io.ReadAll(listener.send(request))
+			return strings.Contains(string(reply), "served")
+		}
+		unfinished := strings.TrimSuffix(get, "\r\n") + "A: " + strings.Repeat("a", 2*shortHeaderBytes) + "\r\n"
+		for range maxLongHeaders {
+			go served(unfinished)
+		}
+		if synctest.Wait(); served(unfinished+"\r\n") || !served(get) {
+			t.Error("only the long header must be refused")
+		}
+		if time.Sleep(headerTimeout + time.Second); !served(unfinished + "\r\n") {
+			t.Error("the room was not given back")
+		}
+	})
+}
