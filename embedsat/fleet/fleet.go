@@ -36,8 +36,10 @@ func (s Swarm) Follow(ctx context.Context, scheduler *schedule.Scheduler) {
 		changed, now := s.Roster.Changed(), time.Now()
 		for _, peer := range s.Roster.Peers() {
 			if peer.Provides() && peer.Beacon.Offers(wire.Tool) && s.Caller.Trusts(peer.DID) && !slices.Contains(s.Exclude, peer.DID) {
+				if lastListed[peer.DID].IsZero() {
+					scheduler.Join(satellite{s.Caller, peer.DID})
+				}
 				lastListed[peer.DID] = now
-				scheduler.Join(satellite{s.Caller, peer.DID})
 			}
 		}
 		for did, listed := range lastListed {

@@ -29,7 +29,7 @@ type Task struct {
 	Log      *slog.Logger
 }
 
-// Source does a Task. It is not called when the output holds every key already.
+// Source does a Task. It is not called when the output and the journal hold every key already.
 type Source func(context.Context, Task) error
 
 // Config describes a job.
@@ -223,7 +223,11 @@ func (j *job) fill(ctx context.Context) error {
 		// Even a journal that lacks nothing must meet a source that reproduces them.
 		j.ledger.Redo(ledger.ID(j.places[slices.IndexFunc(j.places, func(p place) bool { return p.line != 0 })].index))
 	}
-	j.summary.Resumed = j.ledger.Tally().Stored
+	tally := j.ledger.Tally()
+	j.summary.Resumed = tally.Stored
+	if tally.Stored == tally.Keys && !slices.ContainsFunc(j.ledger.Works(), func(w ledger.Work) bool { return w.Shown < w.Made }) {
+		return nil
+	}
 
 	ctx, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup

@@ -266,6 +266,6 @@ func (s *Scheduler) promising(m *member, now time.Time) bool {
 	if m.standing == candidate {
 		return s.config.Choice.SpaceOf == ""
 	}
-	return len(m.calls) > 0 || m.failures == 0 && m.standing == probing && m.expected(now) ||
+	return len(m.calls)+len(m.aside) > 0 || m.failures == 0 && m.standing == probing && m.expected(now) ||
 		m.disputes > 0 && !s.deadlocked()
 }

@@ -15,6 +15,8 @@ type lot struct {
 	refused bool
 	// strikes counts the calls that failed with this one key in them.
 	strikes int
+	// overdue is the call that still holds these keys.
+	overdue *call
 }
 
 // backlog holds the keys that wait for a worker.
@@ -38,14 +40,13 @@ func (b *backlog) putBack(l lot) {
 	}
 }
 
-// recall takes keys that were put back out again.
-func (b *backlog) recall(ids []ledger.ID) {
-	for i := range b.again {
-		l := &b.again[i]
-		b.weight -= b.ledger.Weight(l.ids...)
-		l.ids = slices.DeleteFunc(slices.Clone(l.ids), func(id ledger.ID) bool { return slices.Contains(ids, id) })
-		b.weight += b.ledger.Weight(l.ids...)
+// recall takes out again what is left of an overdue call's keys, and returns them.
+func (b *backlog) recall(c *call) (ids []ledger.ID) {
+	if i := slices.IndexFunc(b.again, func(l lot) bool { return l.overdue == c }); i >= 0 {
+		ids = b.again[i].ids
+		b.again, b.weight = slices.Delete(b.again, i, i+1), b.weight-b.ledger.Weight(ids...)
 	}
+	return ids
 }
 
 func (b *backlog) empty() bool { return len(b.fresh) == 0 && len(b.again) == 0 }

@@ -36,9 +36,10 @@ type call struct {
 	late    bool
 	cancel  context.CancelFunc
 
-	sampled []wire.Result
-	refused []ledger.ID
-	changed bool
+	sampled  []wire.Result
+	refused  []ledger.ID
+	changed  bool
+	answered bool
 }
 
 func (s *Scheduler) dispatch(ctx context.Context, m *member, now time.Time) {
@@ -51,7 +52,7 @@ func (s *Scheduler) dispatch(ctx context.Context, m *member, now time.Time) {
 		}
 	}
 	c.lot = s.backlog.take(limit-len(samples), budget, len(m.calls) == 0, func(l lot) bool {
-		return l.avoid != m.id || !s.hasOther(m.id, now)
+		return !slices.Contains(m.aside, l.overdue) && (l.avoid != m.id || !s.hasOther(m.id, now))
 	})
 	if len(c.lot.ids)+len(samples) == 0 {
 		return
@@ -104,6 +105,7 @@ func (s *Scheduler) deliver(m *member, c *call, first int, reply wire.Reply) {
 	if c.changed = c.changed || reply.Space != m.label; c.changed || m.standing == dismissed {
 		return
 	}
+	c.answered = true
 	now, pinned := time.Now(), s.ledger.Space()
 	for i, result := range reply.Results {
 		at := first + i
@@ -145,7 +147,8 @@ func CheckVector(pinned *space.Space, v space.Vector) error {
 }
 
 func (s *Scheduler) finish(m *member, c *call, err error, now time.Time) {
-	m.calls = slices.DeleteFunc(m.calls, func(other *call) bool { return other == c })
+	same := func(other *call) bool { return other == c }
+	m.calls, m.aside = slices.DeleteFunc(m.calls, same), slices.DeleteFunc(m.aside, same)
 	if c.changed {
 		err = errChanged
 	}
@@ -161,22 +164,36 @@ func (s *Scheduler) finish(m *member, c *call, err error, now time.Time) {
 	s.backlog.putBack(lot{ids: c.refused, avoid: m.id, refused: true})
 	rest := s.unanswered(c)
 	blameless := err == nil || c.changed || errors.Is(err, ErrBusy) || errors.Is(err, ErrAway) || errors.Is(err, context.Canceled)
-	switch {
-	case c.late && (blameless || s.hasOther(m.id, now)): // Its keys have been put back already.
-	case blameless:
+	if c.late && !blameless && (len(rest.ids) == 1 || c.answered) {
+		s.countLapses(rest.ids, err)
+		blameless = true
+	}
+	if c.late {
+		waiting := s.backlog.recall(c) // Another worker has the others.
+		rest.ids = slices.DeleteFunc(rest.ids, func(id ledger.ID) bool { return !slices.Contains(waiting, id) })
+	}
+	if blameless {
 		s.backlog.putBack(rest)
-	default:
-		rest.avoid = m.id
-		if c.late {
-			s.backlog.recall(rest.ids)
+		return
+	}
+	rest.avoid = m.id
+	s.blame(rest, len(c.lot.ids) == 1, err)
+}
+
+// countLapses fails the keys that have too often been held to the end, alone or when the rest of their batch came.
+func (s *Scheduler) countLapses(ids []ledger.ID, err error) {
+	for _, id := range ids {
+		if s.lapses[id]++; s.lapses[id] == maxStrikes {
+			delete(s.lapses, id)
+			s.ledger.Fail(id, Printable(fmt.Sprintf("it was handed out %d times and never answered: %v", maxStrikes, err)))
 		}
-		s.blame(rest, len(c.lot.ids) == 1, err)
 	}
 }
 
 // unanswered returns the part of a call's lot that is still needed.
 func (s *Scheduler) unanswered(c *call) lot {
 	rest := c.lot
+	rest.overdue = nil
 	rest.ids = slices.DeleteFunc(slices.Clone(rest.ids), func(id ledger.ID) bool {
 		return !s.ledger.Needs(id) || slices.Contains(c.refused, id)
 	})
@@ -207,7 +224,9 @@ func (s *Scheduler) reissueOverdue(now time.Time) {
 				continue
 			}
 			c.late = true
-			s.backlog.putBack(s.unanswered(c))
+			rest := s.unanswered(c)
+			rest.overdue = c
+			s.backlog.putBack(rest)
 			for _, check := range c.checks {
 				check.withdraw()
 			}

@@ -53,11 +53,22 @@ type member struct {
 	space       space.Space
 
 	calls []*call
+	// aside are overdue calls of a worker that has since asked for other work.
+	aside []*call
 	pace  pace
 }
 
 func (m *member) late() bool {
 	return slices.ContainsFunc(m.calls, func(c *call) bool { return c.late })
+}
+
+func (m *member) setAsideLate() {
+	for _, c := range m.calls {
+		if c.late {
+			m.aside = append(m.aside, c)
+		}
+	}
+	m.calls = slices.DeleteFunc(m.calls, func(c *call) bool { return c.late })
 }
 
 func (m *member) usable() bool {
@@ -97,7 +108,7 @@ func (m *member) dismiss() {
 	if m.cancelProbe != nil {
 		m.cancelProbe()
 	}
-	for _, c := range m.calls {
+	for _, c := range slices.Concat(m.calls, m.aside) {
 		c.cancel()
 	}
 }

@@ -64,6 +64,7 @@ type Scheduler struct {
 	backlog    backlog
 	audits     map[string]*audit
 	banned     map[string]string
+	lapses     map[ledger.ID]int
 	centre     *centre
 	progressed time.Time
 	// obstacle is why no space can be pinned, when waiting would not help.
@@ -76,11 +77,12 @@ func New(config Config) *Scheduler {
 	return &Scheduler{
 		config: config, ledger: config.Ledger, log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
 		wake: make(chan struct{}, 1), backlog: backlog{ledger: config.Ledger},
-		audits: map[string]*audit{}, banned: map[string]string{},
+		audits: map[string]*audit{}, banned: map[string]string{}, lapses: map[ledger.ID]int{},
 	}
 }
 
-// Join offers a worker. Offering one that has joined only tells that it is no longer away.
+// Join offers a worker. Offering it again says that it asks for work: it is not away, and its
+// overdue calls no longer keep it from getting more.
 func (s *Scheduler) Join(worker Worker) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -88,10 +90,11 @@ func (s *Scheduler) Join(worker Worker) {
 	switch {
 	case m == nil:
 		s.members = append(s.members, &member{worker: worker, id: worker.ID(), joined: time.Now()})
-	case !m.away:
+	case !m.away && !m.late():
 		return
 	default:
 		m.away = false
+		m.setAsideLate()
 	}
 	s.Wake()
 }

@@ -1,6 +1,7 @@
 package protocol69
 
 import (
+	"context"
 	"maps"
 	"net/http"
 	"slices"
@@ -85,6 +86,35 @@ func TestALeaseLapses(t *testing.T) {
 			}
 			s.drain(next, truth, nil)
 			s.mustHave("b", "word")
+		})
+	}
+}
+
+func TestAKeyThatAgentsLetLapseHoldsUpNoOther(t *testing.T) {
+	for _, agents := range [][]string{{"a"}, {"a", "b"}} {
+		synctest.Test(t, func(t *testing.T) {
+			s, words := serve(t, stationSpace()), embedtest.Words(1500)
+			s.offerWords("b", append([]string{"bad"}, words...)...)
+			for _, agent := range agents {
+				background(t, func(ctx context.Context) error {
+					for pause(ctx, 5*time.Millisecond) == nil {
+						if work := s.claimAs(agent); work == nil {
+							_ = pause(ctx, time.Second)
+						} else if work["key"] != "bad" {
+							s.ackLeg(legFor(work, truth(textOf(work))))
+						}
+					}
+					return nil
+				})
+			}
+			time.Sleep(30 * time.Second)
+			if _, progress := s.results("b"); progress != "1500/1501" {
+				t.Errorf("%d agents are at %s before the lease has lapsed", len(agents), progress)
+			}
+			time.Sleep(170 * time.Second)
+			if _, page := s.request(http.MethodGet, resultPath+"?batchId=b&since=1500", ""); page["failed"] != 1.0 || page["errors"] == nil {
+				t.Errorf("%d agents: %.300v", len(agents), page)
+			}
 		})
 	}
 }

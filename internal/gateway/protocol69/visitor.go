@@ -86,7 +86,7 @@ func (v *visitor) Embed(ctx context.Context, items []wire.Item, deliver schedule
 			err = ctx.Err()
 		}
 	}
-	if lapsed > 0 {
+	if err == nil && lapsed > 0 {
 		return errLapsed
 	}
 	return err
@@ -108,7 +108,7 @@ func (b *batch) expire(now time.Time) (int, error) {
 		patience = d.config.Lease
 	}
 	holding := slices.ContainsFunc(b.visitor.batches, func(b *batch) bool { return b.leased > 0 })
-	if !holding && now.Sub(b.visitor.lastSeen) > patience {
+	if !holding && b.next < len(b.items) && now.Sub(b.visitor.lastSeen) > patience {
 		return b.lapsed, schedule.ErrAway
 	}
 	return b.lapsed, nil
