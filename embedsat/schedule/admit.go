@@ -20,7 +20,7 @@ import (
 const ProbePrefix = "fhsnode/probe/"
 
 const (
-	// probePatience is how long a decision waits for a worker's probes.
+	// probePatience is how long a check or a retry waits for a worker that has the probes.
 	probePatience = 20 * time.Second
 	// reprobeAfter gives a worker that was left out another chance: it may have been restarted.
 	reprobeAfter = 30 * time.Second
@@ -200,7 +200,10 @@ func (s *Scheduler) failed(m *member, err error, now time.Time) {
 
 // settled reports whether there has been time to hear from everyone since the first of these joined.
 func (s *Scheduler) settled(among []*member, now time.Time) bool {
-	undecided := func(m *member) bool { return m.standing < candidate && m.expected(now) }
+	// However slow its first probes are, a worker may be of another space than the quick ones.
+	undecided := func(m *member) bool {
+		return m.standing < candidate && m.expected(now) || m.onFirstProbes()
+	}
 	return !slices.ContainsFunc(s.members, undecided) &&
 		slices.ContainsFunc(among, func(m *member) bool { return now.Sub(m.joined) >= s.config.Settle })
 }
@@ -262,10 +265,9 @@ func (s *Scheduler) refuseOnMismatch(now time.Time) {
 }
 
 // promising reports whether it is worth waiting for a member after patience has run out.
-func (s *Scheduler) promising(m *member, now time.Time) bool {
+func (s *Scheduler) promising(m *member) bool {
 	if m.standing == candidate {
 		return s.config.Choice.SpaceOf == ""
 	}
-	return len(m.calls)+len(m.aside) > 0 || m.failures == 0 && m.standing == probing && m.expected(now) ||
-		m.disputes > 0 && !s.deadlocked()
+	return len(m.calls)+len(m.aside) > 0 || m.onFirstProbes() || m.disputes > 0 && !s.deadlocked()
 }

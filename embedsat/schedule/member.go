@@ -71,6 +71,8 @@ func (m *member) setAsideLate() {
 	m.calls = slices.DeleteFunc(m.calls, func(c *call) bool { return c.late })
 }
 
+func (m *member) onFirstProbes() bool { return m.standing == probing && m.failures == 0 && !m.leftOut }
+
 func (m *member) usable() bool {
 	return m.standing == admitted && !m.away && m.disputes == 0 && !m.late()
 }

@@ -144,7 +144,7 @@ func (s *Scheduler) Finish(ctx context.Context, patience Patience) error {
 		if !s.progressed.IsZero() && s.ledger.Tally().Stored > 0 && !s.deadlocked() {
 			deadline = s.progressed.Add(patience.Midway)
 		}
-		if now.Before(deadline) || slices.ContainsFunc(s.members, func(m *member) bool { return s.promising(m, now) }) {
+		if now.Before(deadline) || slices.ContainsFunc(s.members, s.promising) {
 			return false, nil
 		}
 		return true, s.stuck()
@@ -278,7 +278,7 @@ func (s *Scheduler) Obstacle() error {
 		return nil
 	case s.obstacle != nil:
 		return s.obstacle
-	case slices.ContainsFunc(s.members, func(m *member) bool { return m.usable() || s.promising(m, now) }):
+	case slices.ContainsFunc(s.members, func(m *member) bool { return m.usable() || s.promising(m) }):
 		return nil
 	}
 	return s.stuck()

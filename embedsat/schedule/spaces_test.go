@@ -45,7 +45,7 @@ func TestOtherSpacesAreLeftOutThoughTheyComeFirst(t *testing.T) {
 func TestTwoSpacesStopTheJobUntilOneIsChosen(t *testing.T) {
 	fleet := func(r *run) {
 		r.join(&embedtest.Engine{Name: "4-bit", Alter: blur})
-		r.joinAfter(500*time.Millisecond, honest("right", 10))
+		r.joinAfter(500*time.Millisecond, honest("right", 0.4))
 	}
 	simulate(t, 100, schedule.Choice{}, func(t *testing.T, r *run) {
 		fleet(r)

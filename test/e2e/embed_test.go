@@ -119,7 +119,7 @@ func llamaQuantize(t *testing.T) string {
 
 func TestEmbedKeepsOtherSpacesOut(t *testing.T) {
 	needsModel(t)
-	m, words, model := newMachine(t), dictionary(t)[50_000:50_200], modeltest.SmolLM2(t)
+	m, words, model := newMachine(t), dictionary(t)[50_000:50_050], modeltest.SmolLM2(t)
 	coarse := filepath.Join(m.dir, "smollm2-135m-instruct-q4_k_m.gguf")
 	if text, err := exec.Command(llamaQuantize(t), "--allow-requantize", modeltest.GGUF(t, model), coarse, "Q4_K_M").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, text)
@@ -127,13 +127,17 @@ func TestEmbedKeepsOtherSpacesOut(t *testing.T) {
 	hub := m.node("bootstrap")
 	satelliteOn(t, hub, "--model", model, "--lead", "")
 	satelliteOn(t, hub, "--model", model, "--pooling", "last")
-	command := []string{"embed", m.writeList("words.txt", words), "-o", "out.jsonl", "--bootstrap", hub.addr()}
-	m.fails("no lead instead of", append(command, "--wait", "1s")...)
-
 	satelliteOn(t, hub, "--model", coarse)
-	right := satelliteOn(t, hub, "--model", model)
-	m.fails("offer 2 spaces", command...)
-	m.output(append(command, "--space-of", right.did())...)
+	m.output("embed", m.writeList("first.txt", words[:3]), "-o", "out.jsonl", "--local", "--model", model)
+
+	job := m.start("embed", m.writeList("words.txt", words), "-o", "out.jsonl", "--bootstrap", hub.addr(), "--wait", patience.String())
+	for _, reason := range []string{"no lead instead of", "last pooling instead of mean", "its probes differ"} {
+		job.await(reason)
+	}
+	satelliteOn(t, hub, "--model", model)
+	if status := job.wait(); status != 0 {
+		t.Fatalf("status %d", status)
+	}
 	m.mustEqualLocal("out.jsonl", words, "--model", model)
 }
 
