@@ -120,5 +120,8 @@ func (c *Cache) Close() error {
 	return c.store.Close()
 }
 
-// Tag is the Beacon tag by which the nodes of a mesh find each other. It does not reveal the mesh's name.
-func (c *Cache) Tag() string { return "cache:" + c.mesh.String() }
+// MeshTag is the Beacon tag by which the nodes of a mesh find each other. It does not reveal the name.
+func MeshTag(mesh string) string { return "cache:" + entry.MeshOf(mesh).String() }
+
+// Tag is the MeshTag of this cache.
+func (c *Cache) Tag() string { return MeshTag(c.config.Mesh) }
