@@ -188,3 +188,22 @@ func TestCallingAProviderOfGalaxIAsKind(t *testing.T) {
 		}
 	})
 }
+
+func TestASlowConsumerIsNotBlamedOnTheProvider(t *testing.T) {
+	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
+		caller := addCaller(t, swarm, addStar(swarm, func(_ context.Context, _ *proto.ChatRequestMessage, say func(string)) error {
+			for _, piece := range []string{"caf\xc3", "\xa9"} { // A character can come in two pieces, too.
+				time.Sleep(time.Minute)
+				say(piece)
+			}
+			return nil
+		}))
+		result, err := caller.Caller().Chat(t.Context(), mission.Want{}, missiontest.Question("hi"), func(proto.DID, string) error {
+			time.Sleep(45 * time.Second)
+			return nil
+		})
+		if err != nil || result.Content != "café" {
+			t.Errorf("got %v, %v", result, err)
+		}
+	})
+}

@@ -1,8 +1,10 @@
 package mission
 
 import (
+	"slices"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	pb "google.golang.org/protobuf/proto"
 
@@ -51,7 +53,7 @@ func (w *deltaWriter) add(text string) (first bool) {
 
 func (w *deltaWriter) flush() {
 	for {
-		frames := w.take()
+		frames := w.take(false)
 		if frames == nil {
 			return
 		}
@@ -67,12 +69,19 @@ func (w *deltaWriter) flush() {
 	}
 }
 
-// take returns the frame for what is waiting, if anything is.
-func (w *deltaWriter) take() []pb.Message {
+// take returns the frame for what is waiting, if anything is. The start of a character waits for
+// its end, unless the answer is over.
+func (w *deltaWriter) take(over bool) []pb.Message {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	text := proto.CleanText(string(w.pending))
-	w.pending = w.pending[:0]
+	whole := len(w.pending)
+	for start := whole - 1; !over && start >= max(0, len(w.pending)-utf8.UTFMax+1); start-- {
+		if !utf8.FullRune(w.pending[start:]) {
+			whole = start
+		}
+	}
+	text := proto.CleanText(string(w.pending[:whole]))
+	w.pending = slices.Delete(w.pending, 0, whole)
 	if text == "" {
 		w.flushing = false
 		return nil
@@ -86,5 +95,5 @@ func (w *deltaWriter) finish() []pb.Message {
 		close(w.finished)
 	}
 	w.flusher.Wait()
-	return w.take()
+	return w.take(true)
 }

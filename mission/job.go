@@ -45,6 +45,8 @@ func newJob(s *session, request *proto.Envelope) *job {
 
 func (j *job) run() {
 	p := j.provider
+	// A caller that reads slowly must not hold up an abort. The delay lets the error frame go out.
+	defer context.AfterFunc(p.missions, func() { time.AfterFunc(time.Second, func() { _ = j.link.stream.Reset() }) })()
 	j.link.tasks.Go(j.watchCaller)
 	if err := j.admit(); err != nil {
 		j.refuse(err, j.failureFrame(err))

@@ -430,3 +430,19 @@ func TestToolCalls(t *testing.T) {
 		}
 	})
 }
+
+func TestASlowReaderDoesNotHoldUpAnAbort(t *testing.T) {
+	star := missiontest.NewStar(func(_ context.Context, _ *proto.ChatRequestMessage, say func(string)) error {
+		say(strings.Repeat("x", 3<<20))
+		return nil
+	})
+	withProvider(t, star, func(b bench) {
+		b.begin()
+		time.Sleep(time.Second)
+		start := time.Now()
+		b.provider.Abort()
+		if b.provider.Stop(); time.Since(start) > 5*time.Second {
+			b.Errorf("it took %s", time.Since(start))
+		}
+	})
+}

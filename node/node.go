@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -68,6 +69,7 @@ type Node struct {
 	stop    chan struct{}
 	askStop func()
 	stopped chan struct{}
+	failure error
 }
 
 // New opens a node's listeners. Call Run to join the swarm, or Close to give up.
@@ -143,18 +145,21 @@ func Join(ctx context.Context, config Config) (*Node, error) {
 	defer cancel(nil)
 	go func() { cancel(n.Run(context.WithoutCancel(ctx))) }()
 	if err := n.WaitJoined(ctx); err != nil {
-		return nil, errors.Join(err, n.Close())
+		return nil, cmp.Or(n.Close(), err)
 	}
 	return n, nil
 }
 
 // Run takes part in the swarm until ctx ends or the Service fails. It then withdraws the advert,
 // lets running missions finish, and closes the node.
-func (n *Node) Run(ctx context.Context) error {
+func (n *Node) Run(ctx context.Context) (err error) {
 	if n.started.Swap(true) {
 		return errors.New("a node runs only once")
 	}
-	defer close(n.stopped)
+	defer func() {
+		n.failure = err
+		close(n.stopped)
+	}()
 
 	// The node stays in the swarm for as long as missions may need it.
 	membership, leave := context.WithCancel(n.life)
@@ -171,7 +176,6 @@ func (n *Node) Run(ctx context.Context) error {
 		cancel()
 		return nil
 	})
-	var err error
 	farewell := callerFarewell
 	if n.provider != nil {
 		err, farewell = n.provider.Run(ctx), providerFarewell
@@ -234,7 +238,7 @@ func (n *Node) Abort() {
 	}
 }
 
-// Close stops the node, as the end of Run's context does, and waits until it has stopped.
+// Close stops the node, as the end of Run's context does, and returns what Run did.
 func (n *Node) Close() error {
 	if !n.started.Swap(true) {
 		defer close(n.stopped)
@@ -242,7 +246,7 @@ func (n *Node) Close() error {
 	}
 	n.askStop()
 	<-n.stopped
-	return nil
+	return n.failure
 }
 
 func (n *Node) release() (err error) {

@@ -49,7 +49,25 @@ func (s missionSwarm) OpenStream(ctx context.Context, peer proto.DID, addrs []st
 	if err != nil {
 		return nil, explainDial(err)
 	}
-	return stream, nil
+	return guardedStream{stream, n.guard(stream)}, nil
+}
+
+// guard keeps the trimming of connections from ending a mission.
+func (n *Node) guard(stream network.Stream) (release func()) {
+	remote := stream.Conn().RemotePeer()
+	n.host.ConnManager().Protect(remote, stream.ID())
+	return func() { n.host.ConnManager().Unprotect(remote, stream.ID()) }
+}
+
+// guardedStream is a caller's stream, which always ends in a reset.
+type guardedStream struct {
+	network.Stream
+	release func()
+}
+
+func (s guardedStream) Reset() error {
+	s.release()
+	return s.Stream.Reset()
 }
 
 func (n *Node) serveStream(stream network.Stream) {
@@ -59,9 +77,7 @@ func (n *Node) serveStream(stream network.Stream) {
 		_ = stream.Reset()
 		return
 	}
-	// Or trimming connections could end a mission.
-	n.host.ConnManager().Protect(remote, stream.ID())
-	defer n.host.ConnManager().Unprotect(remote, stream.ID())
+	defer n.guard(stream)()
 	n.provider.Serve(stream, caller)
 }
 

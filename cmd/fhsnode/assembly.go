@@ -68,7 +68,7 @@ func (a *assembly) apply(steps ...func(*assembly) error) error {
 
 func (a *assembly) openNode() (err error) {
 	if a.node, err = node.New(a.config); err == nil {
-		a.closers = append(a.closers, a.node.Close)
+		a.closers = append(a.closers, func() error { _ = a.node.Close(); return nil }) // run reports its failure.
 	}
 	return err
 }
