@@ -205,10 +205,18 @@ func TestSoak(t *testing.T) {
 		})
 	}
 
+	awaitAll := func() {
+		eventually(t, "all four providers to be back", func() bool {
+			time.Sleep(time.Second)
+			metrics := gateway.scrape()
+			return metrics[`fhsnode_providers{role="star"}`] == 2 && metrics[`fhsnode_providers{role="satellite"}`] == 2
+		})
+	}
 	random := rand.New(rand.NewPCG(*soakSeed, 0))
 	faults, done := soakFaults(t, random, lasting, mortal, []*soakNode{star, mortalStar, mortalSatellite}), make(map[string]int)
 	names := slices.Sorted(maps.Keys(faults))
 	for start := time.Now(); time.Since(start) < *soakFor; time.Sleep(10 * time.Second) {
+		awaitAll() // So that one provider of each kind is always left.
 		// Some outlast a lease.
 		name, length := names[random.IntN(len(names))], time.Duration(2+random.IntN(40))*time.Second
 		t.Logf("%s %s (%s)", time.Now().Format(time.TimeOnly), name, length)
@@ -227,10 +235,7 @@ func TestSoak(t *testing.T) {
 		n.checkFlat(t)
 	}
 
-	eventually(t, "all four providers to be back", func() bool {
-		metrics := gateway.scrape()
-		return metrics[`fhsnode_providers{role="star"}`] == 2 && metrics[`fhsnode_providers{role="satellite"}`] == 2
-	})
+	awaitAll()
 	for _, n := range []*soakNode{star, mortalStar} {
 		t.Logf("%s: cache check: %s", n.name, n.machine.output("cache", "check"))
 	}

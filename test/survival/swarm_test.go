@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -20,7 +21,8 @@ import (
 )
 
 var (
-	nodes = flag.Int("nodes", 14, "the size of the swarm; 100 takes minutes")
+	nodes = flag.Int("nodes", 14, "the size of the swarm; the time taken grows with its square")
+	only  = flag.String("fault", "", "run only the round whose name has this text")
 	seed  = flag.Uint64("seed", 1, "chooses the faults and their victims")
 )
 
@@ -28,6 +30,7 @@ const (
 	backWithin = 30 * time.Second
 	// An outage outlasts every lease, connection and advert.
 	outage   = 70 * time.Second
+	settle   = 10 * time.Second
 	workTime = 4 * time.Second
 	loss     = 0.03
 )
@@ -233,6 +236,15 @@ func (w *world) crashHub() (heal func()) {
 	return func() { w.swarm.Hub = w.swarm.Start(w.swarm.Hub.Config) }
 }
 
+func (w *world) calamity() (heal func()) {
+	heals := []func(){w.split(), w.cut(), w.churn(true), w.crashHub()}
+	return func() {
+		for _, heal := range heals {
+			heal()
+		}
+	}
+}
+
 // awaitWhole waits until every node lists every provider, and returns how long that took.
 func (w *world) awaitWhole(after string) time.Duration {
 	start := time.Now()
@@ -273,13 +285,7 @@ func TestASwarmSurvives(t *testing.T) {
 	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
 		w := newWorld(t, swarm, *nodes)
 		t.Logf("%d nodes, seed %d: whole %s after the start", *nodes, *seed, w.awaitWhole("the start"))
-		time.Sleep(backWithin)
-
-		const period = 30 * time.Second
-		idle, hubIdle := w.traffic(func() { time.Sleep(period) })
-		busy, hubBusy := w.traffic(func() { w.startMissions(); time.Sleep(period) })
-		count := int64(len(w.callers) + len(w.navigators))
-		t.Logf("idle, a provider sends %d B/s and the hub %d B/s; a mission adds %d B and %d B", idle/30, hubIdle/30, (busy-idle)/count, (hubBusy-hubIdle)/count)
+		time.Sleep(settle)
 
 		for _, member := range w.members() {
 			member.Link.SetLoss(loss)
@@ -293,7 +299,11 @@ func TestASwarmSurvives(t *testing.T) {
 			{"cut links", w.cut},
 			{"a partition", w.split},
 			{"the hub's crash", w.crashHub},
+			{"all at once", w.calamity},
 		} {
+			if !strings.Contains(fault.name, *only) {
+				continue
+			}
 			w.startMissions()
 			time.Sleep(workTime / 2)
 			heal := fault.begin()
@@ -305,13 +315,20 @@ func TestASwarmSurvives(t *testing.T) {
 			w.missions.Wait()
 			clear(w.severed)
 			t.Logf("%s: whole again after %s; so far %v", fault.name, back, w.outcomes)
-			time.Sleep(backWithin - back)
+			time.Sleep(settle)
 		}
 
-		w.startMissions()
+		for _, member := range w.members() {
+			member.Link.SetLoss(0)
+		}
+		const period = 30 // Seconds, in which each provider advertises once.
+		idle, hubIdle := w.traffic(func() { time.Sleep(period * time.Second) })
+		busy, hubBusy := w.traffic(func() { w.startMissions(); time.Sleep(period * time.Second) })
+		count := int64(len(w.callers) + len(w.navigators))
+		t.Logf("idle, a provider sends %d B/s and the hub %d B/s; a mission adds %d B and %d B", idle/period, hubIdle/period, (busy-idle)/count, (hubBusy-hubIdle)/count)
+
 		w.call(w.callers[0], "skewed")
 		w.missions.Wait()
-		time.Sleep(time.Second)
 		for _, member := range w.members() {
 			if state := member.State(); len(state.Caller.Missions) > 0 || (state.Provider != nil && len(state.Provider.Missions) > 0) {
 				t.Errorf("%s still holds a mission", member.Config.Name)
