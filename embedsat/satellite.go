@@ -97,8 +97,10 @@ func (s *Satellite) supervise(ctx context.Context, b backend, report func(missio
 			return nil
 		}
 		if err.Error() != problem {
+			if problem != "" || !everReady { // The node logs the change from ready to not.
+				s.config.Logger.Warn("waiting for the embedding engine", "cause", err.Error())
+			}
 			problem = err.Error()
-			s.config.Logger.Warn("waiting for the embedding engine", "cause", problem)
 			report(mission.Status{Problem: problem})
 		}
 		select {

@@ -88,7 +88,11 @@ func (f *configFile) Resolve(parsed *kong.Context, _ *kong.Path, flag *kong.Flag
 	if inEnvironment || !takesSetting(parsed.Selected(), flag.Name) {
 		return nil, nil
 	}
-	return f.settings[flag.Name], nil
+	value := f.settings[flag.Name]
+	if text, ok := value.(string); ok && flag.Enum != "" && !flag.EnumMap()[text] {
+		return nil, fmt.Errorf("the config file's %s = %q is not one of %s", flag.Name, text, strings.ReplaceAll(strings.Trim(flag.Enum, ","), ",", ", "))
+	}
+	return value, nil
 }
 
 // takesSetting lets a caller find the swarm by a node's file, without taking the node's key or model for its own.
