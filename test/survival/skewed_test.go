@@ -83,12 +83,12 @@ func playMission(ctx context.Context, navigator *nodetest.Navigator, text string
 }
 
 func TestClocksMayDifferByTwoMinutes(t *testing.T) {
-	for _, seconds := range []time.Duration{-125, -119, -75, -45, 119, 125} {
-		t.Run(fmt.Sprint(seconds*time.Second), func(t *testing.T) {
+	for _, seconds := range []int{-125, -119, -75, -45, 119, 125} {
+		t.Run(fmt.Sprint(seconds, "s"), func(t *testing.T) {
 			nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
 				swarm.Add(node.Config{Service: missiontest.NewStar(missiontest.Echo)})
 				caller, skewed := swarm.Add(node.Config{}), swarm.AddNavigator()
-				skewed.Skew = seconds * time.Second
+				skewed.Skew = time.Duration(seconds) * time.Second
 				tolerated := skewed.Skew.Abs() <= proto.MaxClockSkew
 				time.Sleep(3 * time.Minute) // The node beneath it has greeted, with the true time.
 				playStar(t, skewed, "skewed")
