@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
@@ -16,7 +17,7 @@ import (
 func TestAProviderIsABootstrapOnEveryTransport(t *testing.T) {
 	swarm := nodetest.Loopback(t)
 	config := echoStar("star")
-	config.CertFile, config.KeyFile = nodetest.Certificate(t)
+	config.CertFile, config.KeyFile = nodetest.Certificate(t, time.Hour)
 	config.Listen = []string{"/ip4/127.0.0.1/tcp/0", "/ip4/127.0.0.1/udp/0/quic-v1", "/ip4/127.0.0.1/tcp/0/ws", "/ip4/127.0.0.1/tcp/0/tls/ws"}
 	addrs := swarm.Start(config).Addrs()
 	if len(addrs) != 4 || !strings.Contains(addrs[0], "/ws/p2p/") {
@@ -46,7 +47,7 @@ func TestAProviderGivenNoAddressStaysOnLoopback(t *testing.T) {
 func TestAFailedJoinNamesTheStep(t *testing.T) {
 	swarm := nodetest.Loopback(t)
 	config := node.Config{Listen: []string{"/ip4/127.0.0.1/tcp/0/tls/ws"}}
-	config.CertFile, config.KeyFile = nodetest.Certificate(t)
+	config.CertFile, config.KeyFile = nodetest.Certificate(t, time.Hour)
 	secure, gone := swarm.Start(config), swarm.Start(node.Config{Hub: true})
 	goneAddr := gone.Addrs()[0]
 	gone.Stop()

@@ -116,8 +116,8 @@ func TestBeaconIsVerifiedAsItArrived(t *testing.T) {
 	advert := &NodeAdvertiseMessage{Did: string(identity.DID()), Beacon: &Beacon{FhsVersion: Version}}
 	encoded := must(identity.Seal(advert))
 	// A second part of the field would be merged into the Beacon when it is decoded.
-	grafted := append(encoded, bytesField(2, bytesField(10, []byte("evil")))...)
-	if err := Open(grafted, &NodeAdvertiseMessage{}); CodeOf(err) != InvalidSignature {
+	encoded = append(encoded, bytesField(2, bytesField(10, []byte("evil")))...)
+	if err := Open(encoded, &NodeAdvertiseMessage{}); CodeOf(err) != InvalidSignature {
 		t.Errorf("got %v", err)
 	}
 }

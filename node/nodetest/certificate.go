@@ -16,7 +16,8 @@ import (
 )
 
 // Certificate writes a self-signed CA certificate for 127.0.0.1, such as a lab shares among its nodes.
-func Certificate(tb testing.TB) (certFile, keyFile string) {
+// It expires after left.
+func Certificate(tb testing.TB, left time.Duration) (certFile, keyFile string) {
 	tb.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
@@ -24,7 +25,7 @@ func Certificate(tb testing.TB) (certFile, keyFile string) {
 	}
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: "lab"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, DNSNames: []string{"localhost"},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour), IsCA: true, BasicConstraintsValid: true,
+		NotBefore: time.Now().AddDate(-1, 0, 0), NotAfter: time.Now().Add(left), IsCA: true, BasicConstraintsValid: true,
 	}
 	certificate, certErr := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	private, keyErr := x509.MarshalPKCS8PrivateKey(key)

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"golang.org/x/text/encoding/unicode"
 
@@ -72,7 +73,7 @@ func TestCallersFindTheNodeOnTheirMachine(t *testing.T) {
 
 func TestGalaxIAsVariablesWorkUnchanged(t *testing.T) {
 	hub, m := newMachine(t), newMachine(t)
-	cert, key := nodetest.Certificate(t)
+	cert, key := nodetest.Certificate(t, time.Hour)
 	bootstrap := hub.start("--type", "bootstrap", "--listen", "/ip4/127.0.0.1/tcp/0/tls/ws", "--tls-cert", cert, "--tls-key", key)
 	bare, _, _ := strings.Cut(bootstrap.addr(), "/p2p/")
 	m.env = []string{

@@ -1,11 +1,6 @@
 package e2e
 
 import (
-	"crypto/ed25519"
-	"crypto/rand"
-	"crypto/x509"
-	"encoding/pem"
-	"math/big"
 	"net"
 	"os"
 	"path/filepath"
@@ -121,31 +116,19 @@ func TestDoctorNamesWhyABootstrapCannotBeJoined(t *testing.T) {
 }
 
 // selfSigned writes a certificate for 127.0.0.1, and returns the flags that serve it.
-func (m *machine) selfSigned(name string, left time.Duration) []string {
+func (m *machine) selfSigned(left time.Duration) []string {
 	m.tb.Helper()
-	public, private, _ := ed25519.GenerateKey(nil)
-	template := &x509.Certificate{
-		SerialNumber: big.NewInt(1), NotBefore: time.Now().AddDate(-1, 0, 0), NotAfter: time.Now().Add(left),
-		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, IsCA: true, BasicConstraintsValid: true,
-	}
-	certificate, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	if err != nil {
-		m.tb.Fatal(err)
-	}
-	key, _ := x509.MarshalPKCS8PrivateKey(private)
-	return []string{
-		"--tls-cert", m.write(name+".crt", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}))),
-		"--tls-key", m.write(name+".key", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}))),
-	}
+	cert, key := nodetest.Certificate(m.tb, left)
+	return []string{"--tls-cert", cert, "--tls-key", key}
 }
 
 func TestDoctorNamesCertificateFaults(t *testing.T) {
 	m := newMachine(t)
-	good, expired := m.selfSigned("good", 1000*time.Hour), m.selfSigned("expired", -time.Hour)
+	good, expired := m.selfSigned(1000*time.Hour), m.selfSigned(-time.Hour)
 	serve := []string{"--type", "bootstrap", "--listen", "/ip4/127.0.0.1/tcp/0/tls/ws"}
 	m.doctor(slices.Concat(serve, good), "ok certificate", "ok address")
 	m.doctor(slices.Concat(serve, expired), "FAIL certificate it expired.* fix: renew")
-	m.doctor(slices.Concat(serve, m.selfSigned("soon", time.Hour)), "warn certificate it expires")
+	m.doctor(slices.Concat(serve, m.selfSigned(time.Hour)), "warn certificate it expires")
 	m.doctor(slices.Concat(serve, good[:2], expired[2:]), "FAIL certificate .*does not match")
 	m.doctor(nodeFlags("bootstrap", "--tls-ca", good[3]), "FAIL certificate .*PEM")
 

@@ -3,16 +3,10 @@ package e2e
 import (
 	"bytes"
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
 	"encoding/base64"
 	endian "encoding/binary"
 	"encoding/json"
-	"encoding/pem"
 	"math"
-	"net"
 	"os"
 	"os/exec"
 	"reflect"
@@ -28,6 +22,7 @@ import (
 
 	"github.com/fhsnode/fhsnode/internal/engine/enginetest"
 	"github.com/fhsnode/fhsnode/internal/model"
+	"github.com/fhsnode/fhsnode/node/nodetest"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -179,25 +174,7 @@ func descriptorSet(tb testing.TB) []byte {
 // and returns the variables that name it there.
 func labCertificate(m *machine) []string {
 	m.tb.Helper()
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		m.tb.Fatal(err)
-	}
-	template := &x509.Certificate{
-		IsCA: true, BasicConstraintsValid: true, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
-	}
-	template.Subject.CommonName = "lab"
-	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	if err != nil {
-		m.tb.Fatal(err)
-	}
-	encodedKey, err := x509.MarshalPKCS8PrivateKey(key)
-	if err != nil {
-		m.tb.Fatal(err)
-	}
-	certFile := m.write("lab.crt", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})))
-	keyFile := m.write("lab.key", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: encodedKey})))
+	certFile, keyFile := nodetest.Certificate(m.tb, time.Hour)
 	return []string{"TLS_CERT_PATH=" + certFile, "TLS_KEY_PATH=" + keyFile, "NODE_EXTRA_CA_CERTS=" + certFile}
 }
 
