@@ -173,6 +173,9 @@ func TestSoak(t *testing.T) {
 	})
 	lasting, mortal := []*soakNode{hub, star, satellite, gateway}, []*soakNode{mortalStar, mortalSatellite}
 
+	// The gateway pins a vector space only once every Satellite has answered.
+	eventually(t, "the first vectors", func() bool { return soakMission(t.Context(), g, 1) == "embed ok" })
+
 	ctx, finish := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	defer running.Wait()
