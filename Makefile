@@ -11,7 +11,7 @@ BENCH ?= .
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 export FHSNODE_TEST_PYTHON := $(CURDIR)/.tools/venv/bin/python
 
-.PHONY: build demo install test test-tools race lint bench generate release check-install clean
+.PHONY: build demo install test test-tools race lint bench soak simulate generate release check-install clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/ ./cmd/fhsnode
@@ -41,6 +41,12 @@ lint:
 # One package at a time, so that no benchmark shares its cores with another.
 bench: test-tools
 	go test -timeout 60m -p 1 -run '^$$' -bench '$(BENCH)' $(TESTFLAGS) $(PACKAGES)
+
+soak: test-tools
+	go test -v -timeout 40m -run 'TestSoak$$' ./test/e2e -soak 20m
+
+simulate:
+	go test -v -timeout 60m -run TestASwarmSurvives ./test/survival -nodes 100 -fault 'at once'
 
 generate:
 	@scripts/setup.sh buf
