@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	// Deltas that come within this of the last frame share the next one: a signature costs both ends.
-	deltaGap = 2 * time.Millisecond
+	// Deltas that come within this of the last frame share the next one. No screen shows them sooner,
+	// and each frame takes CPU from the engine and from the caller.
+	deltaGap = 16 * time.Millisecond
 	// The completion repeats the whole answer, and must fit in a frame.
 	maxAnswer = proto.MaxSendFrame - 64<<10
 )
@@ -23,12 +24,14 @@ type deltaWriter struct {
 	link      *link
 	missionID string
 
-	mu       sync.Mutex
-	pending  []byte
-	total    int
-	flushing bool
-	finished chan struct{}
-	flusher  sync.WaitGroup
+	mu      sync.Mutex
+	pending []byte
+	total   int
+	sent    time.Time
+	// next is the flush that is due or under way.
+	next    *time.Timer
+	over    bool
+	flushes sync.WaitGroup
 }
 
 // add reports whether text is the answer's first.
@@ -41,49 +44,47 @@ func (w *deltaWriter) add(text string) (first bool) {
 		return false
 	}
 	w.pending = append(w.pending, text...)
-	if !w.flushing {
-		if w.finished == nil {
-			w.finished = make(chan struct{})
-		}
-		w.flushing = true
-		w.flusher.Go(w.flush)
-	}
+	w.schedule()
 	return first
 }
 
+// schedule needs the lock. An engine slower than deltaGap has each piece sent at once.
+func (w *deltaWriter) schedule() {
+	if w.next == nil && !w.over && len(w.pending) > 0 {
+		w.flushes.Add(1)
+		w.next = time.AfterFunc(deltaGap-time.Since(w.sent), w.flush)
+	}
+}
+
 func (w *deltaWriter) flush() {
-	for {
-		frames := w.take(false)
-		if frames == nil {
-			return
-		}
+	defer w.flushes.Done()
+	frames := w.take()
+	if frames != nil {
 		if err := w.link.send(frames...); err != nil {
 			w.link.abort(err)
 			return
 		}
-		select {
-		case <-time.After(deltaGap):
-		case <-w.finished:
-			return
-		}
 	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.next = nil
+	w.schedule()
 }
 
 // take returns the frame for what is waiting, if anything is. The start of a character waits for
 // its end, unless the answer is over.
-func (w *deltaWriter) take(over bool) []pb.Message {
+func (w *deltaWriter) take() []pb.Message {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	whole := len(w.pending)
-	for start := whole - 1; !over && start >= max(0, len(w.pending)-utf8.UTFMax+1); start-- {
+	for start := whole - 1; !w.over && start >= max(0, len(w.pending)-utf8.UTFMax+1); start-- {
 		if !utf8.FullRune(w.pending[start:]) {
 			whole = start
 		}
 	}
 	text := proto.CleanText(string(w.pending[:whole]))
-	w.pending = slices.Delete(w.pending, 0, whole)
+	w.pending, w.sent = slices.Delete(w.pending, 0, whole), time.Now()
 	if text == "" {
-		w.flushing = false
 		return nil
 	}
 	return []pb.Message{&proto.ChatDeltaMessage{MissionId: w.missionID, Delta: text}}
@@ -91,9 +92,11 @@ func (w *deltaWriter) take(over bool) []pb.Message {
 
 // finish stops the writer, and returns what it has not sent so that it can go with the final frame.
 func (w *deltaWriter) finish() []pb.Message {
-	if w.finished != nil {
-		close(w.finished)
+	w.mu.Lock()
+	if w.over = true; w.next != nil && w.next.Stop() {
+		w.flushes.Done()
 	}
-	w.flusher.Wait()
-	return w.take(true)
+	w.mu.Unlock()
+	w.flushes.Wait()
+	return w.take()
 }
