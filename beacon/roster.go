@@ -3,6 +3,7 @@ package beacon
 import (
 	"cmp"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -51,6 +52,8 @@ type Roster struct {
 	memory  int
 	// brought is the memory of the entries that came by each neighbour.
 	brought map[peer.ID]int
+	// order spares each auction a sort. It is nil after a newcomer, and may name those that have gone.
+	order   []proto.DID
 	swept   time.Time
 	changed chan struct{}
 }
@@ -90,6 +93,8 @@ func (r *Roster) Observe(advert *proto.NodeAdvertiseMessage, memory int, via pee
 	if known {
 		entry.via, entry.joined = old.via, old.joined
 		r.remove(old)
+	} else {
+		r.order = nil
 	}
 	for len(r.entries) > 0 && r.memory+entry.memory > maxRosterMemory {
 		evicted := r.dispensable()
@@ -171,14 +176,16 @@ func (r *Roster) sweep(now time.Time) {
 func (r *Roster) Peers() []Peer {
 	now := time.Now()
 	r.mu.Lock()
-	peers := make([]Peer, 0, len(r.entries))
-	for _, entry := range r.entries {
-		if entry.Expires.After(now) {
+	defer r.mu.Unlock()
+	if r.order == nil {
+		r.order = slices.Sorted(maps.Keys(r.entries))
+	}
+	peers := make([]Peer, 0, len(r.order))
+	for _, did := range r.order {
+		if entry := r.entries[did]; entry.Expires.After(now) {
 			peers = append(peers, entry.Peer)
 		}
 	}
-	r.mu.Unlock()
-	slices.SortFunc(peers, func(a, b Peer) int { return cmp.Compare(a.DID, b.DID) })
 	return peers
 }
 
