@@ -1,6 +1,7 @@
 package mission
 
 import (
+	"flag"
 	"fmt"
 	"slices"
 	"testing"
@@ -10,6 +11,11 @@ import (
 
 	"github.com/fhsnode/fhsnode/proto"
 )
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1") // A default, which the command line overrides.
+	m.Run()
+}
 
 func TestEligibility(t *testing.T) {
 	now := time.UnixMilli(1_800_000_000_000)
