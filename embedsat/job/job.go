@@ -231,7 +231,8 @@ func (j *job) fill(ctx context.Context) error {
 
 	ctx, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
-	watching.Go(func() { watch(ctx, j.ledger, j.Progress) })
+	progress := newMeter(j.ledger, time.Now()) // Before any work, or that would pass for an earlier run's.
+	watching.Go(func() { watch(ctx, progress, j.Progress) })
 	defer watching.Wait()
 	defer cancel()
 	return j.Source(ctx, task)

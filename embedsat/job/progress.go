@@ -24,8 +24,7 @@ const (
 )
 
 // watch shows progress and syncs the journal until ctx ends.
-func watch(ctx context.Context, l *ledger.Ledger, out io.Writer) {
-	m := newMeter(l, time.Now())
+func watch(ctx context.Context, m *meter, out io.Writer) {
 	every, show := lineEvery, func(now time.Time, _ bool) { fmt.Fprintln(out, m.line(now)) }
 	if out == nil {
 		show = func(time.Time, bool) {}
@@ -47,7 +46,7 @@ func watch(ctx context.Context, l *ledger.Ledger, out io.Writer) {
 		case now := <-shows:
 			show(now, false)
 		case <-syncs:
-			_ = l.Sync() // Closing the ledger syncs again, and reports.
+			_ = m.ledger.Sync() // Closing the ledger syncs again, and reports.
 		case <-ctx.Done():
 			show(time.Now(), true)
 			return
