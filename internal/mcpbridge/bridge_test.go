@@ -122,6 +122,9 @@ func TestACallThatIsLeftOrOverdueIsCancelledAtTheServer(t *testing.T) {
 	if _, err := hasty.CallTool(t.Context(), "wait", nil); proto.CodeOf(err) != proto.UpstreamTimeout {
 		t.Errorf("an overdue call gave %v", err)
 	}
+	// The cancel travels after the call has returned, and would be lost if the bridge stopped now.
+	<-waiting
+	<-waiting
 }
 
 func TestHeadersDoNotFollowARedirect(t *testing.T) {
