@@ -269,7 +269,8 @@ func TestEveryFailureAfterTheHandshakeIsAChatError(t *testing.T) {
 }
 
 func TestPulseAtTheProvider(t *testing.T) {
-	withProvider(t, missiontest.NewStar(after(10*time.Minute)), func(b bench) {
+	// The answer comes between two pings, or their order would be left to chance.
+	withProvider(t, missiontest.NewStar(after(10*time.Minute+pulse.Heartbeat/2)), func(b bench) {
 		idle := b.Open(b.provider)
 		idle.Send(&proto.PingMessage{})
 		if reply, _ := idle.Receive(); reply.GetPong() == nil {
