@@ -26,8 +26,9 @@ type deltaWriter struct {
 
 	mu      sync.Mutex
 	pending []byte
-	total   int
-	sent    time.Time
+	// total counts the bytes added, and offered those that a flush has seen.
+	total, offered int
+	sent           time.Time
 	// next is the flush that is due or under way.
 	next    *time.Timer
 	over    bool
@@ -50,7 +51,7 @@ func (w *deltaWriter) add(text string) (first bool) {
 
 // schedule needs the lock. An engine slower than deltaGap has each piece sent at once.
 func (w *deltaWriter) schedule() {
-	if w.next == nil && !w.over && len(w.pending) > 0 {
+	if w.next == nil && !w.over && w.total > w.offered {
 		w.flushes.Add(1)
 		w.next = time.AfterFunc(deltaGap-time.Since(w.sent), w.flush)
 	}
@@ -76,6 +77,7 @@ func (w *deltaWriter) flush() {
 func (w *deltaWriter) take() []pb.Message {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.offered = w.total
 	whole := len(w.pending)
 	for start := whole - 1; !w.over && start >= max(0, len(w.pending)-utf8.UTFMax+1); start-- {
 		if !utf8.FullRune(w.pending[start:]) {
