@@ -23,6 +23,8 @@ const (
 	budgetWait  = time.Second
 	// A frame is held as read, decoded, and spelt in hex for its signature.
 	frameCopies = 4
+	// A caller must leave free this fraction of what it holds. Missions do not give way, so its own could take everything.
+	spareDivisor = 8
 	// A charge this large is collected before it is given out again, or the heap would reach twice the budget.
 	hugeCharge = 32 << 20
 
@@ -37,7 +39,20 @@ const (
 
 var errDisplaced = proto.Errorf(proto.Overloaded, "the provider is short of memory, and the frame was among the slowest or largest")
 
-type budget struct{ free int }
+type budget struct {
+	free   int
+	byPeer map[proto.DID]int
+}
+
+func newBudget(size int) budget { return budget{size, make(map[proto.DID]int)} }
+
+// take, with a negative amount, gives back.
+func (b *budget) take(peer proto.DID, memory int) {
+	b.free -= memory
+	if b.byPeer[peer] += memory; b.byPeer[peer] == 0 {
+		delete(b.byPeer, peer)
+	}
+}
 
 // charge is memory that has been taken from a budget.
 type charge struct {
@@ -116,13 +131,14 @@ func (g *callerGate) raiseCharge(frameSize, memory int) error {
 	for deadline := time.Now().Add(budgetWait); ; {
 		in.mu.Lock()
 		more := memory - g.frame.memory
-		if more <= from.free {
-			from.free -= more
+		needed := more + (from.byPeer[g.link.peer]+more)/spareDivisor
+		if more <= 0 || needed <= from.free {
+			from.take(g.link.peer, more)
 			g.frame, g.progressed = charge{from, memory}, time.Now()
 			in.mu.Unlock()
 			return nil
 		}
-		coming, freed := in.makeRoom(g, from, more), in.freed
+		coming, freed := in.makeRoom(g, from, needed), in.freed
 		in.mu.Unlock()
 		if late := time.Since(deadline); late >= 0 && (!coming || late >= budgetWait) {
 			return proto.Errorf(proto.Overloaded, "the provider has no memory to spare for a frame of %d bytes", frameSize)
@@ -188,7 +204,7 @@ func (g *callerGate) release(held *charge) {
 		in.mu.Lock()
 	}
 	if held.memory > 0 {
-		held.budget.free += held.memory
+		held.budget.take(g.link.peer, -held.memory)
 		*held = charge{}
 		close(in.freed)
 		in.freed = make(chan struct{})

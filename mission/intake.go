@@ -39,7 +39,7 @@ type intake struct {
 func newIntake() *intake {
 	seen, _ := lru.New[[16]byte, struct{}](rememberedFrames) // It fails only for a size below one.
 	return &intake{
-		small: budget{smallBudget}, large: budget{largeBudget}, freed: make(chan struct{}), seen: seen,
+		small: newBudget(smallBudget), large: newBudget(largeBudget), freed: make(chan struct{}), seen: seen,
 		idle: make(map[*link]*callerGate), byPeer: make(map[proto.DID]int),
 	}
 }

@@ -16,7 +16,7 @@ import (
 const (
 	maxToolCalls = 64
 	// Missions beyond the queue's capacity that may be under way because they have not asked for a slot.
-	maxSlotless = 256
+	maxSlotless = 384
 )
 
 // job is the provider's end of one mission, from its request to its final frame.
@@ -65,6 +65,7 @@ func (j *job) run() {
 
 	p.mu.Lock()
 	p.ledger.end(j.info, failure)
+	countDown(p.live, j.link.peer)
 	p.mu.Unlock()
 	self := p.config.Identity.DID()
 	report(p.config.Swarm, j.id, self, self, j.info.Started, failure)
@@ -113,14 +114,15 @@ func (j *job) admit() error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.ledger.live) >= p.queue.capacity()+maxSlotless {
+	if !withinShare(p.live[j.link.peer], p.queue.capacity()+maxSlotless-len(p.ledger.live)) {
 		return errOverloaded
 	}
+	p.live[j.link.peer]++
 	j.info = p.ledger.begin(j.id, j.missionType, j.link.peer)
 	return nil
 }
 
-var errOverloaded = proto.Errorf(proto.Overloaded, "every slot is busy and the queue is full")
+var errOverloaded = proto.Errorf(proto.Overloaded, "every slot is busy and the queue is full, or this caller has its whole share of it")
 
 // work returns the mission's final frame, and the failure that it tells of.
 func (j *job) work() (final pb.Message, failure error) {

@@ -1,6 +1,7 @@
 package mission_test
 
 import (
+	"context"
 	"encoding/binary"
 	"slices"
 	"strings"
@@ -23,22 +24,80 @@ func (b bench) announce(size int) *nodetest.Stream {
 
 func TestFramesThatHoldTheBudgetGiveWay(t *testing.T) {
 	for name, sizes := range map[string][]int{
-		"a larger one": {proto.MaxReadFrame, 7 << 20},
-		"stalled ones": slices.Repeat([]int{1 << 20}, 40),
+		"a larger one": {proto.MaxReadFrame, 6 << 20},
+		"stalled ones": slices.Repeat([]int{1 << 20}, 39),
 	} {
 		t.Run(name, func(t *testing.T) {
 			withProvider(t, missiontest.NewStar(missiontest.Echo), func(b bench) {
 				for _, size := range sizes {
-					b.announce(size)
+					b.asAnother().announce(size)
 				}
 				request := question(b.Auction(b.NewOffer()))
-				request.Messages[0].Content = strings.Repeat("x", 600<<10)
+				request.Messages[0].Content = strings.Repeat("x", 1<<20)
 				stream := b.Greet(b.provider)
 				stream.Send(request)
 				b.completes(stream)
 				if refused := b.state().Refused; refused["OVERLOADED"] != 1 {
 					t.Errorf("just one had to go, but: %v", refused)
 				}
+			})
+		})
+	}
+}
+
+func TestOneCallerCannotFillTheQueue(t *testing.T) {
+	withProvider(t, missiontest.NewStar(after(time.Minute)), func(hog bench) {
+		other, spare := hog.asAnother(), hog.Auction(hog.NewOffer())
+		for range 9 {
+			hog.begin()
+		}
+		nodetest.Within(t, time.Second, "the slot and two thirds of the queue", func() bool { return hog.state().Queued == 8 })
+		stream := hog.Greet(hog.provider)
+		stream.Send(question(spare))
+		hog.ends(stream, "chat_error", proto.Overloaded)
+		if hog.Offer(hog.NewOffer(), time.Second) != nil || !other.Lists(hog.provider) {
+			t.Error("the hog must get no bid, and the advert must stay")
+		}
+		start := time.Now()
+		if other.completes(other.begin()); time.Since(start) > 3*time.Minute {
+			t.Errorf("another caller waited %s for its turn", time.Since(start))
+		}
+		hog.begin() // It gets a bid as soon as it is under its share.
+	})
+}
+
+// slotless answers "a b c" at once, and anything else never, without a slot: as a Star does for those who wait on the same answer.
+type slotless struct{ mission.ChatService }
+
+func (slotless) Chat(ctx context.Context, request *proto.ChatRequestMessage, _ mission.Turn) (*proto.ChatCompletedMessage, error) {
+	if !strings.HasPrefix(request.Messages[0].Content, "a b c") {
+		<-ctx.Done()
+	}
+	return &proto.ChatCompletedMessage{Content: "a b c"}, nil
+}
+
+func TestHogsMissionsLeaveRoomForAnothers(t *testing.T) {
+	for name, test := range map[string]struct{ missions, size int }{
+		"by number": {324, 1}, "in small frames": {140, 60 << 10}, "in large frames": {42, 1 << 20},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withProvider(t, slotless{missiontest.NewStar(missiontest.Echo)}, func(hog bench) {
+				ask := func(b bench, text string) *nodetest.Stream {
+					request := question(b.Auction(b.NewOffer()))
+					request.Messages[0].Content = text + strings.Repeat("x", test.size)
+					stream := b.Greet(b.provider)
+					_, _ = stream.Write(b.Frame(request)) // The provider may refuse it half-way.
+					return stream
+				}
+				hogs := []bench{hog, hog.asAnother()} // One connection carries too few streams.
+				for i := range test.missions {
+					ask(hogs[i%2], "wait")
+				}
+				time.Sleep(3 * time.Second)
+				if hog.state().Refused["OVERLOADED"] == 0 {
+					t.Error("the hog met no limit")
+				}
+				hog.completes(ask(hog.asAnother(), "a b c"))
 			})
 		})
 	}

@@ -54,9 +54,11 @@ type Provider struct {
 	assignments chan struct{}
 	queue       queue
 	ledger      ledger
-	bids        uint64
-	declined    map[string]uint64
-	refused     map[string]uint64
+	// live counts the ledger's missions by caller.
+	live     map[proto.DID]int
+	bids     uint64
+	declined map[string]uint64
+	refused  map[string]uint64
 	// How long a mission takes to give its first output, and how long it holds its slot.
 	firstOutput, slotTime time.Duration
 }
@@ -67,7 +69,7 @@ var errShuttingDown = proto.Errorf(proto.UpstreamUnavailable, "the provider is s
 func NewProvider(config ProviderConfig) (*Provider, error) {
 	p := &Provider{
 		config: config, intake: newIntake(), book: newBook(), assignments: make(chan struct{}), ledger: newLedger(),
-		status: Status{Problem: "starting"}, declined: make(map[string]uint64), refused: make(map[string]uint64),
+		status: Status{Problem: "starting"}, live: make(map[proto.DID]int), declined: make(map[string]uint64), refused: make(map[string]uint64),
 	}
 	switch config.Service.(type) {
 	case ChatService:
@@ -217,8 +219,8 @@ func (p *Provider) OnOffer(offer *proto.MissionOfferMessage) {
 func (p *Provider) bidFor(offer *proto.MissionOfferMessage, now time.Time) *proto.MissionBidMessage {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	status := p.currentStatus()
-	reason := stance{p.missionType, p.config.Visibility, status, p.queue.full}.decline(offer, now)
+	status, full := p.currentStatus(), p.queue.full || !p.queue.hasRoomFor(offer.Signer())
+	reason := stance{p.missionType, p.config.Visibility, status, full}.decline(offer, now)
 	if reason == "" && !p.book.affords(offer.Signer(), now) {
 		reason = declineRate
 	}

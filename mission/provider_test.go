@@ -37,6 +37,11 @@ func withProvider(t *testing.T, service mission.Service, test func(bench)) {
 	})
 }
 
+func (b bench) asAnother() bench {
+	b.Navigator = b.swarm.AddNavigator()
+	return b
+}
+
 func question(missionID string) *proto.ChatRequestMessage {
 	request := missiontest.Question("a b c")
 	request.MissionId = missionID
@@ -323,7 +328,7 @@ func TestAFullProviderWithdrawsUntilHalfEmpty(t *testing.T) {
 		extra := b.Auction(b.NewOffer()) // A bid reserves nothing.
 		var streams []*nodetest.Stream
 		for range b.state().Capacity {
-			streams = append(streams, b.begin())
+			streams = append(streams, b.asAnother().begin())
 		}
 		nodetest.Within(b, time.Second, "the withdrawal", func() bool { return !b.Lists(b.provider) })
 		stream := b.Greet(b.provider)
@@ -334,12 +339,12 @@ func TestAFullProviderWithdrawsUntilHalfEmpty(t *testing.T) {
 		if b.Offer(b.NewOffer(), time.Second) != nil || b.Lists(b.provider) {
 			b.Error("it came back with one place free")
 		}
-		for _, stream := range streams[1:4] {
+		for _, stream := range streams[1:6] {
 			b.completes(stream)
 		}
 		nodetest.Within(b, time.Second, "the advert", func() bool { return b.Lists(b.provider) })
-		if bid := b.Offer(b.NewOffer(), time.Second); bid.GetEstimatedLatencyMs() < 50_000 {
-			b.Errorf("behind five missions of 10 s it bid %v", bid)
+		if bid := b.Offer(b.NewOffer(), time.Second); bid.GetEstimatedLatencyMs() < 70_000 {
+			b.Errorf("behind seven missions of 10 s it bid %v", bid)
 		}
 	})
 }

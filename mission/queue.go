@@ -6,9 +6,14 @@ import (
 	"github.com/fhsnode/fhsnode/proto"
 )
 
-const minQueueLength = 8
+const minQueueLength = 12
 
-// queue hands out a provider's slots. Callers that wait take turns, so one cannot starve the others.
+// withinShare reports whether a caller that holds so many places may take one of those that are free.
+// Alone it gets two thirds of them all; beside others that want as many it gets as much as each of
+// them, and some are always left for a newcomer until the callers are many.
+func withinShare(held, free int) bool { return held < 2*free }
+
+// queue hands out a provider's slots. Callers that wait take turns, and none may fill it alone.
 type queue struct {
 	slots, running, waiting int
 	// turns lists the callers that wait, the next one first.
@@ -28,17 +33,31 @@ type ticket struct {
 	holds   bool
 }
 
-func (q *queue) length() int   { return max(minQueueLength, 2*q.slots) }
+func (q *queue) length() int   { return max(minQueueLength, 3*q.slots) }
 func (q *queue) capacity() int { return q.slots + q.length() }
 func (q *queue) load() int     { return q.running + q.waiting }
 
-// join returns nil if there is no room.
+// turnOf returns -1 for a caller that is not waiting.
+func (q *queue) turnOf(caller proto.DID) int {
+	return slices.IndexFunc(q.turns, func(line *callerLine) bool { return line.caller == caller })
+}
+
+func (q *queue) hasRoomFor(caller proto.DID) bool {
+	free, turn := q.capacity()-q.load(), q.turnOf(caller)
+	if turn < 0 {
+		return free > 0
+	}
+	// With bids from before the queue filled, a caller could keep it from ever being half empty.
+	return !q.full && withinShare(len(q.turns[turn].tickets), free)
+}
+
+// join returns nil if there is no room for the caller.
 func (q *queue) join(caller proto.DID) *ticket {
-	if q.load() >= q.capacity() {
+	if !q.hasRoomFor(caller) {
 		return nil
 	}
 	joined := &ticket{granted: make(chan struct{})}
-	i := slices.IndexFunc(q.turns, func(line *callerLine) bool { return line.caller == caller })
+	i := q.turnOf(caller)
 	if i < 0 {
 		i, q.turns = len(q.turns), append(q.turns, &callerLine{caller: caller})
 	}

@@ -71,10 +71,10 @@ func TestTheBookStaysBounded(t *testing.T) {
 func TestCallersTakeTurnsInTheQueue(t *testing.T) {
 	q := &queue{slots: 1}
 	tickets := map[*ticket]string{}
-	for _, name := range []string{"a1", "a2", "a3", "a4", "a5", "a6", "a7", "b1", "b2"} {
+	for _, name := range []string{"a1", "a2", "a3", "a4", "a5", "a6", "a7", "a8", "a9", "b1", "b2", "b3", "c1"} {
 		tickets[q.join(proto.DID(name[:1]))] = name
 	}
-	if !q.full || q.join("c") != nil {
+	if !q.full || q.join("d") != nil {
 		t.Fatal("it took more than its capacity")
 	}
 	var order []string
@@ -88,7 +88,7 @@ func TestCallersTakeTurnsInTheQueue(t *testing.T) {
 			}
 		}
 	}
-	if want := []string{"a1 true", "a2 true", "b1 true", "a3 false", "b2 false", "a4 false", "a5 false", "a6 false", "a7 false"}; !slices.Equal(order, want) {
+	if want := []string{"a1 true", "a2 true", "b1 true", "c1 true", "a3 true", "b2 false", "a4 false", "b3 false", "a5 false", "a6 false", "a7 false", "a8 false", "a9 false"}; !slices.Equal(order, want) {
 		t.Errorf("got %q, want %q", order, want)
 	}
 }
