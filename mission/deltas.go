@@ -12,9 +12,10 @@ import (
 )
 
 const (
-	// Deltas that come within this of the last frame share the next one. No screen shows them sooner,
-	// and each frame takes CPU from the engine and from the caller.
-	deltaGap = 16 * time.Millisecond
+	// Pieces that follow each other within deltaPause share a frame, until the last frame is deltaHold old.
+	// No one reads that fast, and each frame takes CPU from the engine and from the caller.
+	deltaPause = 16 * time.Millisecond
+	deltaHold  = 48 * time.Millisecond
 	// The completion repeats the whole answer, and must fit in a frame.
 	maxAnswer = proto.MaxSendFrame - 64<<10
 )
@@ -28,7 +29,7 @@ type deltaWriter struct {
 	pending []byte
 	// total counts the bytes added, and offered those that a flush has seen.
 	total, offered int
-	sent           time.Time
+	added, sent    time.Time
 	// next is the flush that is due or under way.
 	next    *time.Timer
 	over    bool
@@ -44,16 +45,24 @@ func (w *deltaWriter) add(text string) (first bool) {
 		w.link.abort(proto.Errorf(proto.InternalError, "the answer has passed the 4 MiB that FHS can carry"))
 		return false
 	}
-	w.pending = append(w.pending, text...)
-	w.schedule()
+	now, wait := time.Now(), time.Duration(0)
+	if now.Sub(w.added) < deltaPause && now.Sub(w.sent) < deltaHold {
+		wait = deltaPause
+	}
+	w.pending, w.added = append(w.pending, text...), now
+	w.flushIn(wait)
 	return first
 }
 
-// schedule needs the lock. An engine slower than deltaGap has each piece sent at once.
-func (w *deltaWriter) schedule() {
-	if w.next == nil && !w.over && w.total > w.offered {
+// flushIn needs the lock. A flush that is under way calls it again when it is done.
+func (w *deltaWriter) flushIn(wait time.Duration) {
+	switch {
+	case w.over || w.total == w.offered:
+	case w.next == nil:
 		w.flushes.Add(1)
-		w.next = time.AfterFunc(deltaGap-time.Since(w.sent), w.flush)
+		w.next = time.AfterFunc(wait, w.flush)
+	case w.next.Stop():
+		w.next.Reset(wait)
 	}
 }
 
@@ -69,7 +78,7 @@ func (w *deltaWriter) flush() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.next = nil
-	w.schedule()
+	w.flushIn(deltaPause)
 }
 
 // take returns the frame for what is waiting, if anything is. The start of a character waits for

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -84,6 +85,7 @@ func (n *Node) startGossip() (err error) {
 	n.pubsub, err = pubsub.NewGossipSub(n.life, n.host,
 		pubsub.WithGossipSubParams(params), pubsub.WithFloodPublish(true), pubsub.WithMessageIdFn(messageID),
 		pubsub.WithPeerOutboundQueueSize(gossipQueue), pubsub.WithValidateQueueSize(gossipQueue),
+		pubsub.WithValidateWorkers(runtime.GOMAXPROCS(0)), // More would only take turns from missions.
 		pubsub.WithAppSpecificRpcInspector(shedder.inspect), pubsub.WithRawTracer(shedder),
 		pubsub.WithSubscriptionFilter(pubsub.WrapLimitSubscriptionFilter(ownTopics{}, maxTopics)))
 	if err != nil {
@@ -144,7 +146,7 @@ func (n *Node) validate(_ context.Context, sender peer.ID, gossip *pubsub.Messag
 
 // check decodes gossip into message, and returns why it must be dropped, or "".
 func (n *Node) check(gossip *pubsub.Message, message timedMessage) string {
-	if proto.Open(gossip.Data, message) != nil {
+	if proto.DecodeUnverified(gossip.Data, message) != nil {
 		return dropInvalid
 	}
 	// A signature leaves addresses, scope and capabilities open, so only the signer may be the author.
@@ -155,11 +157,28 @@ func (n *Node) check(gossip *pubsub.Message, message timedMessage) string {
 	if !n.gate.allowsDID(message.Signer()) {
 		return dropNotAllowed
 	}
+	if n.needsOwnSignature(message) && proto.Verify(gossip.Data, message) != nil {
+		return dropInvalid
+	}
 	if err := proto.CheckClock(message.GetTimestamp(), time.Now()); err != nil {
 		n.warnOfClock(message)
 		return dropClock
 	}
 	return ""
+}
+
+// needsOwnSignature is false of reports and of others' bids and assignments, which are most of a swarm's
+// gossip: GossipSub has already checked a signature by the same key over all of their bytes.
+func (n *Node) needsOwnSignature(message timedMessage) bool {
+	switch message := message.(type) {
+	case *proto.MissionBidMessage:
+		return n.caller.Offered(message.MissionId)
+	case *proto.MissionAssignMessage:
+		return proto.DID(message.AssignedProvider) == n.DID()
+	case *proto.ReputationUpdateMessage:
+		return false
+	}
+	return true
 }
 
 func (n *Node) warnOfClock(message timedMessage) {

@@ -41,12 +41,22 @@ func (i *Identity) Seal(message Signed) ([]byte, error) {
 
 // Open decodes a message and checks its signature.
 func Open(encoded []byte, message Signed) error {
+	if err := DecodeUnverified(encoded, message); err != nil {
+		return err
+	}
+	return Verify(encoded, message)
+}
+
+// DecodeUnverified is the first half of Open, for a message whose signer is proven in another way.
+func DecodeUnverified(encoded []byte, message Signed) error {
 	if len(encoded) > MaxSignedSize {
 		return Errorf(InvalidArguments, "the message has %d bytes; the limit is %d", len(encoded), MaxSignedSize)
 	}
-	if err := unmarshal(encoded, message); err != nil {
-		return err
-	}
+	return unmarshal(encoded, message)
+}
+
+// Verify checks the signature of a message that was decoded from encoded.
+func Verify(encoded []byte, message Signed) error {
 	return message.Signer().Verify(message.signedText(encoded), message.GetSignature())
 }
 

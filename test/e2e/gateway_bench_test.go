@@ -9,11 +9,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"math"
 	"math/rand/v2"
 	"net"
 	"net/http"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -72,9 +74,22 @@ func (s *streamTimes) add(b *testing.B, url, prompt string, tokens int) (text st
 	return text
 }
 
+// pairedShare is the median of direct over through, in per cent, and half the width of its 95% interval.
+// Each pair ran back to back, so the machine's drift cancels.
+func pairedShare(direct, through []time.Duration) (share, margin float64) {
+	shares := make([]float64, len(direct))
+	for i := range shares {
+		shares[i] = 100 * direct[i].Seconds() / through[i].Seconds()
+	}
+	slices.Sort(shares)
+	middle, reach := len(shares)/2, int(math.Ceil(math.Sqrt(float64(len(shares)))))
+	return shares[middle], (shares[middle+reach] - shares[middle-reach]) / 2
+}
+
 // BenchmarkGatewayChat asks one engine in turn directly, and through a gateway, an auction and a Star on the same cores.
 // The engine has the prompt cached, so that reading it does not drown the difference.
 func BenchmarkGatewayChat(b *testing.B) {
+	const pairs = 45
 	const story = "Tell a long story about a lighthouse."
 	instant := func(b *testing.B) string { return enginetest.Start(b, enginetest.Instant(64)).URL }
 	llama := func(flags ...string) func(*testing.B) string {
@@ -100,7 +115,7 @@ func BenchmarkGatewayChat(b *testing.B) {
 			var direct, through streamTimes
 			before := starCPU(star) + starCPU(g.process)
 			for b.Loop() {
-				for range 9 {
+				for range pairs {
 					if want, got := direct.add(b, engine, c.prompt, c.tokens), through.add(b, gateway, c.prompt, c.tokens); got != want || got == "" {
 						b.Fatalf("the engine says %q, and the gateway %q", want, got)
 					}
@@ -115,7 +130,9 @@ func BenchmarkGatewayChat(b *testing.B) {
 				spent := starCPU(star) + starCPU(g.process) - before
 				b.ReportMetric(spent.Seconds()*1000/float64(len(through.rest)*c.tokens), "cpu-ms/token")
 				b.ReportMetric(starMedianMillis(direct.rest), "direct-ms")
-				b.ReportMetric(100*starMedianMillis(direct.rest)/starMedianMillis(through.rest), "%-of-engine-rate")
+				share, margin := pairedShare(direct.rest, through.rest)
+				b.ReportMetric(share, "%-of-engine-rate")
+				b.ReportMetric(margin, "±%")
 			}
 		})
 	}

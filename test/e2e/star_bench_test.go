@@ -135,3 +135,29 @@ func BenchmarkStarFirstAdvert(b *testing.B) {
 	}
 	b.ReportMetric(slices.Max(times).Seconds()*1000, "ms-at-worst")
 }
+
+// BenchmarkStarUnderLoad runs the same missions 16 at a time, so that waking the Star is not paid for by each.
+func BenchmarkStarUnderLoad(b *testing.B) {
+	const atOnce, missionsEach = 16, 25
+	star := newMachine(b).node("star", "--engine-url", enginetest.Start(b, enginetest.Instant(64)).URL)
+	caller := callerOfStar(b, star).Caller()
+	before := starCPU(star)
+	for b.Loop() {
+		var askers sync.WaitGroup
+		for range atOnce {
+			askers.Go(func() {
+				for range missionsEach {
+					if _, err := caller.Chat(b.Context(), mission.Want{}, starQuestion(), nil); err != nil {
+						b.Error(err)
+						return
+					}
+				}
+			})
+		}
+		askers.Wait()
+	}
+	missions := float64(b.N * atOnce * missionsEach)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric((starCPU(star)-before).Seconds()*1000/missions, "cpu-ms/mission")
+	b.ReportMetric(missions/b.Elapsed().Seconds(), "missions/s")
+}
