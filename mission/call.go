@@ -150,7 +150,9 @@ func (c *Caller) converse(ctx context.Context, provider proto.DID, addrs []strin
 func (c *Caller) handshake() *proto.HandshakeMessage {
 	return &proto.HandshakeMessage{FhsVersion: proto.Version, Beacon: &proto.Beacon{
 		FhsVersion: proto.Version,
-		Provider:   &proto.ProviderIdentity{Id: string(c.config.Identity.DID()), Type: proto.ProviderType_PROVIDER_TYPE_MULTI},
+		Provider: &proto.ProviderIdentity{
+			Id: string(c.config.Identity.DID()), Type: proto.ProviderType_PROVIDER_TYPE_MULTI, Tags: []string{proto.DigestTag},
+		},
 	}}
 }
 

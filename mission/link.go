@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -26,6 +27,8 @@ type link struct {
 	peer   proto.DID
 	pulse  *pulse.Pulse
 	reader *bufio.Reader
+	// signDigests is set once the peer's handshake has allowed it.
+	signDigests atomic.Bool
 
 	// ctx ends, with a cause, when the link is broken or closed. Reading then stops.
 	ctx   context.Context
@@ -85,7 +88,7 @@ func (l *link) send(payloads ...pb.Message) error {
 
 func (l *link) encode(payloads ...pb.Message) (frames []byte, err error) {
 	for _, payload := range payloads {
-		header := proto.Header{MessageID: uuid.NewString(), Dest: l.peer, Timestamp: time.Now().UnixMilli()}
+		header := proto.Header{MessageID: uuid.NewString(), Dest: l.peer, Timestamp: time.Now().UnixMilli(), SignDigest: l.signDigests.Load()}
 		if frames, err = l.self.AppendFrame(frames, header, payload); err != nil {
 			return nil, err
 		}
@@ -137,6 +140,9 @@ func (l *link) receive(gate frameGate) (*proto.Envelope, error) {
 			return nil, err
 		}
 		switch envelope.Payload.(type) {
+		case *proto.Envelope_Handshake:
+			l.signDigests.Store(slices.Contains(envelope.GetHandshake().GetBeacon().GetProvider().GetTags(), proto.DigestTag))
+			return envelope, nil
 		case *proto.Envelope_Ping:
 			l.pulse.Pinged()
 		case *proto.Envelope_Pong:

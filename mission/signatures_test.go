@@ -1,6 +1,7 @@
 package mission_test
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/mission/missiontest"
 	"github.com/fhsnode/fhsnode/node"
+	"github.com/fhsnode/fhsnode/node/nodetest"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -50,6 +52,22 @@ func TestAReportCountsOnlyFromItsSigner(t *testing.T) {
 		b.Gossip(proto.TopicReputation, report)
 		if time.Sleep(time.Second); b.swarm.Hub.State().DroppedGossip["wrong_author"] != 1 {
 			b.Errorf("dropped %v", b.swarm.Hub.State().DroppedGossip)
+		}
+	})
+}
+
+func TestOnlyACallerThatAsksGetsDigestSignatures(t *testing.T) {
+	withProvider(t, missiontest.NewStar(missiontest.Echo), func(b bench) {
+		for version, tags := range map[string][]string{"1": nil, "1+sha256": {proto.DigestTag}} {
+			id, stream, hello := b.Auction(b.NewOffer()), b.Open(b.provider), nodetest.Handshake()
+			hello.Beacon.Provider.Tags = tags
+			stream.Send(hello)
+			stream.Send(question(id))
+			frames := stream.Rest()
+			if kinds(frames) != "handshake_ack dispatch_ack chat_delta chat_completed" ||
+				slices.ContainsFunc(frames, func(frame *proto.Envelope) bool { return frame.Version != version }) {
+				b.Errorf("with the tags %q: %v", tags, frames)
+			}
 		}
 	})
 }

@@ -1,11 +1,14 @@
 package proto
 
 import (
+	"crypto/ed25519"
+	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	pb "google.golang.org/protobuf/proto"
@@ -18,7 +21,11 @@ const (
 	// MaxSendFrame is the largest frame that is sent: TypeScript peers stop reading at 4 MiB.
 	MaxSendFrame = 4<<20 - 16
 
+	// DigestTag, in a handshake's Beacon, says that the caller reads frames made with Header.SignDigest.
+	DigestTag = "signature:sha256"
+
 	envelopeVersion   = "1"
+	digestVersion     = "1+sha256"
 	firstPayloadField = 10
 )
 
@@ -28,6 +35,8 @@ type Header struct {
 	Dest      DID
 	// Timestamp is in Unix milliseconds.
 	Timestamp int64
+	// SignDigest signs the payload's SHA-256 in place of its hex, which for a large one takes a tenth of the CPU.
+	SignDigest bool
 }
 
 // AppendFrame appends to dst one signed, length-prefixed Envelope that holds payload.
@@ -36,24 +45,34 @@ func (i *Identity) AppendFrame(dst []byte, header Header, payload pb.Message) ([
 	if !ok {
 		return dst, fmt.Errorf("an Envelope cannot hold a %T", payload)
 	}
-	inner, err := marshal(payload)
-	if err != nil {
+	if err := Check(payload); err != nil {
 		return dst, err
 	}
 	envelope := &Envelope{
 		MessageId: header.MessageID, SourcePeerId: string(i.did), DestPeerId: string(header.Dest),
-		Timestamp: header.Timestamp, Version: envelopeVersion,
+		Timestamp: header.Timestamp, Version: envelopeVersion, Signature: make([]byte, ed25519.SignatureSize),
 	}
-	envelope.Signature = i.Sign(envelope.signedText(inner))
-	size := pb.Size(envelope) + protowire.SizeTag(number) + protowire.SizeBytes(len(inner))
+	if header.SignDigest {
+		envelope.Version = digestVersion
+	}
+	headSize, innerSize := pb.Size(envelope), pb.Size(payload)
+	size := headSize + protowire.SizeTag(number) + protowire.SizeBytes(innerSize)
 	if size > MaxSendFrame {
 		return dst, Errorf(InvalidArguments, "the message has %d bytes; FHS carries less than 4 MiB", size)
 	}
-	frame, err := pb.MarshalOptions{}.MarshalAppend(binary.AppendUvarint(dst, uint64(size)), envelope)
+
+	// The payload is encoded in its place, and the head before it once the signature is known.
+	prefix := binary.AppendUvarint(slices.Grow(dst, binary.MaxVarintLen32+size), uint64(size))
+	frame := protowire.AppendVarint(protowire.AppendTag(prefix[:len(prefix)+headSize], number, protowire.BytesType), uint64(innerSize))
+	frame, err := pb.MarshalOptions{UseCachedSize: true}.MarshalAppend(frame, payload)
 	if err != nil {
 		return dst, err
 	}
-	return protowire.AppendBytes(protowire.AppendTag(frame, number, protowire.BytesType), inner), nil
+	envelope.Signature = i.Sign(envelope.signedText(frame[len(frame)-innerSize:]))
+	if _, err := (pb.MarshalOptions{}).MarshalAppend(frame[:len(prefix)], envelope); err != nil {
+		return dst, err
+	}
+	return frame, nil
 }
 
 func payloadField(payload protoreflect.MessageDescriptor) (protowire.Number, bool) {
@@ -67,7 +86,11 @@ func payloadField(payload protoreflect.MessageDescriptor) (protowire.Number, boo
 }
 
 func (e *Envelope) signedText(inner []byte) []byte {
-	text := fmt.Appendf(make([]byte, 0, 192+2*len(inner)), "%s:%s:%s:%d:", e.MessageId, e.SourcePeerId, e.DestPeerId, e.Timestamp)
+	text := fmt.Appendf(make([]byte, 0, 256), "%s:%s:%s:%d:", e.MessageId, e.SourcePeerId, e.DestPeerId, e.Timestamp)
+	if e.Version == digestVersion {
+		// What follows the last colon is not hex, so neither form can pass for the other.
+		return fmt.Appendf(text, "sha256-%x", sha256.Sum256(inner))
+	}
 	return hex.AppendEncode(text, inner)
 }
 
@@ -115,7 +138,7 @@ func OpenEnvelope(body []byte) (*Envelope, error) {
 	if err := unmarshal(body, envelope); err != nil {
 		return nil, err
 	}
-	if envelope.Version != envelopeVersion && envelope.Version != Version {
+	if !slices.Contains([]string{envelopeVersion, Version, digestVersion}, envelope.Version) {
 		return nil, Errorf(UnsupportedVersion, "Envelope version %.20q is not %q or %q", envelope.Version, envelopeVersion, Version)
 	}
 	if err := DID(envelope.SourcePeerId).Verify(envelope.signedText(inner), envelope.Signature); err != nil {

@@ -2,6 +2,7 @@ package proto
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
@@ -56,6 +57,27 @@ func TestBadEnvelopesGetATypedError(t *testing.T) {
 		if _, err := OpenEnvelope(test.body); CodeOf(err) != test.want {
 			t.Errorf("%s: got %v, want %s", name, err, test.want)
 		}
+	}
+}
+
+func TestADigestSignatureCoversThePayloadAndIsNoOtherKind(t *testing.T) {
+	identity, payload := NewIdentity(), &ChatDeltaMessage{Delta: "yes"}
+	frames := must(identity.AppendFrame([]byte("kept"), Header{MessageID: "m", Timestamp: 7, SignDigest: true}, payload))
+	frame, kept := bytes.CutPrefix(frames, []byte("kept"))
+	envelope, err := openFrame(frame)
+	if !kept || err != nil || envelope.GetChatDelta().GetDelta() != "yes" {
+		t.Fatalf("got %v, %v", envelope, err)
+	}
+	digest := sha256.Sum256(must(pb.Marshal(payload)))
+	if err := identity.DID().Verify(fmt.Appendf(nil, "m:%s::7:sha256-%x", identity.DID(), digest), envelope.Signature); err != nil {
+		t.Error(err)
+	}
+	if _, err := openFrame(bytes.Replace(frame, []byte("yes"), []byte("no!"), 1)); CodeOf(err) != InvalidSignature {
+		t.Errorf("another payload: %v", err)
+	}
+	envelope.Version, envelope.Payload = envelopeVersion, nil
+	if _, err := OpenEnvelope(append(must(pb.Marshal(envelope)), bytesField(60, digest[:])...)); CodeOf(err) != InvalidSignature {
+		t.Errorf("the digest as a payload: %v", err)
 	}
 }
 

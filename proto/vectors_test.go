@@ -115,7 +115,7 @@ func TestEnvelopeVectorsVerifyAndAreReproduced(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			header := Header{envelope.MessageId, DID(envelope.DestPeerId), envelope.Timestamp}
+			header := Header{MessageID: envelope.MessageId, Dest: DID(envelope.DestPeerId), Timestamp: envelope.Timestamp}
 			if again := must(identity.AppendFrame(nil, header, payloadOf(envelope))); !bytes.Equal(again, frame) {
 				t.Errorf("framed as %x", again)
 			}
