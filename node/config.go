@@ -6,7 +6,7 @@ import (
 	"log/slog"
 	"strings"
 
-	"github.com/libp2p/go-libp2p"
+	"github.com/libp2p/go-libp2p/config"
 	"github.com/multiformats/go-multiaddr"
 
 	"github.com/fhsnode/fhsnode/mission"
@@ -52,8 +52,8 @@ type Config struct {
 	// Providers, if set, are the only ones that the node's Caller sends missions to.
 	Providers []proto.DID
 
-	// Transports replaces WebSocket, TCP and QUIC, as a simulated network needs.
-	Transports []libp2p.Option
+	// Transports replaces WebSocket, TCP and QUIC, as a simulated network needs. It takes libp2p.Transport options.
+	Transports []config.Option
 	// Log is silent if nil.
 	Log *slog.Logger
 }

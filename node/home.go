@@ -5,7 +5,7 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/libp2p/go-libp2p"
+	"github.com/libp2p/go-libp2p/config"
 	"github.com/libp2p/go-libp2p/core/network"
 	basichost "github.com/libp2p/go-libp2p/p2p/host/basic"
 	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/relay"
@@ -63,18 +63,14 @@ type home struct {
 	circuits []multiaddr.Multiaddr
 }
 
-func (n *Node) homeOptions() []libp2p.Option {
-	options := []libp2p.Option{libp2p.EnableRelay()}
-	if n.config.Home.Relay == RelayOff {
-		options = []libp2p.Option{libp2p.DisableRelay()}
+func (n *Node) portMapper() config.NATManagerC {
+	if !n.config.Home.PortMap {
+		return nil
 	}
-	if n.config.Home.PortMap {
-		options = append(options, libp2p.NATManager(func(net network.Network) basichost.NATManager {
-			n.home.ports = basichost.NewNATManager(net)
-			return n.home.ports
-		}))
+	return func(net network.Network) basichost.NATManager {
+		n.home.ports = basichost.NewNATManager(net)
+		return n.home.ports
 	}
-	return options
 }
 
 func (n *Node) openHome() (err error) {
@@ -106,5 +102,5 @@ func (h *home) close() (err error) {
 }
 
 func (n *Node) identifier() identify.IDService {
-	return n.host.(interface{ IDService() identify.IDService }).IDService() // libp2p.New makes no other kind.
+	return n.host.(interface{ IDService() identify.IDService }).IDService() // libp2p makes no other kind.
 }

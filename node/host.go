@@ -5,64 +5,60 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"slices"
-	"strconv"
 	"time"
 
-	"github.com/libp2p/go-libp2p"
+	"github.com/libp2p/go-libp2p/config"
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
-	rcmgr "github.com/libp2p/go-libp2p/p2p/host/resource-manager"
+	"github.com/libp2p/go-libp2p/core/transport"
+	"github.com/libp2p/go-libp2p/p2p/host/peerstore/pstoremem"
 	"github.com/libp2p/go-libp2p/p2p/muxer/yamux"
 	"github.com/libp2p/go-libp2p/p2p/net/connmgr"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	"github.com/libp2p/go-libp2p/p2p/net/upgrader"
 	"github.com/libp2p/go-libp2p/p2p/security/noise"
 	quic "github.com/libp2p/go-libp2p/p2p/transport/quic"
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
+	"github.com/libp2p/go-libp2p/p2p/transport/tcpreuse"
 	"github.com/libp2p/go-libp2p/p2p/transport/websocket"
-	"github.com/libp2p/go-libp2p/x/rate"
 	"github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
+	"go.uber.org/fx"
 )
 
-// libp2p's own limits allow one address 8 connections and a new one every 5 s, which locks out a
-// household behind a router.
-const (
-	maxConnections       = 1024
-	maxConnectionsPerIP  = 256
-	connectionsPerSecond = 50
-	maxStreams           = 8192
-	maxStreamsPerPeer    = 2048
-	// The multiplexer books a full window for each stream, used or not.
-	streamWindow = 256 << 10
-)
-
+// newHost fills in libp2p's config itself. Importing libp2p's root package for that would link its
+// default transports, WebRTC and WebTransport among them: 4 MB of binary, most of it resident.
 func (n *Node) newHost() (host.Host, error) {
-	transports, err := n.transports()
-	if err != nil {
-		return nil, err
-	}
 	listen, err := n.listenAddrs()
 	if err != nil {
 		return nil, err
 	}
-	connections, err := connmgr.NewConnManager(maxConnections/2, maxConnections*3/4)
-	if err != nil {
+	stack := config.Config{
+		PeerKey: n.config.Identity.PrivKey(), UserAgent: "fhsnode", DisableMetrics: true,
+		SecurityTransports: []config.Security{{ID: noise.ID, Constructor: noise.New}},
+		Muxers:             []upgrader.StreamMuxer{{ID: yamux.ID, Muxer: yamux.DefaultTransport}},
+		ConnectionGater:    n.gate, DialRanker: n.rankDials, AddrsFactory: n.published,
+		Relay: n.config.Home.Relay != RelayOff, NATManager: n.portMapper(),
+		// Where hardly any dial of a kind succeeds, most are not made.
+		UDPBlackHoleSuccessCounter:  &swarm.BlackHoleSuccessCounter{Name: "UDP", N: 100, MinSuccesses: 5},
+		IPv6BlackHoleSuccessCounter: &swarm.BlackHoleSuccessCounter{Name: "IPv6", N: 100, MinSuccesses: 5},
+	}
+	if err := n.addTransports(&stack); err != nil {
 		return nil, err
 	}
-	resources, err := newResourceManager()
-	if err != nil {
-		return nil, errors.Join(err, connections.Close())
+	if stack.ResourceManager, err = newResourceManager(); err != nil {
+		return nil, err
 	}
-	h, err := libp2p.New(slices.Concat([]libp2p.Option{
-		libp2p.Identity(n.config.Identity.PrivKey()), libp2p.UserAgent("fhsnode"), libp2p.NoListenAddrs,
-		libp2p.Security(noise.ID, noise.New), libp2p.Muxer(yamux.ID, yamux.DefaultTransport),
-		libp2p.ResourceManager(resources), libp2p.ConnectionManager(connections), libp2p.ConnectionGater(n.gate),
-		libp2p.SwarmOpts(swarm.WithDialRanker(n.rankDials)), libp2p.AddrsFactory(n.published), libp2p.DisableMetrics(),
-	}, transports, n.homeOptions())...)
+	if stack.ConnManager, err = connmgr.NewConnManager(maxConnections/2, maxConnections*3/4); err != nil {
+		return nil, errors.Join(err, stack.ResourceManager.Close())
+	}
+	if stack.Peerstore, err = pstoremem.NewPeerstore(); err != nil {
+		return nil, errors.Join(err, stack.ResourceManager.Close(), stack.ConnManager.Close())
+	}
+	h, err := stack.NewNode()
 	if err != nil {
 		return nil, err
 	}
@@ -76,18 +72,24 @@ func (n *Node) newHost() (host.Host, error) {
 	return h, nil
 }
 
-func (n *Node) transports() ([]libp2p.Option, error) {
+func (n *Node) addTransports(stack *config.Config) error {
 	if n.config.Transports != nil {
-		return n.config.Transports, nil
+		return stack.Apply(n.config.Transports...)
 	}
 	client, server, err := n.config.tls()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return []libp2p.Option{
-		libp2p.Transport(websocket.New, websocket.WithTLSClientConfig(client), websocket.WithTLSConfig(server)),
-		libp2p.Transport(tcp.NewTCPTransport), libp2p.Transport(quic.NewTransport), libp2p.ShareTCPListener(),
-	}, nil
+	newWebSocket := func(u transport.Upgrader, resources network.ResourceManager, shared *tcpreuse.ConnMgr) (*websocket.WebsocketTransport, error) {
+		return websocket.New(u, resources, shared, websocket.WithTLSClientConfig(client), websocket.WithTLSConfig(server))
+	}
+	stack.ShareTCPListener = true
+	stack.Transports = []fx.Option{provideTransport(newWebSocket), provideTransport(tcp.NewTCPTransport), provideTransport(quic.NewTransport)}
+	return nil
+}
+
+func provideTransport(constructor any) fx.Option {
+	return fx.Provide(fx.Annotate(constructor, fx.As(new(transport.Transport)), fx.ResultTags(`group:"transport"`)))
 }
 
 func (c *Config) tls() (client, server *tls.Config, err error) {
@@ -118,32 +120,6 @@ func (c *Config) tls() (client, server *tls.Config, err error) {
 		}
 	}
 	return client, server, nil
-}
-
-func newResourceManager() (network.ResourceManager, error) {
-	all := rcmgr.ResourceLimits{
-		Conns: maxConnections, ConnsInbound: maxConnections, ConnsOutbound: maxConnections, FD: maxConnections,
-		Streams: maxStreams, StreamsInbound: maxStreams, StreamsOutbound: maxStreams, Memory: maxStreams * streamWindow,
-	}
-	one := rcmgr.ResourceLimits{
-		Conns: 16, ConnsInbound: 16, ConnsOutbound: 16, FD: 16,
-		Streams: maxStreamsPerPeer, StreamsInbound: maxStreamsPerPeer, StreamsOutbound: maxStreamsPerPeer, Memory: 2 * maxStreamsPerPeer * streamWindow,
-	}
-	limits := rcmgr.PartialLimitConfig{System: all, Transient: all, ProtocolDefault: all, ServiceDefault: all, PeerDefault: one, ProtocolPeerDefault: one}
-	limitRelay(&limits)
-	defaults := rcmgr.DefaultLimits
-	libp2p.SetDefaultServiceLimits(&defaults)
-	perIP := rate.Limit{RPS: connectionsPerSecond, Burst: maxConnectionsPerIP}
-	return rcmgr.NewResourceManager(rcmgr.NewFixedLimiter(limits.Build(defaults.Scale(1<<30, maxConnections))),
-		rcmgr.WithMetricsDisabled(),
-		rcmgr.WithLimitPerSubnet(
-			[]rcmgr.ConnLimitPerSubnet{{PrefixLength: 32, ConnCount: maxConnectionsPerIP}},
-			[]rcmgr.ConnLimitPerSubnet{{PrefixLength: 56, ConnCount: maxConnectionsPerIP}}),
-		rcmgr.WithConnRateLimiters(&rate.Limiter{SubnetRateLimiter: rate.SubnetLimiter{
-			IPv4SubnetLimits: []rate.SubnetLimit{{PrefixLength: 32, Limit: perIP}},
-			IPv6SubnetLimits: []rate.SubnetLimit{{PrefixLength: 56, Limit: perIP}},
-			GracePeriod:      time.Minute,
-		}}))
 }
 
 // rankDials tries plain TCP first, which costs a small box the least CPU, and a relay last.
@@ -179,66 +155,8 @@ func (n *Node) announced(listening []multiaddr.Multiaddr) []multiaddr.Multiaddr 
 	}
 	var addrs []multiaddr.Multiaddr
 	for _, addr := range n.addrs.announce {
-		transport, _ := peer.SplitAddr(addr)
-		addrs = append(addrs, transport)
+		bare, _ := peer.SplitAddr(addr)
+		addrs = append(addrs, bare)
 	}
 	return addrs
-}
-
-func (n *Node) listenAddrs() ([]multiaddr.Multiaddr, error) {
-	c := &n.config
-	if len(n.addrs.listen) > 0 || !c.serves() {
-		for _, addr := range n.addrs.listen {
-			if err := checkPortFree(addr); err != nil {
-				return nil, fmt.Errorf("cannot listen on %s: %w; stop what uses the port, or choose another with --listen", addr, err)
-			}
-		}
-		return n.addrs.listen, nil
-	}
-	ip := "127.0.0.1"
-	if len(n.addrs.bootstrap) > 0 || c.Hub || c.Home.LAN || c.Home.PortMap {
-		ip = "0.0.0.0"
-	}
-	port, err := freePort(ip, c.Port)
-	if err != nil {
-		return nil, err
-	}
-	if c.Port != 0 && port != c.Port {
-		c.Log.Warn("the usual port is in use, so another is taken; fix one with --listen", "usual", c.Port, "port", port)
-	}
-	webSocket := "/ws"
-	if c.CertFile != "" {
-		webSocket = "/tls/ws"
-	}
-	overTCP := fmt.Sprintf("/ip4/%s/tcp/%d", ip, port)
-	return parseAddrs("listen", []string{overTCP + webSocket, overTCP, fmt.Sprintf("/ip4/%s/udp/%d/quic-v1", ip, port)})
-}
-
-// checkPortFree is needed because libp2p shares TCP ports: two nodes on one would each get half the connections.
-func checkPortFree(addr multiaddr.Multiaddr) error {
-	if len(addr) < 2 || !has(addr, multiaddr.P_TCP) {
-		return nil
-	}
-	listener, err := manet.Listen(addr[:2])
-	if err != nil {
-		return err
-	}
-	return listener.Close()
-}
-
-// freePort finds a port that is free for both TCP and UDP.
-func freePort(ip string, preferred int) (port int, err error) {
-	for _, wanted := range []int{preferred, 0, 0, 0} {
-		var listener net.Listener
-		if listener, err = net.Listen("tcp4", net.JoinHostPort(ip, strconv.Itoa(wanted))); err != nil {
-			continue
-		}
-		var packets net.PacketConn
-		packets, err = net.ListenPacket("udp4", listener.Addr().String())
-		_ = listener.Close()
-		if addr, ok := listener.Addr().(*net.TCPAddr); ok && err == nil {
-			return addr.Port, packets.Close()
-		}
-	}
-	return 0, fmt.Errorf("no free port on %s: %w", ip, err)
 }

@@ -8,8 +8,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
-	rcmgr "github.com/libp2p/go-libp2p/p2p/host/resource-manager"
-	circuit "github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/proto"
 	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/relay"
 	"github.com/multiformats/go-multiaddr"
 	"golang.org/x/time/rate"
@@ -32,18 +30,6 @@ func (n *Node) newRelay() (*relay.Relay, error) {
 		ReservationTTL: time.Hour, MaxCircuits: maxCircuitsPerPeer, BufferSize: relayBuffer,
 		MaxReservations: maxReservations, MaxReservationsPerIP: maxReservationsPerIP, MaxReservationsPerASN: maxReservations,
 	}))
-}
-
-// limitRelay replaces libp2p's limits, which suit circuits that last two minutes. Each takes two streams.
-func limitRelay(limits *rcmgr.PartialLimitConfig) {
-	streams := func(count rcmgr.LimitVal) rcmgr.ResourceLimits {
-		return rcmgr.ResourceLimits{Streams: count, StreamsInbound: count, StreamsOutbound: count, Memory: rcmgr.LimitVal64(count) * streamWindow}
-	}
-	all, one := streams(2*maxCircuits), streams(2*maxCircuitsPerPeer)
-	limits.Service = map[string]rcmgr.ResourceLimits{relay.ServiceName: all}
-	limits.ServicePeer = map[string]rcmgr.ResourceLimits{relay.ServiceName: one}
-	limits.Protocol = map[protocol.ID]rcmgr.ResourceLimits{circuit.ProtoIDv2Hop: all, circuit.ProtoIDv2Stop: all}
-	limits.ProtocolPeer = map[protocol.ID]rcmgr.ResourceLimits{circuit.ProtoIDv2Hop: one, circuit.ProtoIDv2Stop: one}
 }
 
 // AllowReserve and AllowConnect keep out the node's own bootstrap, which may connect without being allowed.

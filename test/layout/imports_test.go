@@ -3,6 +3,7 @@ package layout
 
 import (
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -50,6 +51,19 @@ func TestImportsRunOnlyDownward(t *testing.T) {
 			if strings.HasSuffix(imported, "test") && !strings.HasSuffix(importer, "test") {
 				t.Errorf("%s imports %s, which is for tests", importer, imported)
 			}
+		}
+	}
+}
+
+// Most of the binary is resident in an idle node, so what it links but never runs costs memory.
+func TestTheBinaryLeavesOutLibp2psDefaultTransports(t *testing.T) {
+	listing, err := exec.Command("go", "list", "-deps", "-f", `{{.ImportPath}} {{join .Imports " "}}`, module+"cmd/fhsnode").Output()
+	if err != nil || !strings.Contains(string(listing), module+"node") {
+		t.Fatal(err)
+	}
+	for line := range strings.Lines(string(listing)) {
+		if paths := strings.Fields(line); slices.Contains(paths[1:], "github.com/libp2p/go-libp2p") {
+			t.Errorf("%s imports libp2p's root package, which links WebRTC and WebTransport", paths[0])
 		}
 	}
 }
