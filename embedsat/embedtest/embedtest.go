@@ -150,12 +150,13 @@ func (e *Engine) Run(ctx context.Context, report func(mission.Status)) error {
 	return nil
 }
 
-// CallTool serves runHiddenEmbed, with a batch's results in reverse order.
+// CallTool serves runHiddenEmbed as another program might: never packed, and with the results in reverse order.
 func (e *Engine) CallTool(ctx context.Context, _ string, arguments *proto.DynamicValue) (*proto.DynamicValue, error) {
 	request, err := wire.ParseRequest(arguments)
 	if err != nil {
 		return nil, err
 	}
+	request.Packed = false
 	slices.Reverse(request.Items)
 	reply, err := e.Embed(ctx, request.Items)
 	if err != nil {

@@ -35,7 +35,7 @@ func (s Swarm) Follow(ctx context.Context, scheduler *schedule.Scheduler) {
 	for ctx.Err() == nil {
 		changed, now := s.Roster.Changed(), time.Now()
 		for _, peer := range s.Roster.Peers() {
-			if peer.Provides() && peer.Beacon.Offers(wire.Tool) && s.Caller.Trusts(peer.DID) && !slices.Contains(s.Exclude, peer.DID) {
+			if Eligible(s.Caller, peer) && !slices.Contains(s.Exclude, peer.DID) {
 				if lastListed[peer.DID].IsZero() {
 					scheduler.Join(satellite{s.Caller, peer.DID})
 				}
@@ -63,23 +63,38 @@ type satellite struct {
 
 func (s satellite) ID() string { return string(s.did) }
 
-// Embed sends positions in place of keys: they are short and unique, and a Satellite has no need of the keys.
 func (s satellite) Embed(ctx context.Context, items []wire.Item, deliver schedule.Deliver) error {
-	request := wire.Request{Items: slices.Clone(items)}
-	for i := range request.Items {
-		request.Items[i].Key = strconv.Itoa(i)
-	}
-	result, err := s.caller.CallTool(ctx, mission.Want{Providers: []proto.DID{s.did}}, wire.Tool, request.Value())
+	reply, _, err := Call(ctx, s.caller, []proto.DID{s.did}, items)
 	if code := proto.CodeOf(err); code == proto.Overloaded || code == proto.BidTimeout {
 		return fmt.Errorf("%w or gone (%w)", schedule.ErrBusy, err)
-	} else if err != nil {
-		return err
-	}
-	reply, err := wire.ParseReply(result.Value, request)
-	if err == nil {
+	} else if err == nil {
 		deliver(0, reply)
 	}
 	return err
+}
+
+// Call embeds items on the best bidder among the Satellites, or on the next if that one fails. It names
+// the one that answered, also if its reply is bad.
+func Call(ctx context.Context, caller *mission.Caller, satellites []proto.DID, items []wire.Item) (wire.Reply, proto.DID, error) {
+	// Positions stand for the keys: they are short and unique, and a Satellite has no need of the keys.
+	request := wire.Request{Items: slices.Clone(items), Packed: true}
+	for i := range request.Items {
+		request.Items[i].Key = strconv.Itoa(i)
+	}
+	result, err := caller.CallTool(ctx, mission.Want{Providers: satellites}, wire.Tool, request.Value())
+	if err != nil {
+		return wire.Reply{}, "", err
+	}
+	reply, err := wire.ParseReply(result.Value, request)
+	if err != nil {
+		return wire.Reply{}, result.Provider, proto.Errorf(proto.InternalError, "Satellite %s sent a bad reply: %v", result.Provider.Short(), err)
+	}
+	return reply, result.Provider, nil
+}
+
+// Eligible reports whether a peer offers runHiddenEmbed, and the caller may use it.
+func Eligible(caller *mission.Caller, peer beacon.Peer) bool {
+	return peer.Provides() && peer.Beacon.Offers(wire.Tool) && caller.Trusts(peer.DID)
 }
 
 // LocalID is the ID of a Local worker.

@@ -47,17 +47,32 @@ func (r Reply) Value(request Request) (*proto.DynamicValue, error) {
 		}
 		return nil, invalid("%v", result.Err)
 	}
-	results := make([]*proto.DynamicValue, 0, len(r.Results))
 	var failures []*proto.DynamicValue
 	for i, result := range r.Results {
-		key := request.Items[i].Key
 		if result.Err != nil {
-			failures = append(failures, proto.Object(text("key", key), text("error", clip(result.Err.Error()))))
-			continue
+			failures = append(failures, proto.Object(text("key", request.Items[i].Key), text("error", clip(result.Err.Error()))))
 		}
-		results = append(results, proto.Object(resultFields(key, result.Vector)...))
 	}
-	return proto.Object(proto.NewField("results", proto.List(results...)), proto.NewField("errors", proto.List(failures...)), label), nil
+	return proto.Object(r.vectorsField(request), proto.NewField("errors", proto.List(failures...)), label), nil
+}
+
+func (r Reply) vectorsField(request Request) *proto.Field {
+	if request.Packed {
+		packed := make([]byte, 0, 4*r.Space.Dim*len(r.Results))
+		for _, result := range r.Results {
+			if result.Err == nil {
+				packed = result.Vector.AppendBytes(packed)
+			}
+		}
+		return proto.NewField("packed", proto.Bytes(packed))
+	}
+	results := make([]*proto.DynamicValue, 0, len(r.Results))
+	for i, result := range r.Results {
+		if result.Err == nil {
+			results = append(results, proto.Object(resultFields(request.Items[i].Key, result.Vector)...))
+		}
+	}
+	return proto.NewField("results", proto.List(results...))
 }
 
 func clip(message string) string { return proto.CleanText(message[:min(len(message), maxErrorBytes)]) }
@@ -99,12 +114,34 @@ func ParseReply(value *proto.DynamicValue, request Request) (Reply, error) {
 		}
 		reply.Results[i] = parseResult(answer, label.Dim)
 	}
+	var open []*Result
 	for i, result := range reply.Results {
 		if result.Vector == nil && result.Err == nil {
-			reply.Results[i].Err = errors.New("the reply leaves this key out")
+			open = append(open, &reply.Results[i])
 		}
 	}
+	if packed := value.Get("packed"); request.Packed && present(packed) {
+		return reply, unpack(packed.GetBytesValue(), label.Dim, open)
+	}
+	for _, result := range open {
+		result.Err = errors.New("the reply leaves this key out")
+	}
 	return reply, nil
+}
+
+// unpack deals out vectors that have only their order to tell whose they are, so their count must be exact.
+func unpack(packed []byte, dim int, results []*Result) error {
+	values, err := space.FromBytes(packed)
+	if err != nil || len(values) != dim*len(results) {
+		return fmt.Errorf("the reply packs %d bytes for %d vectors of %d dimensions", len(packed), len(results), dim)
+	}
+	for i, result := range results {
+		v := values[i*dim : (i+1)*dim : (i+1)*dim]
+		if result.Err = v.Check(dim); result.Err == nil {
+			result.Vector = v
+		}
+	}
+	return nil
 }
 
 func parseResult(answer *proto.DynamicValue, dim int) Result {

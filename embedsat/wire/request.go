@@ -3,6 +3,9 @@
 //	{model?, dim?, key, tokens | text}             gives {key, dim, embedB64, space}
 //	{model?, dim?, items: [{key, tokens | text}]}  gives {results: [{key, dim, embedB64}], errors: [{key, error}], space}
 //
+// With packed: true, a call with items gives {packed, errors, space}: the vectors of the items that
+// have no error, in order, as one bytes value. A Satellite that does not know the field ignores it.
+//
 // A caller uses [Request.Value] and [ParseReply]; a Satellite uses [ParseRequest] and [Reply.Value].
 package wire
 
@@ -68,6 +71,8 @@ type Request struct {
 	Items []Item
 	// Single is the form with one item and no list, in which a failed item fails the call.
 	Single bool
+	// Packed asks for all vectors as one bytes value, which is cheaper to send and to read. It does nothing with Single.
+	Packed bool
 }
 
 // Value encodes the request.
@@ -81,6 +86,9 @@ func (r Request) Value() *proto.DynamicValue {
 	}
 	if r.Single {
 		return proto.Object(append(fields, r.Items[0].fields()...)...)
+	}
+	if r.Packed {
+		fields = append(fields, proto.NewField("packed", proto.Bool(true)))
 	}
 	items := make([]*proto.DynamicValue, len(r.Items))
 	for i, item := range r.Items {
@@ -122,7 +130,7 @@ func ParseRequest(arguments *proto.DynamicValue) (Request, error) {
 	items := arguments.Get("items")
 	r.Single = !present(items)
 	if !r.Single {
-		values = items.GetListValue().GetValues()
+		values, r.Packed = items.GetListValue().GetValues(), arguments.Get("packed").GetBooleanValue()
 		switch {
 		case present(arguments.Get("text")) || present(arguments.Get("tokens")):
 			return Request{}, invalid("give items, or one key with its text or tokens, not both")

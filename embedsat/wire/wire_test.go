@@ -28,10 +28,11 @@ func parse(t *testing.T, text string) (Request, error) {
 	return ParseRequest(value)
 }
 
-func TestBothFormsRoundTrip(t *testing.T) {
+func TestEveryFormRoundTrips(t *testing.T) {
 	for want, request := range map[string]Request{
 		`{"key":"a","text":"x"}`:                                     {Single: true, Items: []Item{{Key: "a", Text: "x"}}},
 		`{"model":"m","dim":2,"items":[{"key":"a","tokens":[0,7]}]}`: {Model: "m", Dim: 2, Items: []Item{{Key: "a", Tokens: []int32{0, 7}}}},
+		`{"packed":true,"items":[{"key":"a","text":"x"}]}`:           {Packed: true, Items: []Item{{Key: "a", Text: "x"}}},
 	} {
 		if got := string(request.Value().JSON()); got != want {
 			t.Errorf("got %s, want %s", got, want)
@@ -98,6 +99,39 @@ func TestEachVectorLandsOnItsOwnKey(t *testing.T) {
 	}
 }
 
+func TestAPackedReplyGivesWhatAPlainOneDoes(t *testing.T) {
+	plain := Request{Items: []Item{{Key: "a"}, {Key: "bad"}, {Key: "nan"}, {Key: "b"}}}
+	packed := Request{Items: plain.Items, Packed: true}
+	failed := Result{Err: errors.New("too long")}
+	for _, results := range [][]Result{
+		{{Vector: space.Vector{1, -2}}, failed, {Vector: space.Vector{float32(math.NaN()), 1}}, {Vector: space.Vector{1e-40, 4}}},
+		{failed, failed, failed, failed},
+	} {
+		plainValue, _ := Reply{Space: label(2), Results: results}.Value(plain)
+		packedValue, _ := Reply{Space: label(2), Results: results}.Value(packed)
+		if present(plainValue.Get("packed")) || present(packedValue.Get("results")) {
+			t.Errorf("the forms are mixed: %s and %s", plainValue.JSON(), packedValue.JSON())
+		}
+		want, _ := ParseReply(plainValue, plain)
+		// The plain value is the answer of a Satellite that does not pack.
+		for _, value := range []*proto.DynamicValue{packedValue, plainValue} {
+			if got, err := ParseReply(value, packed); err != nil || !reflect.DeepEqual(got, want) {
+				t.Errorf("got %v, %v, want %v", got, err, want)
+			}
+		}
+	}
+}
+
+func TestPackedVectorsNeverShiftToOtherKeys(t *testing.T) {
+	request := Request{Items: []Item{{Key: "a"}, {Key: "b"}}, Packed: true}
+	for _, first := range []space.Vector{{}, {1}, {1, 2, 3, 4}} {
+		value, _ := Reply{Space: label(2), Results: []Result{{Vector: first}, {Vector: space.Vector{5, 6}}}}.Value(request)
+		if reply, err := ParseReply(value, request); err == nil {
+			t.Errorf("%v gave %v", first, reply.Results)
+		}
+	}
+}
+
 func TestAFullBatchFitsAFrame(t *testing.T) {
 	for _, dim := range []int{896, 1536, 4096, space.MaxDim} {
 		var request Request
@@ -118,10 +152,11 @@ func TestAFullBatchFitsAFrame(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
-	f.Add(`{"key":"a","text":"x"}`)
-	f.Add(`{"items":[{"key":"a","tokens":[1]}]}`)
-	f.Add(`{"results":[{"key":"a","embedB64":"AACAPw=="}],"space":{"dim":1,"pooling":"mean"}}`)
-	f.Fuzz(func(t *testing.T, text string) {
+	f.Add(`{"key":"a","text":"x"}`, "")
+	f.Add(`{"items":[{"key":"a","tokens":[1]}]}`, "")
+	f.Add(`{"results":[{"key":"a","embedB64":"AACAPw=="}],"space":{"dim":1,"pooling":"mean"}}`, "")
+	f.Add(`{"errors":[],"space":{"dim":1,"pooling":"mean"}}`, "\x00\x00\x80\x3f")
+	f.Fuzz(func(t *testing.T, text, packed string) {
 		value, err := proto.ValueFromJSON([]byte(text))
 		if err != nil {
 			return
@@ -129,7 +164,10 @@ func FuzzParse(f *testing.F) {
 		if request, err := ParseRequest(value); err == nil && proto.Check(request.Value()) != nil {
 			t.Errorf("%s was accepted and cannot be sent on", text)
 		}
-		reply, err := ParseReply(value, Request{Items: []Item{{Key: "a"}}})
+		if object := value.GetObjectValue(); object != nil && packed != "" {
+			object.Fields = append(object.Fields, proto.NewField("packed", proto.Bytes([]byte(packed))))
+		}
+		reply, err := ParseReply(value, Request{Items: []Item{{Key: "a"}}, Packed: true})
 		if err == nil && reply.Results[0].Err == nil && reply.Results[0].Vector.Check(reply.Space.Dim) != nil {
 			t.Errorf("%s gave an unusable vector", text)
 		}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fhsnode/fhsnode/embedsat/fleet"
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
 	"github.com/fhsnode/fhsnode/proto"
@@ -51,7 +52,7 @@ type crew struct {
 func (m *model) listed() (satellites []proto.DID) {
 	isModel := func(descriptor *proto.ModelDescriptor) bool { return strings.EqualFold(descriptor.GetId(), m.name) }
 	for _, peer := range m.config.Roster.Peers() {
-		if peer.Provides() && peer.Beacon.Offers(wire.Tool) && m.config.Caller.Trusts(peer.DID) && slices.ContainsFunc(peer.Beacon.GetModels(), isModel) {
+		if fleet.Eligible(m.config.Caller, peer) && slices.ContainsFunc(peer.Beacon.GetModels(), isModel) {
 			satellites = append(satellites, peer.DID)
 		}
 	}
@@ -126,7 +127,7 @@ func (m *model) embed(ctx context.Context, items []wire.Item) (_ []wire.Result, 
 		if slices.Equal(satellites, tried) {
 			break
 		}
-		reply, did, err := m.call(ctx, satellites, items)
+		reply, did, err := fleet.Call(ctx, m.config.Caller, satellites, items)
 		switch {
 		case err == nil && reply.Space == crew.labels[did]:
 			return reply.Results, did, nil

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -139,21 +138,4 @@ func split(items []wire.Item, size int) (batches [][]wire.Item) {
 		}
 	}
 	return append(batches, items[start:])
-}
-
-// call embeds on the best bidder among the Satellites, or on the next if that one fails.
-func (p *Pool) call(ctx context.Context, satellites []proto.DID, items []wire.Item) (wire.Reply, proto.DID, error) {
-	request := wire.Request{Items: slices.Clone(items)}
-	for i := range request.Items {
-		request.Items[i].Key = strconv.Itoa(i)
-	}
-	result, err := p.config.Caller.CallTool(ctx, mission.Want{Providers: satellites}, wire.Tool, request.Value())
-	if err != nil {
-		return wire.Reply{}, "", err
-	}
-	reply, err := wire.ParseReply(result.Value, request)
-	if err != nil {
-		err = proto.Errorf(proto.InternalError, "Satellite %s sent a bad reply: %v", result.Provider.Short(), err)
-	}
-	return reply, result.Provider, err
 }

@@ -83,7 +83,7 @@ func (m *model) probeAll(ctx context.Context, satellites []proto.DID, pinned *sp
 		outcome := &member{}
 		found[did] = outcome
 		group.Go(func() error {
-			if reply, _, err := m.call(ctx, []proto.DID{did}, choice.Items()); err != nil {
+			if reply, _, err := fleet.Call(ctx, m.config.Caller, []proto.DID{did}, choice.Items()); err != nil {
 				outcome.problem = fmt.Errorf("%w: %w", errSilent, err)
 			} else {
 				outcome.label = reply.Space
