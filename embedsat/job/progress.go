@@ -46,7 +46,7 @@ func watch(ctx context.Context, m *meter, out io.Writer) {
 		case now := <-shows:
 			show(now, false)
 		case <-syncs:
-			_ = m.ledger.Sync() // Closing the ledger syncs again, and reports.
+			_ = m.ledger.Sync() // The ledger keeps the error for its next flush.
 		case <-ctx.Done():
 			show(time.Now(), true)
 			return

@@ -9,6 +9,7 @@ import (
 	"hash/crc32"
 	"io"
 	"os"
+	"slices"
 	"strings"
 )
 
@@ -18,6 +19,9 @@ const (
 	headerBytes  = 8
 	maxBodyBytes = 8 << 20
 	flushBytes   = 256 << 10
+	// windowRecords is how far a window reads ahead, in records as long as the one asked for.
+	windowRecords  = 64
+	maxWindowBytes = 256 << 10
 )
 
 // journal is an append-only file of checksummed records. After one failed write it refuses all others.
@@ -96,10 +100,29 @@ func (j *journal) flush() error {
 	return j.err
 }
 
-func (j *journal) read(at int64, into []byte) error {
-	if err := j.flush(); err != nil {
-		return err
+// window is a copy of a part of the journal. Records of one kind are mostly read in the order
+// that they were written, and then one system call serves many.
+type window struct {
+	at   int64
+	data []byte
+}
+
+// read returns bytes that hold until the window's next read.
+func (j *journal) read(w *window, at int64, size int) ([]byte, error) {
+	end := w.at + int64(len(w.data))
+	if at < w.at || at+int64(size) > end {
+		if err := j.flush(); err != nil {
+			return nil, err
+		}
+		length := size
+		if gap := at - end; gap > -int64(size) && gap < 2*headerBytes+dataStart { // the next record
+			length = int(min(int64(max(size, min(size*windowRecords, maxWindowBytes))), j.written-at))
+		}
+		w.at, w.data = at, slices.Grow(w.data[:0], length)[:length]
+		if _, err := j.file.ReadAt(w.data, at); err != nil {
+			w.data = nil
+			return nil, err
+		}
 	}
-	_, err := j.file.ReadAt(into, at)
-	return err
+	return w.data[at-w.at:][:size], nil
 }

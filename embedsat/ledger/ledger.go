@@ -4,6 +4,7 @@
 package ledger
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -46,20 +47,21 @@ type Ledger struct {
 	lock *flock.Flock
 	seed maphash.Seed
 
-	mu          sync.Mutex
-	journal     journal
-	scratch     []byte
-	space       *space.Space
-	entries     []entry
-	ids         map[keyDigest]ID
-	failures    map[ID]string
-	due         []ID
-	tally       Tally
-	authors     []*author
-	authorIndex map[string]int
-	lists       []*list
-	listIndex   map[string]int
-	memberships []membership
+	mu             sync.Mutex
+	journal        journal
+	scratch        []byte
+	items, vectors window
+	space          *space.Space
+	entries        []entry
+	ids            map[keyDigest]ID
+	failures       map[ID]string
+	due            []ID
+	tally          Tally
+	authors        []*author
+	authorIndex    map[string]int
+	lists          []*list
+	listIndex      map[string]int
+	memberships    []membership
 }
 
 // Open opens or creates the ledger in a folder, which one process can hold at a time.
@@ -98,7 +100,12 @@ func (l *Ledger) Sync() error {
 	if err := l.Flush(); err != nil {
 		return err
 	}
-	return l.journal.file.Sync()
+	err := l.journal.file.Sync() // Without the lock, as it can take seconds.
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	// The system reports a lost write once, and a later sync succeeds without it.
+	l.journal.err = cmp.Or(l.journal.err, err)
+	return l.journal.err
 }
 
 // Close syncs and releases the ledger.
@@ -251,8 +258,8 @@ func (l *Ledger) Item(id ID) (wire.Item, error) {
 }
 
 func (l *Ledger) item(id ID) (wire.Item, error) {
-	body := make([]byte, l.entries[id].itemBytes)
-	if err := l.journal.read(l.entries[id].itemAt, body); err != nil {
+	body, err := l.journal.read(&l.items, l.entries[id].itemAt, int(l.entries[id].itemBytes))
+	if err != nil {
 		return wire.Item{}, err
 	}
 	return parseItem(body)
@@ -269,11 +276,11 @@ func (l *Ledger) vector(id ID) (space.Vector, error) {
 	if l.entries[id].vectorAt == 0 {
 		return nil, nil
 	}
-	l.scratch = append(l.scratch[:0], make([]byte, 4*l.space.Dim)...)
-	if err := l.journal.read(l.entries[id].vectorAt, l.scratch); err != nil {
+	raw, err := l.journal.read(&l.vectors, l.entries[id].vectorAt, 4*l.space.Dim)
+	if err != nil {
 		return nil, err
 	}
-	return space.FromBytes(l.scratch)
+	return space.FromBytes(raw)
 }
 
 // Fail gives up on a key that needs a vector. Failures are not stored: the next run tries again.

@@ -2,6 +2,7 @@ package output
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -22,7 +23,6 @@ type Content struct {
 	Space space.Space
 	Rows  int
 	// Row returns a row's key and vector. A nil vector keeps the key's row of the old file, byte for byte.
-	// It is called from several goroutines.
 	Row func(index int) (string, space.Vector, error)
 }
 
@@ -125,12 +125,14 @@ func (f *File) writeRows(ctx context.Context, content Content, vectors, keys io.
 	_, err := vectors.Write(f.format.head(content.Rows, content.Space.Dim))
 	for next := 0; next < content.Rows && err == nil; {
 		var encoding errgroup.Group
-		for i := range chunks {
-			from, to := next, min(next+chunkRows, content.Rows)
-			encoding.Go(func() error { return chunks[i].encode(f, content, from, to) })
+		for i := 0; i < len(chunks) && err == nil; i++ {
+			to := min(next+chunkRows, content.Rows)
+			if err = chunks[i].fetch(content, next, to); err == nil {
+				encoding.Go(func() error { return chunks[i].encode(f) })
+			}
 			next = to
 		}
-		err = errors.Join(encoding.Wait(), ctx.Err())
+		err = cmp.Or(encoding.Wait(), err, ctx.Err())
 		for i := 0; i < len(chunks) && err == nil; i++ {
 			if _, err = vectors.Write(chunks[i].vectors); err == nil {
 				_, err = keys.Write(chunks[i].keys)
@@ -143,22 +145,40 @@ func (f *File) writeRows(ctx context.Context, content Content, vectors, keys io.
 	return err
 }
 
-type chunk struct{ vectors, keys []byte }
+type row struct {
+	index  int
+	key    string
+	vector space.Vector
+}
 
-func (c *chunk) encode(f *File, content Content, from, to int) error {
-	c.vectors, c.keys = c.vectors[:0], c.keys[:0]
+// chunk is a run of rows, and their part of each file.
+type chunk struct {
+	rows          []row
+	vectors, keys []byte
+}
+
+func (c *chunk) fetch(content Content, from, to int) error {
+	c.rows = c.rows[:0]
 	for index := from; index < to; index++ {
 		key, v, err := content.Row(index)
 		if err != nil {
 			return err
 		}
-		c.keys = append(append(c.keys, key...), '\n')
-		c.vectors = f.format.lead(c.vectors, index, key)
-		if v != nil {
-			c.vectors = f.format.encode(c.vectors, key, v)
-		} else if row, found := f.Row(key); !found {
-			return fmt.Errorf("key %.80q has no vector", key)
-		} else if c.vectors, err = f.appendRow(c.vectors, row); err != nil {
+		c.rows = append(c.rows, row{index, key, v})
+	}
+	return nil
+}
+
+func (c *chunk) encode(f *File) (err error) {
+	c.vectors, c.keys = c.vectors[:0], c.keys[:0]
+	for _, r := range c.rows {
+		c.keys = append(append(c.keys, r.key...), '\n')
+		c.vectors = f.format.lead(c.vectors, r.index, r.key)
+		if r.vector != nil {
+			c.vectors = f.format.encode(c.vectors, r.key, r.vector)
+		} else if old, found := f.Row(r.key); !found {
+			return fmt.Errorf("key %.80q has no vector", r.key)
+		} else if c.vectors, err = f.appendRow(c.vectors, old); err != nil {
 			return err
 		}
 	}

@@ -137,13 +137,13 @@ func (s *Scheduler) deliver(m *member, c *call, first int, reply wire.Reply) {
 
 // CheckVector refuses a vector that cannot be of the pinned space.
 func CheckVector(pinned *space.Space, v space.Vector) error {
-	if err := v.Check(pinned.Dim); err != nil {
-		return err
+	if pinned.Raw || pinned.Pooling == space.Unknown {
+		return v.Check(pinned.Dim)
 	}
-	if !pinned.Raw && pinned.Pooling != space.Unknown && math.Abs(v.Length()-1) > space.MaxLengthError {
-		return errors.New("the vector is not scaled to length 1")
+	if len(v) == pinned.Dim && math.Abs(v.Length()-1) <= space.MaxLengthError {
+		return nil
 	}
-	return nil
+	return cmp.Or(v.Check(pinned.Dim), errors.New("the vector is not scaled to length 1"))
 }
 
 func (s *Scheduler) finish(m *member, c *call, err error, now time.Time) {

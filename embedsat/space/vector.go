@@ -45,11 +45,18 @@ func (v Vector) Normalize() {
 
 // Cosine is the cosine of the angle between a and b, and 0 if they differ in dimension or one is zero.
 func Cosine(a, b Vector) float64 {
-	lengths := a.Length() * b.Length()
-	if len(a) != len(b) || lengths == 0 {
+	if len(a) != len(b) {
 		return 0
 	}
-	return dot(a, b) / lengths
+	var ab, aa, bb float64
+	for i := range a {
+		x, y := float64(a[i]), float64(b[i])
+		ab, aa, bb = ab+x*y, aa+x*x, bb+y*y
+	}
+	if aa == 0 || bb == 0 {
+		return 0
+	}
+	return ab / (math.Sqrt(aa) * math.Sqrt(bb))
 }
 
 func dot(a, b Vector) float64 {

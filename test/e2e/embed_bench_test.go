@@ -22,6 +22,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/fhsnode/fhsnode/embedsat"
 	"github.com/fhsnode/fhsnode/embedsat/embedtest"
 	"github.com/fhsnode/fhsnode/embedsat/space"
@@ -30,23 +32,39 @@ import (
 	"github.com/fhsnode/fhsnode/internal/model/tokenizer"
 )
 
-// timeEmbed runs fhsnode embed into a new output, from start to exit, and returns its seconds and its peak memory in MB.
-func (m *machine) timeEmbed(words []string, flags ...string) (seconds, megabytes float64) {
+// embedCost is what one run of fhsnode embed took, from start to exit.
+type embedCost struct {
+	wall, cpu time.Duration
+	megabytes float64 // at the peak
+}
+
+// timeEmbed runs fhsnode embed into a new output.
+func (m *machine) timeEmbed(words []string, flags ...string) embedCost {
 	m.tb.Helper()
 	cmd := m.command(m.tb.Context(), append([]string{"embed", m.writeList("words.txt", words), "-o", fmt.Sprint(rand.Int(), ".npy")}, flags...)...)
 	started := time.Now()
 	if text, err := cmd.CombinedOutput(); err != nil {
 		m.tb.Fatalf("%v\n%s", err, text)
 	}
-	return time.Since(started).Seconds(), float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) * 1024 / 1e6
+	state := cmd.ProcessState
+	return embedCost{time.Since(started), state.UserTime() + state.SystemTime(), float64(state.SysUsage().(*syscall.Rusage).Maxrss) * 1024 / 1e6}
 }
 
-// BenchmarkEmbedAgainstItsEngine compares the whole command with the bare engine on the same words in
-// full batches. The job and the Satellite share this machine's cores, so signing, checking and
-// storing the vectors all take time from the engine. The engine runs half before and half after.
+func ownCPU() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // It fails only on a bad argument.
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+// BenchmarkEmbedAgainstItsEngine compares the whole command with the bare engine, on the same words in the same order.
+//
+// The engine runs in this process with two full batches at a time, so that it never waits, and its vectors are
+// thrown away. It does half of the words before the command and half after. Loading the model counts on neither
+// side. The command's time runs from start to exit: joining, probes, spot checks, the journal and the synced output.
+// The job and the Satellite share this machine's cores, so all of that takes time from the engine.
 func BenchmarkEmbedAgainstItsEngine(b *testing.B) {
 	b.Run(embedsat.Builtin, func(b *testing.B) { againstEngine(b, embedsat.Builtin, 40_000) })
-	b.Run(embedsat.LlamaCpp, func(b *testing.B) { againstEngine(b, embedsat.LlamaCpp, 1536) })
+	b.Run(embedsat.LlamaCpp, func(b *testing.B) { againstEngine(b, embedsat.LlamaCpp, 2048) })
 }
 
 func againstEngine(b *testing.B, name string, count int) {
@@ -64,27 +82,40 @@ func againstEngine(b *testing.B, name string, count int) {
 	if _, err := engine.WaitReady(ctx); err != nil {
 		b.Fatal(err)
 	}
-	bare := func(words []string) float64 {
-		started := time.Now()
+	var own embedCost
+	bare := func(words []string) {
+		started, cpu := time.Now(), ownCPU()
+		var calls errgroup.Group
+		calls.SetLimit(2)
 		for batch := range slices.Chunk(words, wire.MaxItems) {
 			items := make([]wire.Item, len(batch))
 			for i, word := range batch {
 				items[i].Text = word
 			}
-			if _, err := engine.Embed(ctx, items); err != nil {
-				b.Fatal(err)
-			}
+			calls.Go(func() error {
+				_, err := engine.Embed(ctx, items)
+				return err
+			})
 		}
-		return time.Since(started).Seconds()
+		if err := calls.Wait(); err != nil {
+			b.Fatal(err)
+		}
+		own.wall, own.cpu = own.wall+time.Since(started), own.cpu+ownCPU()-cpu
 	}
+	var swarm embedCost
 	for b.Loop() {
 		list := words[rand.IntN(len(words)-count):][:count]
-		own := bare(list[:count/2])
+		bare(list[:count/2])
+		before := starCPU(satellite)
 		// Naming the Satellite skips the fixed wait for others of another space.
-		swarm, _ := m.timeEmbed(list, "--bootstrap", satellite.addr(), "--space-of", satellite.did())
-		own += bare(list[count/2:])
-		b.ReportMetric(float64(count)/swarm, "words/s")
-		b.ReportMetric(100*own/swarm, "%-of-engine")
+		job := m.timeEmbed(list, "--bootstrap", satellite.addr(), "--space-of", satellite.did())
+		swarm.wall, swarm.cpu = swarm.wall+job.wall, swarm.cpu+job.cpu+starCPU(satellite)-before
+		bare(list[count/2:])
+	}
+	b.ReportMetric(float64(b.N*count)/swarm.wall.Seconds(), "words/s")
+	b.ReportMetric(100*float64(own.wall)/float64(swarm.wall), "%-of-engine")
+	if name == embedsat.Builtin { // llama-server's time is in neither process.
+		b.ReportMetric(100*float64(own.cpu)/float64(swarm.cpu), "%-by-CPU-time")
 	}
 }
 
@@ -104,7 +135,7 @@ func BenchmarkEmbedAgainstOneCallPerWord(b *testing.B) {
 			for b.Loop() {
 				m := newMachine(b)
 				satellite := m.node("satellite", "--model", model)
-				seconds, _ := m.timeEmbed(words, m.routeFlags(route, satellite, model)...)
+				seconds := m.timeEmbed(words, m.routeFlags(route, satellite, model)...).wall.Seconds()
 				b.ReportMetric(float64(len(words))/seconds, "words/s")
 				b.ReportMetric(loop, "loop-words/s")
 				b.ReportMetric(float64(len(words))/seconds/loop, "x-loop")
@@ -182,11 +213,11 @@ func BenchmarkEmbedAMillionKeys(b *testing.B) {
 			for b.Loop() {
 				m := newMachine(b)
 				flags := m.routeFlags(route, m.node("satellite", "--model", model, "--layer", "1"), model, "--layer", "1")
-				quarter, _ := m.timeEmbed(words[1_000_000:], flags...)
-				whole, megabytes := m.timeEmbed(words[:1_000_000], flags...)
-				b.ReportMetric(megabytes, "peak-MB")
-				b.ReportMetric(1e6/whole, "keys/s")
-				b.ReportMetric(whole/4/quarter, "x-time-per-key")
+				quarter := m.timeEmbed(words[1_000_000:], flags...)
+				whole := m.timeEmbed(words[:1_000_000], flags...)
+				b.ReportMetric(whole.megabytes, "peak-MB")
+				b.ReportMetric(1e6/whole.wall.Seconds(), "keys/s")
+				b.ReportMetric(float64(whole.wall)/4/float64(quarter.wall), "x-time-per-key")
 			}
 		})
 	}
