@@ -173,3 +173,36 @@ func BenchmarkGatewayEmbeddings(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkCachedAnswer has a real engine write an answer, and asks for the same one from a Star's cache by HTTP and by the command line.
+func BenchmarkCachedAnswer(b *testing.B) {
+	const question = "What is the capital of France? Answer in one sentence."
+	m, engine := newMachine(b), directLlamaServer(b, "-np", "1", "-c", "2048")
+	m.node("star", "--engine-url", engine, "--cache")
+	gateway := startOpenAIGateway(m).httpURL()
+	eventually(b, "the answer to be cached", func() bool { return strings.Contains(m.output("ask", "--json", question), `"cached":true`) })
+	ask := func(url string) {
+		body, _ := timedPost(b, url+"/v1/chat/completions", map[string]any{"temperature": 0, "messages": []map[string]string{{"role": "user", "content": question}}})
+		defer body.Close()
+		if text, _ := io.ReadAll(body); !bytes.Contains(text, []byte("Paris")) {
+			b.Fatalf("%s", text)
+		}
+	}
+	var generated, overHTTP, byCommand []time.Duration
+	timed := func(into *[]time.Duration, work func()) {
+		began := time.Now()
+		work()
+		*into = append(*into, time.Since(began))
+	}
+	for b.Loop() {
+		for range 9 {
+			timed(&generated, func() { ask(engine) })
+			timed(&byCommand, func() { m.output("ask", question) })
+			timed(&overHTTP, func() { ask(gateway) })
+		}
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(starMedianMillis(generated), "engine-ms")
+	b.ReportMetric(starMedianMillis(overHTTP), "http-ms")
+	b.ReportMetric(starMedianMillis(byCommand), "command-ms")
+}

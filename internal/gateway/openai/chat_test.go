@@ -25,7 +25,7 @@ import (
 
 type rig struct {
 	client.Client
-	t       *testing.T
+	t       testing.TB
 	url     string
 	engines map[string]*enginetest.Engine
 }
@@ -49,7 +49,7 @@ func newRig(t *testing.T, engines ...enginetest.Config) *rig {
 	return r
 }
 
-func serve(t *testing.T, gateway *nodetest.Member, providers ...*nodetest.Member) *rig {
+func serve(t testing.TB, gateway *nodetest.Member, providers ...*nodetest.Member) *rig {
 	gateway.AwaitPeers(t, providers...)
 	api := New(gateway.Node, nil)
 	if err := api.Run(t.Context()); err != nil {
