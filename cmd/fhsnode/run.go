@@ -79,6 +79,7 @@ func (c *runCmd) Run(ctx context.Context, console *console) (err error) {
 	switch c.Type {
 	case roleStar:
 		err = c.Star.provide(ctx, a, c.Engine)
+		keepToOneCore()
 	case roleSatellite:
 		err = c.Satellite.provide(a, c.Engine)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"os"
+	"runtime"
 	"strings"
 	"time"
 
@@ -40,6 +41,13 @@ func (f starFlags) provide(ctx context.Context, a *assembly, engine engineFlags)
 	}
 	a.config.Service = service
 	return err
+}
+
+// keepToOneCore leaves the others to the engine: no flood of gossip can take them, and a token wakes one thread, not two.
+func keepToOneCore() {
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(1)
+	}
 }
 
 func (f starFlags) config(engine engineFlags) star.Config {
