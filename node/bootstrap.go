@@ -40,6 +40,8 @@ type BootstrapState struct {
 // bootstrap is one address that the node keeps a connection to for ever.
 type bootstrap struct {
 	addr multiaddr.Multiaddr
+	// stranger is a peer id that no one has. Each address needs its own, as libp2p dials all that it knows of an id.
+	stranger func() peer.ID
 
 	mu sync.Mutex
 	// id is learnt from the node itself if the address does not give it.
@@ -51,11 +53,17 @@ type bootstrap struct {
 func (n *Node) Bootstraps() []BootstrapState {
 	states := make([]BootstrapState, len(n.bootstraps))
 	for i, b := range n.bootstraps {
-		b.mu.Lock()
-		states[i] = BootstrapState{Addr: b.addr.String(), Connected: n.connected(b.id), Err: b.err}
-		b.mu.Unlock()
+		id, err := b.last()
+		states[i] = BootstrapState{Addr: b.addr.String(), Connected: n.connected(id), Err: err}
 	}
 	return states
+}
+
+// last returns what came of the last dial.
+func (b *bootstrap) last() (peer.ID, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.id, b.err
 }
 
 func (n *Node) connected(id peer.ID) bool {
@@ -65,11 +73,8 @@ func (n *Node) connected(id peer.ID) bool {
 // keepBootstrap dials until ctx ends, and calls tried after each attempt.
 func (n *Node) keepBootstrap(ctx context.Context, b *bootstrap, tried func()) {
 	defer tried()
-	if _, id := peer.SplitAddr(b.addr); id == n.host.ID() {
-		return // A fleet shares one list, which names this node too.
-	}
 	for pause := minRedial; ctx.Err() == nil; pause = min(2*pause, maxRedial) {
-		id, err := n.dialBootstrap(ctx, b.addr)
+		id, err := n.dialBootstrap(ctx, b)
 		if ctx.Err() != nil {
 			return
 		}
@@ -81,6 +86,9 @@ func (n *Node) keepBootstrap(ctx context.Context, b *bootstrap, tried func()) {
 		b.id, b.err = id, err
 		b.mu.Unlock()
 		tried()
+		if id == n.host.ID() {
+			return // A fleet shares one list, which names this node too.
+		}
 		if err == nil {
 			n.config.Log.Info("connected to the bootstrap", "addr", b.addr)
 			since := time.Now()
@@ -115,16 +123,22 @@ func (n *Node) stayConnected(ctx context.Context, id peer.ID, addr multiaddr.Mul
 	}
 }
 
-func (n *Node) dialBootstrap(ctx context.Context, addr multiaddr.Multiaddr) (peer.ID, error) {
-	transport, id := peer.SplitAddr(addr)
+func (n *Node) dialBootstrap(ctx context.Context, b *bootstrap) (peer.ID, error) {
+	transport, id := peer.SplitAddr(b.addr)
 	if id == "" {
 		// galaxIA's nodes take an address with no peer id. Dialling the wrong one tells us the right one.
-		err := n.dialAsBootstrap(ctx, n.strangerID(), transport)
+		err := n.dialAsBootstrap(ctx, b.stranger(), transport)
+		if errors.Is(err, swarm.ErrDialToSelf) {
+			return n.host.ID(), nil
+		}
 		mismatch, ok := errors.AsType[sec.ErrPeerIDMismatch](err)
 		if !ok {
 			return "", err
 		}
 		id = mismatch.Actual
+	}
+	if id == n.host.ID() {
+		return id, nil
 	}
 	n.host.ConnManager().Protect(id, "bootstrap")
 	return id, n.dialAsBootstrap(ctx, id, transport)

@@ -56,10 +56,14 @@ func (n *Node) runLANRound(ctx context.Context) error {
 	}
 
 	entries, ended := make(chan *zeroconf.ServiceEntry), make(chan struct{})
+	traffic := zeroconf.IPv4 // Browsing fails outright if it is to use IPv6 where there is none.
+	if slices.ContainsFunc(lans, func(lan netip.Prefix) bool { return lan.Addr().Is6() }) {
+		traffic = zeroconf.IPv4AndIPv6
+	}
 	var browsing errgroup.Group
 	browsing.Go(func() error {
 		defer close(ended)
-		return zeroconf.Browse(ctx, lanService, lanDomain, entries)
+		return zeroconf.Browse(ctx, lanService, lanDomain, entries, zeroconf.SelectIPTraffic(traffic))
 	})
 	for found := (<-chan *zeroconf.ServiceEntry)(entries); ; {
 		select {

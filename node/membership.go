@@ -92,7 +92,9 @@ func (n *Node) nextMember(ctx context.Context, events *pubsub.TopicEventHandler)
 			continue
 		}
 		for pause := time.Millisecond; pause < 200*time.Millisecond && !n.gossipsTo(event.Peer); pause *= 2 {
-			time.Sleep(pause)
+			if !sleep(ctx, pause) {
+				return "", ctx.Err()
+			}
 		}
 		return event.Peer, nil
 	}
@@ -143,10 +145,8 @@ func (n *Node) WaitJoined(ctx context.Context) error {
 
 func (n *Node) bootstrapPending() bool {
 	return slices.ContainsFunc(n.bootstraps, func(b *bootstrap) bool {
-		b.mu.Lock()
-		id, failed := b.id, b.err != nil
-		b.mu.Unlock()
-		return !failed && !n.gossipsTo(id)
+		id, err := b.last()
+		return err == nil && id != n.host.ID() && !n.gossipsTo(id)
 	})
 }
 
@@ -167,6 +167,8 @@ func (n *Node) waitFirstMember(ctx context.Context) error {
 		}
 		if err := errors.Join(failures...); err != nil {
 			failure, wait = err, 0
+		} else if len(failures) == 0 {
+			failure = errors.New("no peer was found: give the bootstrap address of a node that is in the swarm")
 		}
 	}
 	select {

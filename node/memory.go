@@ -9,8 +9,10 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/time/rate"
 
 	"github.com/fhsnode/fhsnode/beacon"
+	"github.com/fhsnode/fhsnode/internal/atomicfile"
 )
 
 const (
@@ -18,8 +20,9 @@ const (
 	peerMemoryVersion = 1
 	maxRemembered     = 32
 	rememberFor       = 30 * 24 * time.Hour
-	// A peer's time is renewed no more often, which spares an SD card.
-	renewAfter = 24 * time.Hour
+	// These spare an SD card, however often peers come, go or change their addresses.
+	renewAfter           = 24 * time.Hour
+	saveEvery, saveBurst = time.Minute, 5
 )
 
 // peerMemory holds peers that the node has been connected to, the latest last.
@@ -29,7 +32,10 @@ type peerMemory struct {
 	Swarm []string         `json:"swarm"`
 	Peers []rememberedPeer `json:"peers"`
 
-	path string
+	// path is empty if nothing is to be saved.
+	path    string
+	unsaved bool
+	saves   *rate.Limiter
 }
 
 type rememberedPeer struct {
@@ -40,7 +46,7 @@ type rememberedPeer struct {
 // loadPeerMemory returns nothing that was learnt in another swarm: dialling it would join the two.
 // The file is only a shortcut, so one that cannot be read counts as empty.
 func loadPeerMemory(config Config, addrs addresses) *peerMemory {
-	memory := &peerMemory{Version: peerMemoryVersion}
+	memory := &peerMemory{Version: peerMemoryVersion, saves: rate.NewLimiter(rate.Every(saveEvery), saveBurst)}
 	entrances := addrs.bootstrap
 	if len(entrances) == 0 {
 		entrances = addrs.listen
@@ -60,7 +66,14 @@ func loadPeerMemory(config Config, addrs addresses) *peerMemory {
 	memory.path = filepath.Join(config.DataDir, peerMemoryFile)
 	var stored peerMemory
 	text, err := os.ReadFile(memory.path)
-	if err != nil || json.Unmarshal(text, &stored) != nil || stored.Version != peerMemoryVersion {
+	if err == nil {
+		err = json.Unmarshal(text, &stored) // It fills in the version even if another field has changed its type.
+	}
+	if stored.Version > peerMemoryVersion {
+		config.Log.Warn("a later fhsnode wrote the file of remembered peers, so none are used or added: upgrade, or delete it", "file", memory.path)
+		memory.path = ""
+	}
+	if err != nil || stored.Version != peerMemoryVersion {
 		return memory
 	}
 	if !slices.ContainsFunc(stored.Swarm, func(addr string) bool { return !slices.Contains(memory.Swarm, addr) }) {
@@ -69,9 +82,8 @@ func loadPeerMemory(config Config, addrs addresses) *peerMemory {
 	return memory
 }
 
-// remember adds peers, and writes the file if that changes it.
+// remember adds peers, and saves them unless it has done so too often lately.
 func (m *peerMemory) remember(peers []beacon.Peer) error {
-	changed := false
 	for _, p := range peers[:min(len(peers), maxRemembered)] {
 		i := slices.IndexFunc(m.Peers, func(known rememberedPeer) bool { return known.Peer.ID == p.Addrs.ID })
 		if i >= 0 {
@@ -80,20 +92,25 @@ func (m *peerMemory) remember(peers []beacon.Peer) error {
 			}
 			m.Peers = slices.Delete(m.Peers, i, i+1)
 		}
-		m.Peers, changed = append(m.Peers, rememberedPeer{p.Addrs, time.Now()}), true
+		m.Peers, m.unsaved = append(m.Peers, rememberedPeer{p.Addrs, time.Now()}), true
 	}
 	m.Peers = m.Peers[max(0, len(m.Peers)-maxRemembered):]
-	if !changed || m.path == "" {
+	if m.unsaved && m.saves.Allow() {
+		return m.save()
+	}
+	return nil
+}
+
+func (m *peerMemory) save() error {
+	if !m.unsaved || m.path == "" {
 		return nil
 	}
 	text, err := json.Marshal(m)
-	if err != nil {
-		return err
+	if err == nil {
+		err = atomicfile.Write(m.path, text)
 	}
-	if err := os.WriteFile(m.path+".new", text, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(m.path+".new", m.path)
+	m.unsaved = err != nil
+	return err
 }
 
 // sample returns up to count of the wanted peers, at random.

@@ -82,6 +82,12 @@ func (n *Node) logUnreachable(id peer.ID, err error) {
 // keepNeighbours holds connections to peers in the roster, and looks for remembered ones that have dropped out of it.
 func (n *Node) keepNeighbours(ctx context.Context, tried func()) {
 	memory := loadPeerMemory(n.config, n.addrs)
+	logFailure := func(err error) {
+		if err != nil {
+			n.config.Log.Debug("cannot remember peers", "error", err)
+		}
+	}
+	defer func() { logFailure(memory.save()) }()
 	var first sync.WaitGroup
 	for _, info := range memory.sample(lostPeerDialsAlone, func(peer.ID) bool { return true }) {
 		first.Go(func() { _ = n.dial(ctx, info) }) // Remembered peers are often gone.
@@ -96,9 +102,7 @@ func (n *Node) keepNeighbours(ctx context.Context, tried func()) {
 		changed := n.roster.Changed()
 		peers := n.roster.Peers()
 		n.dialNeighbours(peers)
-		if err := memory.remember(slices.DeleteFunc(peers, func(p beacon.Peer) bool { return !n.connected(p.Addrs.ID) })); err != nil {
-			n.config.Log.Debug("cannot remember peers", "error", err)
-		}
+		logFailure(memory.remember(slices.DeleteFunc(peers, func(p beacon.Peer) bool { return !n.connected(p.Addrs.ID) })))
 		select {
 		case <-ctx.Done():
 			return
@@ -215,7 +219,7 @@ func (n *Node) mendGossip(net network.Network, closed network.Conn) {
 func answers(ctx context.Context, conn network.Conn) bool {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	stream, err := conn.NewStream(ctx)
+	stream, err := conn.NewStream(network.WithAllowLimitedConn(ctx, "probe"))
 	if err != nil {
 		return errors.Is(err, network.ErrResourceLimitExceeded)
 	}

@@ -46,13 +46,12 @@ type Node struct {
 	provider   *mission.Provider
 
 	bootstraps []*bootstrap
-	strangerID func() peer.ID
 	dialer     dialer
 	interfaces interfaces
 	home       home
 
 	dropped       counters
-	lastSkew      atomic.Pointer[ClockSkew]
+	lastSkew      recentSkew
 	clockWarnings rate.Sometimes
 	dialWarnings  rate.Sometimes
 
@@ -80,7 +79,7 @@ func New(config Config) (*Node, error) {
 	}
 	n := &Node{
 		config: config, addrs: addrs, gate: newGate(config.Identity.DID(), config.Allow), topics: make(map[string]*pubsub.Topic),
-		strangerID: sync.OnceValue(newStrangerID), dialer: dialer{last: make(map[peer.ID]time.Time)},
+		dialer:        dialer{last: make(map[peer.ID]time.Time)},
 		clockWarnings: rate.Sometimes{Interval: time.Minute}, dialWarnings: rate.Sometimes{Interval: 10 * time.Minute},
 		joined: make(chan struct{}), triedAll: make(chan struct{}), stop: make(chan struct{}), stopped: make(chan struct{}),
 	}
@@ -93,7 +92,7 @@ func New(config Config) (*Node, error) {
 	})
 	n.life, n.end = context.WithCancel(context.Background())
 	for _, addr := range addrs.bootstrap {
-		n.bootstraps = append(n.bootstraps, &bootstrap{addr: addr})
+		n.bootstraps = append(n.bootstraps, &bootstrap{addr: addr, stranger: sync.OnceValue(newStrangerID)})
 	}
 	if err := n.open(); err != nil {
 		return nil, errors.Join(err, n.release())

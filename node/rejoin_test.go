@@ -1,8 +1,15 @@
 package node_test
 
 import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/mission/missiontest"
@@ -115,4 +122,86 @@ func TestAProviderWithADeadEngineLeavesAndReturns(t *testing.T) {
 		nodetest.Within(t, time.Second, "the advert", func() bool { return caller.Lists(star) })
 		mustEcho(t, caller)
 	})
+}
+
+func withoutPeerID(member *nodetest.Member) string {
+	bare, _, _ := strings.Cut(member.Addrs()[0], "/p2p/")
+	return bare
+}
+
+func TestEachBootstrapWithNoPeerIDIsToldApart(t *testing.T) {
+	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
+		second, late := swarm.Start(node.Config{Hub: true}), swarm.Start(node.Config{Hub: true})
+		caller := node.Config{Bootstrap: []string{withoutPeerID(swarm.Hub), withoutPeerID(second), withoutPeerID(late)}}
+		late.Stop()
+		member := swarm.Start(caller)
+		time.Sleep(backWithin)
+		if states := member.Bootstraps(); !states[0].Connected || !states[1].Connected || states[2].Connected || member.State().Connections != 2 {
+			t.Errorf("%d connections, and the states %+v", member.State().Connections, states)
+		}
+		late = swarm.Start(late.Config)
+		nodetest.Within(t, backWithin, "the late bootstrap", func() bool { return late.State().Connections == 1 })
+	})
+}
+
+// A fleet shares one list of bootstrap addresses.
+func TestANodeTakesItsOwnAddressForNoFault(t *testing.T) {
+	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
+		config := swarm.Hub.Config
+		config.Bootstrap = []string{swarm.Hub.Addrs()[0], withoutPeerID(swarm.Hub)}
+		swarm.Hub.Stop()
+		hub := swarm.Start(config)
+		time.Sleep(backWithin)
+		for _, state := range hub.Bootstraps() {
+			if state.Err != nil {
+				t.Error(state.Err)
+			}
+		}
+	})
+}
+
+func TestAPeerWhoseAddressesKeepChangingDoesNotWearTheDisk(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "not", "made", "yet")
+	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
+		star := swarm.Add(echoStar("star"))
+		caller := swarm.Add(node.Config{DataDir: dir})
+		time.Sleep(10 * time.Second)
+		star.Stop()
+		var last []byte
+		writes, addr := 0, ""
+		for i := range 40 {
+			config := star.Config
+			addr = fmt.Sprintf("/ip4/10.9.9.%d/udp/4001/quic-v1", i)
+			config.Service, config.Announce = missiontest.NewStar(missiontest.Echo), []string{config.Listen[0], addr}
+			star = swarm.Start(config)
+			time.Sleep(2 * time.Second)
+			_ = caller.Host().Connect(t.Context(), peer.AddrInfo{ID: star.Host().ID()})
+			time.Sleep(6 * time.Second)
+			star.Stop()
+			if text, _ := os.ReadFile(filepath.Join(dir, "peers.json")); !bytes.Equal(text, last) {
+				last = text
+				writes++
+			}
+		}
+		caller.Stop()
+		if text, err := os.ReadFile(filepath.Join(dir, "peers.json")); writes > 15 || !strings.Contains(string(text), addr) {
+			t.Errorf("%d writes left %s, %v", writes, text, err)
+		}
+	})
+}
+
+func TestRememberedPeersOfALaterVersionAreLeftAlone(t *testing.T) {
+	const later = `{"version": 2}`
+	path := filepath.Join(t.TempDir(), "peers.json")
+	if err := os.WriteFile(path, []byte(later), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	nodetest.Simulate(t, func(_ *testing.T, swarm *nodetest.Swarm) {
+		swarm.Add(echoStar("star"))
+		swarm.Add(node.Config{DataDir: filepath.Dir(path)})
+		time.Sleep(10 * time.Second)
+	})
+	if text, _ := os.ReadFile(path); string(text) != later {
+		t.Errorf("the file holds %s", text)
+	}
 }

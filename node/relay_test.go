@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/client"
 	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/relay"
@@ -220,4 +221,33 @@ func TestARelayDoesNotOpenUpANodeOnLoopback(t *testing.T) {
 	if hasCircuit(star) {
 		t.Errorf("the addresses are %q", star.Addrs())
 	}
+}
+
+// Another implementation's provider may take a place at a relay with libp2p's own limits.
+func TestADirectConnectionDoesNotEndOneThroughALimitedRelay(t *testing.T) {
+	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
+		stock, err := relay.New(swarm.Hub.Host())
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer func() { _ = stock.Close() }()
+		hub := peer.AddrInfo{ID: swarm.Hub.Host().ID()}
+		far, caller := swarm.Add(node.Config{Hub: true, Announce: []string{"/ip4/10.9.9.9/udp/4001/quic-v1"}}), swarm.Add(node.Config{})
+		if _, err := client.Reserve(t.Context(), far.Host(), hub); err != nil {
+			t.Fatal(err)
+		}
+		caller.Host().RemoveStreamHandler(holepunch.Protocol)
+		through := multiaddr.StringCast("/p2p/" + hub.ID.String() + "/p2p-circuit")
+		if err := caller.Host().Connect(t.Context(), peer.AddrInfo{ID: far.Host().ID(), Addrs: []multiaddr.Multiaddr{through}}); err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(time.Second)
+		if err := caller.Host().Connect(network.WithForceDirectDial(t.Context(), "test"), peer.AddrInfo{ID: far.Host().ID(), Addrs: far.Host().Network().ListenAddresses()}); err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(10 * time.Second)
+		if direct, relayed := routes(caller, far); direct == 0 || relayed != 1 {
+			t.Errorf("%d direct and %d relayed connections", direct, relayed)
+		}
+	})
 }

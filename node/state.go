@@ -3,6 +3,7 @@ package node
 import (
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/fhsnode/fhsnode/mission"
@@ -22,7 +23,7 @@ type State struct {
 	Caller   mission.Activity
 	// DroppedGossip counts, by reason, the messages that were not acted on.
 	DroppedGossip map[string]uint64
-	// ClockSkew is the last peer that was ignored for its clock, if any was.
+	// ClockSkew is the last peer that was ignored for its clock, if any was in the last two minutes.
 	ClockSkew *ClockSkew
 }
 
@@ -32,12 +33,30 @@ type ClockSkew struct {
 	Ahead time.Duration
 }
 
+// recentSkew forgets a wrong clock once it has been put right, or its machine has gone.
+type recentSkew struct{ last atomic.Pointer[datedSkew] }
+
+type datedSkew struct {
+	skew *ClockSkew
+	seen time.Time
+}
+
+func (r *recentSkew) Store(skew *ClockSkew) { r.last.Store(&datedSkew{skew, time.Now()}) }
+
+func (r *recentSkew) recent() *ClockSkew {
+	const lasts = 2 * time.Minute // Four adverts.
+	if last := r.last.Load(); last != nil && time.Since(last.seen) < lasts {
+		return last.skew
+	}
+	return nil
+}
+
 // State returns the node's state.
 func (n *Node) State() State {
 	state := State{
 		DID: n.DID(), Name: n.config.Name, Addrs: n.Addrs(), Bootstraps: n.Bootstraps(),
 		Connections: len(n.host.Network().Peers()), Members: len(n.members()),
-		Caller: n.caller.Activity(), DroppedGossip: n.dropped.snapshot(), ClockSkew: n.lastSkew.Load(),
+		Caller: n.caller.Activity(), DroppedGossip: n.dropped.snapshot(), ClockSkew: n.lastSkew.recent(),
 	}
 	if n.provider != nil {
 		state.Provider = new(n.provider.State())

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/fhsnode/fhsnode/internal/atomicfile"
 	"github.com/fhsnode/fhsnode/internal/model/internal/files"
 )
 
@@ -65,7 +66,7 @@ func (s Store) Derive(ctx context.Context, name string, build func(*os.File) err
 		return "", err
 	}
 	if err = build(part); err == nil {
-		err = files.Commit(part, path)
+		err = atomicfile.Commit(part, path)
 	}
 	if err != nil {
 		_ = part.Close() // Commit may have closed it

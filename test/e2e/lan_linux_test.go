@@ -14,6 +14,7 @@ func TestLANDiscoveryJoinsOnlyThoseThatAskForIt(t *testing.T) {
 	aloof := bystander.star("--listen", "/ip4/0.0.0.0/tcp/4002/ws")
 
 	star, desk := lab.host(home).star("--lan"), lab.host(home)
+	desk.sh("ip link set eth0 mtu 1200") // Too small for IPv6, which the machine then lacks.
 	desk.start("--type", "bootstrap", "--lan").await("joined the swarm")
 	desk.mustGreet()
 	if listed := desk.output("peers", "--json"); !strings.Contains(listed, star.did()) || strings.Contains(listed, aloof.did()) {

@@ -13,6 +13,7 @@ const module = "github.com/fhsnode/fhsnode/"
 // place returns the folder that a package belongs to, and that folder's floor.
 func place(pkg string) (folder string, floor int) {
 	for floor, folders := range [][]string{
+		{"internal/atomicfile"},
 		{"proto", "internal/model", "internal/tether"},
 		{"beacon", "pulse", "cachegossip", "internal/engine", "internal/embedder"},
 		{"mission"},
@@ -20,7 +21,7 @@ func place(pkg string) (folder string, floor int) {
 	} {
 		for _, folder := range folders {
 			if strings.HasPrefix(pkg+"/", folder+"/") {
-				return folder, floor
+				return folder, floor - 1
 			}
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
+	"github.com/fhsnode/fhsnode/internal/atomicfile"
 )
 
 const pinVersion = 1
@@ -56,22 +57,5 @@ func writePin(path string, pinned space.Space) error {
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	file, err := os.Create(path + ".new")
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(text)
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(file.Name(), path); err != nil {
-		return err
-	}
-	if dir, err := os.Open(filepath.Dir(path)); err == nil {
-		_ = errors.Join(dir.Sync(), dir.Close()) // Windows cannot sync a folder.
-	}
-	return nil
+	return atomicfile.Write(path, text)
 }

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fhsnode/fhsnode/internal/atomicfile"
 	"github.com/fhsnode/fhsnode/internal/model/internal/files"
 )
 
@@ -50,7 +51,7 @@ func (s *Snapshot) download(ctx context.Context, name string, file remoteFile) e
 			return err
 		}
 		if err = verify(part, file); err == nil {
-			return files.Commit(part, path)
+			return atomicfile.Commit(part, path)
 		} else if !errors.Is(err, errChecksum) {
 			return err
 		}

@@ -17,6 +17,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fhsnode/fhsnode/internal/atomicfile"
 	"github.com/fhsnode/fhsnode/internal/model/internal/files"
 )
 
@@ -140,7 +141,9 @@ func (s *Snapshot) DefaultFile() string {
 }
 
 // SetDefaultFile records which of the repo's files stands for the repo.
-func (s *Snapshot) SetDefaultFile(name string) error { return files.Write(s.defaultPath(), name) }
+func (s *Snapshot) SetDefaultFile(name string) error {
+	return atomicfile.Write(s.defaultPath(), []byte(name))
+}
 
 // Fetch makes sure that a file is in Dir. If the cache has it, or knows that the repo does not,
 // the network is not used.
@@ -170,13 +173,13 @@ func (s *Snapshot) fetch(ctx context.Context, name string) error {
 	})
 	if s.commit == "" && commitPattern.MatchString(file.commit) {
 		s.commit = file.commit
-		if err := files.Write(s.refPath(), s.commit); err != nil {
+		if err := atomicfile.Write(s.refPath(), []byte(s.commit)); err != nil {
 			return err
 		}
 	}
 	// With nothing cached, a 404 may come from a wrong endpoint, and must not be remembered.
 	if errors.Is(err, ErrNoFile) && len(s.Cached()) > 0 {
-		_ = files.Write(absent(), "") // only saves a request next time
+		_ = atomicfile.Write(absent(), nil) // only saves a request next time
 	}
 	if err != nil {
 		return err

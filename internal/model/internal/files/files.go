@@ -58,34 +58,3 @@ func Lock(ctx context.Context, path string, waiting func()) (unlock func(), err 
 	}
 	return func() { _ = lock.Unlock() }, nil
 }
-
-// Commit puts a finished file in its place, so that a power cut leaves all of it there or none.
-func Commit(f *os.File, path string) error {
-	if err := f.Sync(); err != nil {
-		return err
-	}
-	if err := f.Close(); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), path)
-}
-
-// Write replaces a small file in one step.
-func Write(path, content string) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
-		return err
-	}
-	f, err := os.CreateTemp(filepath.Dir(path), ".new-*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	defer f.Close()
-	if _, err := f.WriteString(content); err != nil {
-		return err
-	}
-	return Commit(f, path)
-}
