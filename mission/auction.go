@@ -126,6 +126,25 @@ func (a *auction) expected(peers []beacon.Peer) []proto.DID {
 	return expected
 }
 
+// keepRoomierThan leaves in the auction only Stars with a larger context than that one's, and reports
+// whether there is one. A prompt that does not fit has no error code of its own.
+func (a *auction) keepRoomierThan(star proto.DID) bool {
+	roster := a.caller.config.Roster
+	refuser, _ := roster.Peer(star)
+	tooSmall, found := a.terms.contextOf(refuser), false
+	if a.terms.missionType != TypeChat || tooSmall == 0 {
+		return false
+	}
+	for _, peer := range roster.Peers() {
+		if a.terms.contextOf(peer) <= tooSmall {
+			a.excluded[peer.DID] = true
+			delete(a.bids, peer.DID)
+		}
+		found = found || (a.terms.expects(peer) && !a.excluded[peer.DID])
+	}
+	return found
+}
+
 func (a *auction) wait(ctx context.Context, limit time.Duration, enough func() bool) error {
 	timer := time.NewTimer(limit)
 	defer timer.Stop()

@@ -179,7 +179,10 @@ func (c *Caller) dispatch(ctx context.Context, t terms, run func(*attempt) error
 		}
 		try := &attempt{bid: bid}
 		failure = c.try(ctx, a, try, run)
-		if failure == nil || ctx.Err() != nil || try.committed || proto.CodeOf(failure) == proto.InvalidArguments {
+		if failure == nil || ctx.Err() != nil || try.committed {
+			return failure
+		}
+		if proto.CodeOf(failure) == proto.InvalidArguments && !a.keepRoomierThan(bid.Signer()) {
 			return failure
 		}
 		if proto.CodeOf(failure) == proto.Overloaded && time.Now().Before(deadline) {

@@ -3,6 +3,8 @@ package mission_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -204,6 +206,33 @@ func TestASlowConsumerIsNotBlamedOnTheProvider(t *testing.T) {
 		})
 		if err != nil || result.Content != "café" {
 			t.Errorf("got %v, %v", result, err)
+		}
+	})
+}
+
+func TestAPromptThatDoesNotFitGoesToALargerContext(t *testing.T) {
+	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
+		var asked []int32
+		var stars []*nodetest.Member
+		for _, window := range []int32{4, 4, 2, 8} {
+			service := missiontest.NewStar(func(ctx context.Context, request *proto.ChatRequestMessage, say func(string)) error {
+				if asked = append(asked, window); len(request.Messages[0].Content) > int(window) {
+					return proto.Errorf(proto.InvalidArguments, "over %d", window)
+				}
+				return missiontest.Echo(ctx, request, say)
+			})
+			service.Change(func(status *mission.Status) { status.Models[0].ContextWindow = window })
+			stars = append(stars, swarm.Add(node.Config{Service: service}))
+		}
+		caller, first := addCaller(t, swarm, stars...), mission.Want{Prefer: stars[0].DID()}
+		if provider := mustAsk(t, caller, first); provider != stars[3].DID() || !slices.Equal(asked, []int32{4, 8}) {
+			t.Errorf("the contexts that were tried: %v", asked)
+		}
+		asked = nil
+		began := time.Now()
+		_, err := caller.Caller().Chat(t.Context(), first, missiontest.Question("too long for any"), nil)
+		if fmt.Sprint(err) != "INVALID_ARGUMENTS: over 8" || !slices.Equal(asked, []int32{4, 8}) || time.Since(began) > 100*time.Millisecond {
+			t.Errorf("%v after %s, with %v tried", err, time.Since(began), asked)
 		}
 	})
 }

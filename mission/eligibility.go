@@ -93,12 +93,16 @@ func (s Status) hasModel(wanted string) bool {
 
 func anyModel(wanted string) bool { return wanted == "" || wanted == "auto" }
 
-// findModel returns the id of the first model that answers to wanted, or "".
-func findModel(models []*proto.ModelDescriptor, wanted string) string {
+// modelFor returns the first model that answers to wanted, or nil.
+func modelFor(models []*proto.ModelDescriptor, wanted string) *proto.ModelDescriptor {
 	for _, model := range models {
 		if anyModel(wanted) || strings.EqualFold(model.GetId(), wanted) {
-			return model.GetId()
+			return model
 		}
 	}
-	return ""
+	return nil
+}
+
+func findModel(models []*proto.ModelDescriptor, wanted string) (id string) {
+	return modelFor(models, wanted).GetId()
 }

@@ -95,6 +95,11 @@ func (t terms) expects(peer beacon.Peer) bool {
 	return t.concerns(peer) && t.coveredBy(peer.Beacon.Offers)
 }
 
+// contextOf is the context that the peer declares for the mission's model, or zero.
+func (t terms) contextOf(peer beacon.Peer) int32 {
+	return modelFor(peer.Beacon.GetModels(), t.Model).GetContextWindow()
+}
+
 // lacking names what keeps the providers that the mission concerns from bidding, if none of them can.
 func (t terms) lacking(peers []beacon.Peer) []string {
 	var missing []string

@@ -128,15 +128,20 @@ func (c cachedChat) answerOnce(ctx context.Context) (*proto.ChatCompletedMessage
 }
 
 func (c cachedChat) lead(ctx context.Context, key flightKey) (*proto.ChatCompletedMessage, error) {
+	storing := false
+	defer func() {
+		if !storing { // Also after a panic, or everyone with this question would wait for ever.
+			c.star.flights.land(key, nil)
+		}
+	}()
 	if hit := c.lookup(); hit != nil {
-		c.star.flights.land(key, nil)
 		return hit, nil
 	}
 	answer, err := c.star.generate(ctx, c.backend, c.request, c.turn)
 	if err != nil {
-		c.star.flights.land(key, nil)
 		return nil, err
 	}
+	storing = true
 	// This caller does not wait for the write. The next one with the question does, and then hits.
 	c.star.stores.Go(func() {
 		c.store(ctx, answer)
