@@ -61,7 +61,7 @@ func execute(args []string) int {
 	forgetEmptyVariables(parser.Model.Node)
 	parsed, err := parser.Parse(args)
 	if err != nil {
-		fmt.Fprintf(os.Stderr, "fhsnode: %s\nSee fhsnode --help, and fhsnode run --help for a node's flags.\n", printable(err.Error()))
+		fmt.Fprintf(os.Stderr, "fhsnode: %s\nSee fhsnode --help. A node starts with fhsnode --type star|satellite|bootstrap, and fhsnode run --help lists its flags.\n", printable(err.Error()))
 		return exitUsage
 	}
 

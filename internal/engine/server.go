@@ -49,8 +49,10 @@ type Server struct {
 // NewServer checks that llama-server is installed. Nothing starts until [Server.Run].
 func NewServer(config ServerConfig) (*Server, error) {
 	program, err := exec.LookPath(cmp.Or(config.Program, "llama-server"))
-	if err != nil {
-		return nil, fmt.Errorf("llama-server was not found; install llama.cpp and put it on PATH, or use --engine-url: %w", err)
+	if errors.Is(err, exec.ErrNotFound) {
+		return nil, errors.New("llama-server was not found; install llama.cpp and put it on PATH, or use --engine-url")
+	} else if err != nil {
+		return nil, fmt.Errorf("llama-server cannot be run: %w", err)
 	}
 	config.Program = program
 	config.Logger = cmp.Or(config.Logger, slog.Default())
