@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -186,17 +187,49 @@ func TestTheRecordIsPublishedAgain(t *testing.T) {
 	})
 }
 
+// BenchmarkRoster compares what each node costs in a roster of 100 and one of 1,000.
 func BenchmarkRoster(b *testing.B) {
+	heap := func() float64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return float64(stats.HeapAlloc)
+	}
+	var usual map[string]float64
 	for _, size := range []int{100, 1000} {
 		b.Run(fmt.Sprint(size), func(b *testing.B) {
 			var roster Roster
-			for range size {
-				_, _ = roster.Observe(advertOf(proto.NewIdentity().DID(), star, time.Now()), 1, "", time.Now())
+			adverts := make([]*proto.NodeAdvertiseMessage, size)
+			proto.NewIdentity() // The first key fills a table.
+			before := heap()
+			for i := range adverts {
+				adverts[i] = advertOf(proto.NewIdentity().DID(), star, time.Now())
+				adverts[i].Multiaddrs = []string{"/ip4/192.168.1.2/tcp/4002/ws", "/ip4/192.168.1.2/tcp/4002", "/ip4/192.168.1.2/udp/4002/quic-v1"}
+				_, _ = roster.Observe(adverts[i], 1, "", time.Now())
 			}
+			costs := map[string]float64{"B/peer": (heap() - before) / float64(size)}
+			var listing time.Duration
 			for b.Loop() {
+				for _, advert := range adverts {
+					advert.Timestamp++
+					if _, err := roster.Observe(advert, 1, "", time.UnixMilli(advert.Timestamp)); err != nil {
+						b.Fatal(err)
+					}
+				}
+				start := time.Now()
 				roster.Peers()
+				listing += time.Since(start)
 			}
-			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*size), "ns/peer")
+			costs["list-ns/peer"], costs["ns/advert"] = float64(listing)/float64(b.N*size), float64(b.Elapsed()-listing)/float64(b.N*size)
+			b.ReportMetric(0, "ns/op")
+			for unit, cost := range costs {
+				if b.ReportMetric(cost, unit); size > 100 && usual != nil {
+					b.ReportMetric(cost/usual[unit], unit+"-ratio")
+				}
+			}
+			if size == 100 {
+				usual = costs
+			}
 		})
 	}
 }

@@ -1,11 +1,11 @@
 package node
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"time"
 
@@ -66,7 +66,7 @@ func (n *Node) newHost() (host.Host, error) {
 	// One at a time: libp2p is content if any one of several works.
 	for _, addr := range listen {
 		if err := h.Network().Listen(addr); err != nil {
-			return nil, errors.Join(fmt.Errorf("cannot listen on %s: %w", addr, err), h.Close())
+			return nil, errors.Join(explainListen(addr, err), h.Close())
 		}
 	}
 	return h, nil
@@ -93,10 +93,13 @@ func provideTransport(constructor any) fx.Option {
 }
 
 func (c *Config) tls() (client, server *tls.Config, err error) {
+	const maxPEM = 16 << 20
 	client = &tls.Config{MinVersion: tls.VersionTLS12}
 	if c.CertFile != "" {
-		certificate, err := tls.LoadX509KeyPair(c.CertFile, c.KeyFile)
-		if err != nil {
+		chain, chainErr := readText(c.CertFile, maxPEM)
+		key, keyErr := readText(c.KeyFile, maxPEM)
+		certificate, err := tls.X509KeyPair(chain, key)
+		if err = cmp.Or(chainErr, keyErr, err); err != nil {
 			return nil, nil, fmt.Errorf("the TLS certificate %s and key %s: %w", c.CertFile, c.KeyFile, err)
 		}
 		server = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
@@ -106,7 +109,7 @@ func (c *Config) tls() (client, server *tls.Config, err error) {
 		if path == "" {
 			continue
 		}
-		certificates, err := os.ReadFile(path)
+		certificates, err := readText(path, maxPEM)
 		if err != nil {
 			return nil, nil, fmt.Errorf("certificates to trust: %w", err)
 		}

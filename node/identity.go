@@ -29,28 +29,33 @@ type identityFile struct {
 // LoadIdentity reads an identity file, and makes one that only its owner can read if there is none.
 // It never overwrites a file.
 func LoadIdentity(path string) (*proto.Identity, error) {
-	file, err := os.Open(path)
+	text, err := readText(path, maxIdentityFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		if err = createIdentity(path); err == nil || errors.Is(err, fs.ErrExist) {
-			file, err = os.Open(path)
+			text, err = readText(path, maxIdentityFile)
 		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("identity file: %w", err)
 	}
-	defer func() { _ = file.Close() }()
-	identity, err := readIdentity(file)
+	identity, err := parseIdentity(text)
 	if err != nil {
 		return nil, fmt.Errorf("the identity file %s is damaged (%w): restore it from a backup, or move it away to get a new DID", path, err)
 	}
 	return identity, nil
 }
 
-func readIdentity(file io.Reader) (*proto.Identity, error) {
-	text, err := io.ReadAll(transform.NewReader(io.LimitReader(file, maxIdentityFile), unicode.BOMOverride(transform.Nop)))
+// readText returns up to limit bytes of a file as UTF-8, whichever byte order mark an editor gave it.
+func readText(path string, limit int64) ([]byte, error) {
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
+	defer func() { _ = file.Close() }()
+	return io.ReadAll(transform.NewReader(io.LimitReader(file, limit), unicode.BOMOverride(transform.Nop)))
+}
+
+func parseIdentity(text []byte) (_ *proto.Identity, err error) {
 	var stored identityFile
 	// The decoders' own messages would quote the key.
 	if json.Unmarshal(text, &stored) != nil || (stored.PrivateKeyHex == "" && stored.AtlasKey == nil) {

@@ -49,6 +49,13 @@ func TestADamagedIdentityIsNamedAndKept(t *testing.T) {
 	}
 }
 
+// Docker makes a folder of a mounted file that is missing.
+func TestAnIdentityThatCannotBeReadIsNotCalledDamaged(t *testing.T) {
+	if _, err := LoadIdentity(t.TempDir()); err == nil || strings.Contains(err.Error(), "is damaged") {
+		t.Error(err)
+	}
+}
+
 func TestProcessesThatStartTogetherGetOnePrivateIdentity(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "new", "identity.json")
 	dids := make([]proto.DID, 8)

@@ -1,9 +1,11 @@
 package node
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"strconv"
+	"syscall"
 
 	"github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
@@ -14,7 +16,7 @@ func (n *Node) listenAddrs() ([]multiaddr.Multiaddr, error) {
 	if len(n.addrs.listen) > 0 || !c.serves() {
 		for _, addr := range n.addrs.listen {
 			if err := checkPortFree(addr); err != nil {
-				return nil, fmt.Errorf("cannot listen on %s: %w; stop what uses the port, or choose another with --listen", addr, err)
+				return nil, explainListen(addr, err)
 			}
 		}
 		return n.addrs.listen, nil
@@ -36,6 +38,17 @@ func (n *Node) listenAddrs() ([]multiaddr.Multiaddr, error) {
 	}
 	overTCP := fmt.Sprintf("/ip4/%s/tcp/%d", ip, port)
 	return parseAddrs("listen", []string{overTCP + webSocket, overTCP, fmt.Sprintf("/ip4/%s/udp/%d/quic-v1", ip, port)})
+}
+
+func explainListen(addr multiaddr.Multiaddr, err error) error {
+	fix := "choose another address with --listen"
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		fix = "stop what uses the port, or choose another with --listen"
+	case errors.Is(err, syscall.EADDRNOTAVAIL):
+		fix = "this machine does not have that address: listen on 0.0.0.0, and give it to --announce if it leads here"
+	}
+	return fmt.Errorf("cannot listen on %s: %w; %s", addr, err, fix)
 }
 
 // checkPortFree is needed because libp2p shares TCP ports: two nodes on one would each get half the connections.

@@ -1,12 +1,15 @@
 package node_test
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"go.uber.org/goleak"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/fhsnode/fhsnode/mission/missiontest"
 	"github.com/fhsnode/fhsnode/node"
@@ -65,9 +68,25 @@ func TestAFailedJoinNamesTheStep(t *testing.T) {
 			t.Errorf("%s: got %v, want %q", bootstrap, err, want)
 		}
 	}
-	if _, err := node.New(node.Config{Listen: []string{hub}}); err == nil || !strings.Contains(err.Error(), "cannot listen") {
-		t.Errorf("a port in use: %v", err)
+	for listen, want := range map[string]string{hub: "what uses the port", "/ip4/203.0.113.9/tcp/0": "does not have"} {
+		if _, err := node.New(node.Config{Listen: []string{listen}}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("listening on %s: got %v, want %q", listen, err, want)
+		}
 	}
+}
+
+func TestCertificatesAsWindowsSavesThemAreRead(t *testing.T) {
+	swarm := nodetest.Loopback(t)
+	config := node.Config{Listen: []string{"/ip4/127.0.0.1/tcp/0/tls/ws"}}
+	config.CertFile, config.KeyFile = nodetest.Certificate(t, time.Hour)
+	for path, form := range map[string]encoding.Encoding{config.CertFile: unicode.UTF8BOM, config.KeyFile: unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)} {
+		plain, _ := os.ReadFile(path)
+		saved, _ := form.NewEncoder().Bytes(plain)
+		if err := os.WriteFile(path, saved, 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	swarm.Add(node.Config{Bootstrap: swarm.Start(config).Addrs(), CAFile: config.CertFile})
 }
 
 func TestNoGoroutineOutlivesRun(t *testing.T) {

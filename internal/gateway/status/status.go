@@ -43,6 +43,9 @@ func Mount(mux *http.ServeMux, config Config) {
 	mux.HandleFunc("GET /status.json", func(w http.ResponseWriter, _ *http.Request) {
 		reply.JSON(w, http.StatusOK, config.snapshot(started))
 	})
+	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
+		reply.Fail(w, &reply.Error{Status: http.StatusNotFound, Code: "not_found", Message: "this node has no such route for that method: OpenAI's API is under /v1, so end the base URL with it"})
+	})
 	mux.Handle("GET /metrics", metricsHandler(config))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {

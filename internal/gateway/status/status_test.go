@@ -31,6 +31,12 @@ func TestASlowClockIsSaidToBeBehind(t *testing.T) {
 	}
 }
 
+func TestABaseURLWithoutV1IsToldTheFix(t *testing.T) {
+	if code, body := getter(nodetest.Loopback(t).Hub)("/models"); code != http.StatusNotFound || !strings.Contains(body, "under /v1") {
+		t.Errorf("%d: %s", code, body)
+	}
+}
+
 func TestReadinessFollowsTheEngineAndTheSwarm(t *testing.T) {
 	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
 		service := missiontest.NewStar(missiontest.Echo)
