@@ -28,6 +28,7 @@ const (
 
 // call is one batch at a worker: the keys of its lot, then the samples of its checks.
 type call struct {
+	label   space.Label // what its worker was admitted with
 	lot     lot
 	checks  []*check
 	weight  int
@@ -44,7 +45,7 @@ type call struct {
 
 func (s *Scheduler) dispatch(ctx context.Context, m *member, now time.Time) {
 	limit, budget := wire.BatchLimit(s.ledger.Space().Dim), s.budget(m)
-	c := &call{checks: s.takeChecks(m, limit/4, budget/4, now), started: now}
+	c := &call{label: m.label, checks: s.takeChecks(m, limit/4, budget/4, now), started: now}
 	var samples []wire.Item
 	for _, check := range c.checks {
 		for _, sample := range check.samples {
@@ -102,7 +103,7 @@ func (s *Scheduler) hasOther(id string, now time.Time) bool {
 func (s *Scheduler) deliver(m *member, c *call, first int, reply wire.Reply) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c.changed = c.changed || reply.Space != m.label; c.changed || m.standing == dismissed {
+	if c.changed = c.changed || reply.Space != c.label || m.leftOut; c.changed || m.standing == dismissed {
 		return
 	}
 	c.answered = true

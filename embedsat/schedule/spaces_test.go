@@ -1,11 +1,13 @@
 package schedule_test
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -75,18 +77,46 @@ func TestKnownVectorsDecide(t *testing.T) {
 
 func TestARestartWithOtherWeightsIsNoticed(t *testing.T) {
 	simulate(t, 3000, schedule.Choice{}, func(t *testing.T, r *run) {
-		swapped, at := honest("swapped", 300), time.Now().Add(4*time.Second)
-		swapped.Alter = func(item wire.Item, v space.Vector) wire.Result {
-			if time.Now().After(at) {
-				return blur(item, v)
-			}
-			return wire.Result{Vector: v}
-		}
+		swapped := honest("swapped", 300)
+		swapAt(swapped, time.Now().Add(4*time.Second))
 		r.join(swapped, honest("right", 300))
 		r.mustFinish()
 		if _, reason := r.Prospect("swapped"); reason == "" || r.ledger.Work("swapped").Made == 0 {
 			t.Errorf("reason %q, work %+v", reason, r.ledger.Works())
 		}
+	})
+}
+
+// swapAt gives an engine other weights from a time on.
+func swapAt(engine *embedtest.Engine, at time.Time) {
+	engine.Alter = func(item wire.Item, v space.Vector) wire.Result {
+		if time.Now().After(at) {
+			return blur(item, v)
+		}
+		return wire.Result{Vector: v}
+	}
+}
+
+func TestAnOldCallAnsweredInANewSpaceCountsForNothing(t *testing.T) {
+	simulate(t, 9000, schedule.Choice{}, func(t *testing.T, r *run) {
+		swapped, started := honest("swapped", 300), time.Now()
+		swapAt(swapped, started.Add(12*time.Second))
+		var stalled atomic.Bool
+		swapped.Before = func(_ context.Context, items []wire.Item) error {
+			if items[0].Key == r.words[0] && !stalled.Swap(true) {
+				time.Sleep(20 * time.Second)
+			}
+			return nil
+		}
+		r.join(swapped)
+		r.joinAfter(10*time.Second, swapped) // It asks for more, so its overdue call is set aside.
+		time.AfterFunc(25*time.Second, func() {
+			if v, _ := r.ledger.Vector(0); v != nil {
+				t.Error("a vector of another space was stored")
+			}
+			r.join(honest("right", 3000))
+		})
+		r.mustFinish()
 	})
 }
 
