@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/fhsnode/fhsnode/embedsat/wire"
@@ -118,7 +119,9 @@ func (t *table) layOut(rows []row, o Options) error {
 		if at < 0 && named >= 0 {
 			return fmt.Errorf("no column is named %q; line %d holds %.200q", columns[named], rows[0].line, rows[0].cells)
 		}
-		at = max(at, 0)
+		if at = max(at, 0); named < 0 && namesGroups(rows[at:]) {
+			at++
+		}
 		t.header, t.width, t.skip = rows[at].cells, len(rows[at].cells), rows[at].line
 	}
 	if t.width > 1 {
@@ -128,6 +131,37 @@ func (t *table) layOut(rows []row, o Options) error {
 	t.text, textErr = t.find(columns[0])
 	t.key, keyErr = t.find(columns[1])
 	return cmp.Or(textErr, keyErr)
+}
+
+// namesGroups reports whether the first row names groups of columns, and the second the columns: the first has
+// a gap that the second fills, as a merged cell leaves, and the second has words above every column of numbers.
+func namesGroups(rows []row) bool {
+	if len(rows) < 3 || len(rows[0].cells) != len(rows[1].cells) {
+		return false
+	}
+	var begun, gap, numbers bool
+	for i, group := range rows[0].cells {
+		name := rows[1].cells[i]
+		begun, gap = begun || group != "", gap || begun && group == "" && name != ""
+		if holdsNumbers(rows[2:], i) {
+			if !strings.ContainsFunc(name, unicode.IsLetter) {
+				return false
+			}
+			numbers = true
+		}
+	}
+	return gap && numbers
+}
+
+func holdsNumbers(rows []row, column int) (found bool) {
+	for _, r := range rows {
+		if column < len(r.cells) && r.cells[column] != "" {
+			if found = strings.Trim(r.cells[column], "0123456789.,+-") == ""; !found {
+				return false
+			}
+		}
+	}
+	return found
 }
 
 // findName prefers a cell that is spelt exactly as the name to one in another case.
