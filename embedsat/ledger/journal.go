@@ -109,14 +109,14 @@ type window struct {
 
 // read returns bytes that hold until the window's next read.
 func (j *journal) read(w *window, at int64, size int) ([]byte, error) {
-	end := w.at + int64(len(w.data))
-	if at < w.at || at+int64(size) > end {
-		if err := j.flush(); err != nil {
-			return nil, err
-		}
+	// Also when the window has the bytes: nobody may be shown what a kill would take back.
+	if err := j.flush(); err != nil {
+		return nil, err
+	}
+	if end := w.at + int64(len(w.data)); at < w.at || at+int64(size) > end {
 		length := size
-		if gap := at - end; gap > -int64(size) && gap < 2*headerBytes+dataStart { // the next record
-			length = int(min(int64(max(size, min(size*windowRecords, maxWindowBytes))), j.written-at))
+		if follows := at >= w.at && at <= end+headerBytes+dataStart; follows {
+			length = max(size, int(min(int64(size)*windowRecords, maxWindowBytes, j.written-at)))
 		}
 		w.at, w.data = at, slices.Grow(w.data[:0], length)[:length]
 		if _, err := j.file.ReadAt(w.data, at); err != nil {

@@ -3,6 +3,7 @@ package ledger
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -98,6 +99,24 @@ func TestAJournalCutAnywhereCarriesOn(t *testing.T) {
 			t.Fatalf("cut at %d: got %+v, %v", size, item, err)
 		}
 		_ = errors.Join(l.journal.file.Close(), l.lock.Unlock())
+	}
+}
+
+func TestReadsInAnyOrderBetweenWrites(t *testing.T) {
+	l, random := open(t, t.TempDir()), rand.New(rand.NewPCG(1, 2))
+	defer l.Close()
+	var items []wire.Item
+	for i := range 3000 {
+		items = append(items, wire.Item{Key: fmt.Sprint(i), Text: strings.Repeat("x", 1+random.IntN(1<<random.IntN(14)))})
+		if _, _, err := l.Add(items[i]); err != nil {
+			t.Fatal(err)
+		}
+		first := random.IntN(len(items))
+		for id := first; id < min(first+random.IntN(20), len(items)); id++ {
+			if got, err := l.Item(ID(id)); err != nil || !reflect.DeepEqual(got, items[id]) {
+				t.Fatalf("item %d of %d has the key %q, %v", id, len(items), got.Key, err)
+			}
+		}
 	}
 }
 

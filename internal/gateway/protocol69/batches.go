@@ -23,8 +23,8 @@ const (
 	pageRows      = 512
 )
 
-func (g *Gateway) offer(ctx context.Context, o offer[json.RawMessage]) (offerReply, error) {
-	model := g.config.Model.ID
+func (q *queue) offer(ctx context.Context, o offer[json.RawMessage]) (offerReply, error) {
+	model := q.config.Model.ID
 	switch {
 	case o.BatchID == "" || len(o.BatchID) > maxNameBytes:
 		return offerReply{}, refuse(http.StatusBadRequest, "batchId must have 1 to %d bytes", maxNameBytes)
@@ -32,11 +32,11 @@ func (g *Gateway) offer(ctx context.Context, o offer[json.RawMessage]) (offerRep
 		return offerReply{}, refuse(http.StatusBadRequest, "items must be a list of at most %d {key, tokens}", maxOfferItems)
 	case o.Model != "" && !strings.EqualFold(path.Base(o.Model), model):
 		return offerReply{}, refuse(http.StatusBadRequest, "this gateway's model is %s, not %.80q: give both sides the same --model", model, o.Model)
-	case g.ledger.Listed()+len(o.Items) > g.config.MaxKeys && !g.holdsAll(o):
+	case q.ledger.Listed()+len(o.Items) > q.config.MaxKeys && !q.holdsAll(o):
 		return offerReply{}, refuse(http.StatusInsufficientStorage,
-			"the queue holds at most %d keys: collect its results, then stop the gateway and delete its queue", g.config.MaxKeys)
+			"the queue holds at most %d keys: collect its results, then stop the gateway and delete its queue", q.config.MaxKeys)
 	}
-	if dim := g.dim(ctx); o.Dim != 0 && dim != 0 && o.Dim != dim {
+	if dim := q.dim(ctx); o.Dim != 0 && dim != 0 && o.Dim != dim {
 		return offerReply{}, refuse(http.StatusBadRequest, "this gateway's vectors have %d dimensions, not %d", dim, o.Dim)
 	}
 	reply := offerReply{OK: true, BatchID: o.BatchID}
@@ -45,25 +45,25 @@ func (g *Gateway) offer(ctx context.Context, o offer[json.RawMessage]) (offerRep
 		var id ledger.ID
 		var first bool
 		if err == nil {
-			id, first, err = g.ledger.Add(item)
+			id, first, err = q.ledger.Add(item)
 		}
 		if err != nil {
 			reply.Errors = append(reply.Errors, keyError{item.Key, err.Error()})
 			continue
 		}
-		if g.ledger.Enlist(o.BatchID, id); first {
+		if q.ledger.Enlist(o.BatchID, id); first {
 			reply.Enqueued++
 		}
 	}
-	g.scheduler.Wake()
-	return reply, g.ledger.Sync()
+	q.scheduler.Wake()
+	return reply, q.ledger.Sync()
 }
 
 // holdsAll reports whether an offer adds nothing, so that a full queue still lets a dispatcher resume.
-func (g *Gateway) holdsAll(o offer[json.RawMessage]) bool {
+func (q *queue) holdsAll(o offer[json.RawMessage]) bool {
 	for _, raw := range o.Items {
 		item, _ := parseOfferItem(raw)
-		if id, known := g.ledger.Find(item.Key); !known || !g.ledger.Lists(o.BatchID, id) {
+		if id, known := q.ledger.Find(item.Key); !known || !q.ledger.Lists(o.BatchID, id) {
 			return false
 		}
 	}
@@ -85,26 +85,26 @@ func parseOfferItem(raw json.RawMessage) (wire.Item, error) {
 }
 
 // dim is zero if it cannot be known yet.
-func (g *Gateway) dim(ctx context.Context) int {
-	if pinned := g.ledger.Space(); pinned != nil {
+func (q *queue) dim(ctx context.Context) int {
+	if pinned := q.ledger.Space(); pinned != nil {
 		return pinned.Dim
 	}
-	if g.config.Model.ID == space.DefaultModel {
+	if q.config.Model.ID == space.DefaultModel {
 		return space.DefaultDim
 	}
-	_, dim, _ := g.desk.loadModel(ctx)
+	_, dim, _ := q.desk.loadModel(ctx)
 	return dim
 }
 
-func (g *Gateway) result(query url.Values) (resultPage, error) {
+func (q *queue) result(query url.Values) (resultPage, error) {
 	since, err := strconv.Atoi(cmp.Or(query.Get("since"), "0"))
 	if err != nil || since < 0 || query.Get("batchId") == "" {
 		return resultPage{}, refuse(http.StatusBadRequest, "give batchId, and as since the number of results already read")
 	}
-	page, err := g.ledger.Page(query.Get("batchId"), since, pageRows)
+	page, err := q.ledger.Page(query.Get("batchId"), since, pageRows)
 	reply := resultPage{
 		Results: make([]projection, len(page.Results)), Done: page.Done, Total: page.Total,
-		Next: &page.Next, Failed: page.Failed, Problem: g.problem(),
+		Next: &page.Next, Failed: page.Failed, Problem: q.problem(),
 	}
 	for i, row := range page.Results {
 		reply.Results[i] = project(row.Key, row.Vector)
@@ -112,7 +112,7 @@ func (g *Gateway) result(query url.Values) (resultPage, error) {
 	for _, row := range page.Failures {
 		reply.Errors = append(reply.Errors, keyError{row.Key, row.Failure})
 	}
-	if pinned := g.ledger.Space(); pinned != nil {
+	if pinned := q.ledger.Space(); pinned != nil {
 		reply.Space = new(pinned.Label())
 	}
 	return reply, err

@@ -8,18 +8,16 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"os"
-	"path/filepath"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/fhsnode/fhsnode/embedsat/fleet"
-	"github.com/fhsnode/fhsnode/embedsat/ledger"
-	"github.com/fhsnode/fhsnode/embedsat/schedule"
 	"github.com/fhsnode/fhsnode/embedsat/space"
 )
 
-const syncEvery = 10 * time.Second
+const reopenAfter = time.Minute
+
+var errDisk = refusalError{http.StatusServiceUnavailable, "the queue cannot be read or written: the gateway's disk may be full, and its log says more"}
 
 // Config sets up a Gateway.
 type Config struct {
@@ -41,11 +39,8 @@ type Config struct {
 
 // Gateway serves the four routes under Prefix. Satellites and HTTP agents drain its queue.
 type Gateway struct {
-	config    Config
-	ledger    *ledger.Ledger
-	scheduler *schedule.Scheduler
-	routes    *http.ServeMux
-	desk      *desk
+	config Config
+	queue  atomic.Pointer[queue] // nil while the disk is failing
 }
 
 // Open opens the queue. The routes answer at once; work is handed out while Run runs.
@@ -53,84 +48,54 @@ func Open(config Config) (*Gateway, error) {
 	config.Lease, config.MaxKeys = cmp.Or(config.Lease, time.Minute), cmp.Or(config.MaxKeys, 2_000_000)
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	config.Want.Model = config.Model.ID
-	if err := os.MkdirAll(filepath.Dir(config.Dir), 0o700); err != nil {
-		return nil, err
-	}
-	queue, err := ledger.Open(config.Dir)
+	q, err := openQueue(config)
 	if err != nil {
 		return nil, err
 	}
-	if pinned := queue.Space(); pinned != nil {
-		if err := config.Want.Check(pinned.Settings); err != nil {
-			return nil, errors.Join(fmt.Errorf("the queue in %s is of another space (%w): change the flags, or delete that folder", config.Dir, err), queue.Close())
-		}
-	}
-	queue.WantAll()
-	g := &Gateway{config: config, ledger: queue, routes: http.NewServeMux()}
-	g.scheduler = schedule.New(schedule.Config{
-		Ledger: queue, Choice: schedule.Choice{Want: config.Want, SpaceOf: config.SpaceOf}, Settle: fleet.Settle,
-		Trusted: fleet.LocalID, Log: config.Log,
-	})
-	if config.Local != nil {
-		g.scheduler.Join(config.Local)
-	}
-	g.desk = newDesk(config, g.scheduler)
-	g.routes.Handle("POST "+offerPath, post(maxBodyBytes, g.offer))
-	g.routes.Handle("POST "+claimPath, post(maxClaimBytes, g.desk.claim))
-	g.routes.Handle("POST "+ackPath, post(maxAckBytes, g.desk.ack))
-	g.routes.HandleFunc("GET "+resultPath, func(w http.ResponseWriter, r *http.Request) {
-		page, err := g.result(r.URL.Query())
-		respond(w, page, err)
-	})
+	g := &Gateway{config: config}
+	g.queue.Store(q)
 	return g, nil
 }
 
 // ServeHTTP serves the routes. It leaves the checks of Host, Origin and token to the server.
 func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set(oursHeader, "1")
-	g.routes.ServeHTTP(w, r)
+	if q := g.queue.Load(); q != nil {
+		q.routes.ServeHTTP(w, r)
+	} else {
+		respond(w, outcome{}, errDisk)
+	}
 }
 
 // Close releases the queue, once Run has returned and no request is being served.
-func (g *Gateway) Close() error { return g.ledger.Close() }
-
-// Run hands out work until ctx ends.
-func (g *Gateway) Run(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	var helpers sync.WaitGroup
-	if swarm := g.config.Swarm; swarm != nil {
-		helpers.Go(func() { swarm.Follow(ctx, g.scheduler) })
+func (g *Gateway) Close() error {
+	if q := g.queue.Load(); q != nil {
+		return q.ledger.Close()
 	}
-	helpers.Go(func() { g.tend(ctx) })
-	err := g.scheduler.Run(ctx)
-	cancel()
-	helpers.Wait()
-	return err
+	return nil
 }
 
-func (g *Gateway) tend(ctx context.Context) {
-	var reported string
-	for ticks := time.Tick(syncEvery); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case now := <-ticks:
-			_ = g.ledger.Sync() // A failed write stops the scheduler, which reports it.
-			g.desk.sweep(now)
-			if problem := g.problem(); problem != reported {
-				if reported = problem; problem != "" {
-					g.config.Log.Warn("the protocol69 queue is waiting", "reason", problem)
-				}
+// Run hands out work until ctx ends. A full disk must not take the node's other roles with it,
+// so the queue is then closed for a while, and opened again as after a kill.
+func (g *Gateway) Run(ctx context.Context) error {
+	for {
+		q, err := g.queue.Load(), error(nil)
+		if q == nil {
+			q, err = openQueue(g.config)
+		}
+		if err == nil {
+			g.queue.Store(q)
+			if err = q.run(ctx); err == nil {
+				return nil
 			}
+			g.queue.Store(nil)
+			_ = q.ledger.Close() // It fails as the write did.
+		}
+		g.config.Log.Error("the protocol69 queue has stopped; is the disk full?", "cause", err, "next_try_in", reopenAfter)
+		if pause(ctx, reopenAfter) != nil {
+			return nil
 		}
 	}
-}
-
-func (g *Gateway) problem() string {
-	if err := g.scheduler.Obstacle(); err != nil {
-		return err.Error()
-	}
-	return ""
 }
 
 // refusalError is a failed request with its HTTP status.
@@ -172,7 +137,7 @@ func respond[Reply any](w http.ResponseWriter, reply Reply, err error) {
 	}
 	refused, ok := errors.AsType[refusalError](err)
 	if !ok {
-		refused = refusalError{http.StatusInternalServerError, "the queue cannot be read or written"}
+		refused = errDisk
 	}
 	w.WriteHeader(refused.status)
 	_ = json.NewEncoder(w).Encode(outcome{Error: refused.message})

@@ -74,6 +74,23 @@ func TestAFaultyAckLeavesTheLease(t *testing.T) {
 	})
 }
 
+func TestTheQueueOutlastsAFailedDisk(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, words := serve(t, stationSpace()), embedtest.Words(50)
+		s.offerWords("b", words...)
+		_, held := s.drain("a", truth, func(key string) bool { return key == words[20] })
+		_ = s.queue.Load().ledger.Close() // Every write now fails.
+		if status := s.ackLeg(legFor(held, truth(words[20]))); status != http.StatusServiceUnavailable {
+			t.Errorf("an ack that was not stored got %d", status)
+		}
+		time.Sleep(reopenAfter + time.Second)
+		if keys, _ := s.drain("a", truth, nil); len(keys) > len(space.Probes())+30+10 {
+			t.Errorf("%d claims for the 30 keys that were left", len(keys))
+		}
+		s.mustHave("b", words...)
+	})
+}
+
 func TestALeaseLapses(t *testing.T) {
 	for _, next := range []string{"same", "other"} {
 		synctest.Test(t, func(t *testing.T) {
@@ -171,8 +188,8 @@ func TestOnlyAgentsOfTheSpaceCount(t *testing.T) {
 			s.drain("right", truth, nil)
 			time.Sleep(time.Second)
 		}
-		if s.mustHave("b", words...); !slices.ContainsFunc(noise, isWord) || s.ledger.Work("agent:right").Made == 0 {
-			t.Errorf("the liar did %d claims; work: %+v", len(noise), s.ledger.Works())
+		if s.mustHave("b", words...); !slices.ContainsFunc(noise, isWord) || s.queue.Load().ledger.Work("agent:right").Made == 0 {
+			t.Errorf("the liar did %d claims; work: %+v", len(noise), s.queue.Load().ledger.Works())
 		}
 	})
 }
@@ -227,7 +244,7 @@ func FuzzRoutes(f *testing.F) {
 		synctest.Test(t, func(t *testing.T) {
 			s := serve(t, Config{})
 			for _, path := range []string{offerPath, claimPath, ackPath} {
-				if status, reply := s.request(http.MethodPost, path, body); status == http.StatusInternalServerError || reply == nil {
+				if status, reply := s.request(http.MethodPost, path, body); status == http.StatusServiceUnavailable || reply == nil {
 					t.Errorf("%s: %d %v", path, status, reply)
 				}
 			}

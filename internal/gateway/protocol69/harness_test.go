@@ -182,7 +182,10 @@ func (h inMemory) RoundTrip(r *http.Request) (*http.Response, error) {
 	time.Sleep(time.Millisecond)
 	recorder := httptest.NewRecorder()
 	h.ServeHTTP(recorder, r)
-	return recorder.Result(), r.Context().Err()
+	if err := r.Context().Err(); err != nil {
+		return nil, err
+	}
+	return recorder.Result(), nil
 }
 
 func clientOf(handler http.Handler) *Client {
