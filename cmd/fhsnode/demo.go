@@ -82,7 +82,7 @@ func (d *demo) start(ctx context.Context, modelRef string) error {
 		return a.apply(cache.open, provide, (*assembly).openNode, cache.attach)
 	}
 	asSatellite := func(a *assembly) error {
-		if err := (satelliteFlags{Layer: earlyLayer(ctx, modelRef)}).provide(a, engine); err != nil {
+		if err := (satelliteFlags{Space: spaceFlags{Layer: earlyLayer(ctx, modelRef)}}).provide(a, engine); err != nil {
 			return err
 		}
 		return a.openNode()

@@ -36,9 +36,9 @@ type embedCmd struct {
 	Header    bool         `group:"Input" help:"Skip the header of a table whose columns are given by number."`
 	Delimiter string       `group:"Input" placeholder:"CHAR" help:"What separates a table's cells (default: found from the first rows)."`
 
-	Model   string         `group:"Space" placeholder:"PATH|REPO" help:"Use only this model. Token ids, --local and --skymesh-url take Qwen2.5-0.5B without it."`
-	Space   satelliteFlags `group:"Space" embed:""`
-	SpaceOf proto.DID      `group:"Space" placeholder:"DID" help:"Take this Satellite's space for a new output."`
+	Model     string         `group:"Space" placeholder:"PATH|REPO" help:"Use only this model. Token ids, --local and --skymesh-url take Qwen2.5-0.5B without it."`
+	Satellite satelliteFlags `group:"Space" embed:""`
+	SpaceOf   proto.DID      `group:"Space" placeholder:"DID" help:"Take this Satellite's space for a new output."`
 
 	Local     bool          `group:"Workers" help:"Embed in this process, with no swarm."`
 	EngineURL string        `group:"Workers" placeholder:"URL" help:"With --local, a llama-server that is already running."`
@@ -57,10 +57,10 @@ func (c *embedCmd) Validate() error {
 		return errors.New(`--delimiter must be one character, such as ; or \t`)
 	case c.Local && c.Skymesh.URL != "":
 		return errors.New("choose --local or --skymesh-url")
-	case !c.Local && c.EngineURL+c.Space.Engine+c.Space.FatStationURL != "":
+	case !c.Local && c.EngineURL+c.Satellite.Engine+c.Satellite.FatStationURL != "":
 		return errors.New("--engine, --engine-url and --fat-station-url need --local")
 	}
-	return c.Space.validateSpace()
+	return c.Satellite.Space.validate()
 }
 
 func (c *embedCmd) Run(ctx context.Context, console *console) error {
@@ -68,7 +68,7 @@ func (c *embedCmd) Run(ctx context.Context, console *console) error {
 	config := job.Config{
 		Input:   os.Stdin,
 		Options: input.Options{Format: cmp.Or(c.Format, input.FormatOf(c.Input)), Column: c.Column, KeyColumn: c.KeyColumn, Header: c.Header},
-		Output:  c.Output, Want: c.Space.want(), SpaceOf: string(c.SpaceOf), Wait: c.Wait,
+		Output:  c.Output, Want: c.Satellite.Space.want(), SpaceOf: string(c.SpaceOf), Wait: c.Wait,
 		Source:   func(ctx context.Context, task job.Task) error { return c.fill(ctx, console, task) },
 		Progress: console.err, Log: console.log,
 		OnFailure: func(f job.Failure) { console.say("failed: line %d, key %.200q: %s", f.Line, f.Key, f.Reason) },
@@ -96,11 +96,22 @@ func (c *embedCmd) Run(ctx context.Context, console *console) error {
 		}
 		return err
 	}
-	console.say("%s: %d keys added (%d from an earlier run), %d were there already", c.Output, summary.Added, summary.Resumed, summary.Skipped)
+	console.say("%s: %s", c.Output, describeSummary(summary))
 	if summary.Failed > 0 {
 		return fmt.Errorf("%d of the input's keys failed and are not in the output; they are listed above", summary.Failed)
 	}
 	return nil
+}
+
+func describeSummary(summary job.Summary) string {
+	text := fmt.Sprintf("%d keys added", summary.Added)
+	if summary.Resumed > 0 {
+		text += fmt.Sprintf(" (%d from an earlier run)", summary.Resumed)
+	}
+	if summary.Skipped > 0 {
+		text += fmt.Sprintf(", %d were there already", summary.Skipped)
+	}
+	return text
 }
 
 // tuneCollector lets the heap grow by half between collections, or by at least so many bytes. A long list is most
@@ -151,7 +162,7 @@ func (c *embedCmd) fill(ctx context.Context, console *console, task job.Task) er
 }
 
 func (c *embedCmd) fillLocally(ctx context.Context, console *console, task job.Task) error {
-	config := c.Space.config(console, engineFlags{Model: c.Model, EngineURL: c.EngineURL, EngineKey: c.EngineKey})
+	config := c.Satellite.config(console, engineFlags{Model: c.Model, EngineURL: c.EngineURL, EngineKey: c.EngineKey})
 	if pinned := task.Ledger.Space(); pinned != nil && pinned.Pooling != space.Unknown && config.FatStationURL == "" {
 		config.Model = cmp.Or(c.Model, pinned.Model)
 		config.Layer, config.Lead, config.Pooling, config.Raw = pinned.Layer, &pinned.Lead, pinned.Pooling, pinned.Raw
@@ -176,20 +187,4 @@ func (c *embedCmd) fillLocally(ctx context.Context, console *console, task job.T
 		return err
 	}
 	return task.Locally(ctx, satellite.Embed)
-}
-
-// want is what the flags state about a space.
-func (f satelliteFlags) want() space.Want {
-	want := space.Want{Pooling: f.Pooling, Lead: f.lead()}
-	if f.Layer != 0 {
-		want.Layer = &f.Layer
-	}
-	if f.Raw {
-		want.Raw = &f.Raw
-	}
-	return want
-}
-
-func (f satelliteFlags) validateSpace() error {
-	return f.want().WithDefaults().Apply(space.Settings{Dim: 1}).Validate()
 }

@@ -58,8 +58,7 @@ type gatewayCmd struct {
 
 func (c *gatewayCmd) Run(ctx context.Context, console *console) (err error) {
 	flags := c.Protocol69
-	wanted := satelliteFlags{Pooling: flags.Pooling, Layer: flags.Layer, Lead: flags.Lead, Raw: flags.Raw}
-	if err := wanted.validateSpace(); err != nil {
+	if err := flags.Space.validate(); err != nil {
 		return err
 	}
 	bootstrap, _ := c.Swarm.bootstrapOrLocal()
@@ -72,7 +71,7 @@ func (c *gatewayCmd) Run(ctx context.Context, console *console) (err error) {
 	if err := a.apply((*assembly).openNode, c.Protocol69.attach); err != nil {
 		return err
 	}
-	if err := c.HTTP.serve(a, schedule.Choice{Want: wanted.want(), SpaceOf: flags.Queue.SpaceOf}); err != nil {
+	if err := c.HTTP.serve(a, schedule.Choice{Want: flags.Space.want(), SpaceOf: flags.Queue.SpaceOf}); err != nil {
 		return err
 	}
 	console.say("fhsnode %s is %s", a.role, a.node.DID())

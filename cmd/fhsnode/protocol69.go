@@ -10,7 +10,6 @@ import (
 
 	"github.com/fhsnode/fhsnode/embedsat/fleet"
 	"github.com/fhsnode/fhsnode/embedsat/job"
-	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
 	"github.com/fhsnode/fhsnode/internal/gateway/protocol69"
 	"github.com/fhsnode/fhsnode/internal/model"
@@ -37,18 +36,15 @@ type protocol69Flags struct {
 	Match   string       `help:"Work for that gateway only if this Satellite reproduces vectors from this file of its database." placeholder:"FILE" type:"path"`
 }
 
-// gatewayQueueFlags belong to fhsnode gateway, which has no Satellite's flags to name the queue's space.
+// gatewayQueueFlags belong to fhsnode gateway, which runs no model of its own.
 type gatewayQueueFlags struct {
-	Queue   queueFlags    `embed:""`
-	Model   string        `help:"The model of the queue's token ids (default: Qwen2.5-0.5B)." placeholder:"PATH|REPO"`
-	Pooling space.Pooling `help:"The queue's pooling: mean (the default) or last." placeholder:"POOLING"`
-	Layer   int           `help:"The queue's layer (default: the last)." placeholder:"N"`
-	Lead    *string       `help:"The queue's lead (default: \\n). An empty one accepts a fat-station's space." placeholder:"TEXT"`
-	Raw     bool          `help:"The queue's vectors are not scaled to length 1."`
+	Queue queueFlags `embed:""`
+	Model string     `help:"The model of the queue's token ids (default: Qwen2.5-0.5B)." placeholder:"PATH|REPO"`
+	Space spaceFlags `embed:""`
 }
 
 func (f gatewayQueueFlags) attach(a *assembly) error {
-	return f.Queue.attach(a, f.Model, satelliteFlags{Pooling: f.Pooling, Layer: f.Layer, Lead: f.Lead, Raw: f.Raw})
+	return f.Queue.attach(a, f.Model, f.Space)
 }
 
 // attachProtocol69 adds the routes and the agent.
@@ -61,17 +57,17 @@ func (c *runCmd) attachProtocol69(a *assembly) error {
 	if c.Type == roleStar {
 		ref = "" // A Star's model is for chat.
 	}
-	if err := f.Queue.attach(a, ref, c.Satellite); err != nil {
+	if err := f.Queue.attach(a, ref, c.Satellite.Space); err != nil {
 		return err
 	}
 	return f.attachAgent(a, c.Satellite.FatStationURL != "")
 }
 
-func (f queueFlags) attach(a *assembly, ref string, flags satelliteFlags) error {
+func (f queueFlags) attach(a *assembly, ref string, flags spaceFlags) error {
 	if !f.Enabled {
 		return nil
 	}
-	if err := flags.validateSpace(); err != nil {
+	if err := flags.validate(); err != nil {
 		return err
 	}
 	if f.Lease < time.Second {

@@ -11,6 +11,11 @@ type satelliteFlags struct {
 	Engine        string `help:"What runs the model: builtin (the default), or llama.cpp for a GPU or a GGUF." placeholder:"ENGINE"`
 	FatStationURL string `help:"A SkyMesh fat-station to use as the engine." placeholder:"URL"`
 
+	Space spaceFlags `embed:""`
+}
+
+// spaceFlags name a vector space, but for its model.
+type spaceFlags struct {
 	Pooling space.Pooling `help:"How the tokens' states become one vector: mean (the default) or last." placeholder:"POOLING"`
 	Layer   int           `help:"Stop after this many layers. An early one is faster, and better for single words." placeholder:"N"`
 	Lead    *string       `help:"Text that runs before every input and is left out of its vector (default: \\n)." placeholder:"TEXT"`
@@ -18,17 +23,33 @@ type satelliteFlags struct {
 }
 
 // lead reads the escapes in --lead, since a line feed is hard to type. It is nil for the default.
-func (f satelliteFlags) lead() *string {
+func (f spaceFlags) lead() *string {
 	if f.Lead == nil {
 		return nil
 	}
 	return new(strings.NewReplacer(`\n`, "\n", `\t`, "\t", `\\`, `\`).Replace(*f.Lead))
 }
 
+// want is what the flags state about a space.
+func (f spaceFlags) want() space.Want {
+	want := space.Want{Pooling: f.Pooling, Lead: f.lead()}
+	if f.Layer != 0 {
+		want.Layer = &f.Layer
+	}
+	if f.Raw {
+		want.Raw = &f.Raw
+	}
+	return want
+}
+
+func (f spaceFlags) validate() error {
+	return f.want().WithDefaults().Apply(space.Settings{Dim: 1}).Validate()
+}
+
 func (f satelliteFlags) config(console *console, engine engineFlags) embedsat.Config {
 	return embedsat.Config{
 		Model: engine.Model, Engine: f.Engine, EngineURL: engine.EngineURL, FatStationURL: f.FatStationURL, EngineKey: engine.EngineKey,
-		Pooling: f.Pooling, Layer: f.Layer, Lead: f.lead(), Raw: f.Raw,
+		Pooling: f.Space.Pooling, Layer: f.Space.Layer, Lead: f.Space.lead(), Raw: f.Space.Raw,
 		Slots: engine.Slots, Progress: console.err, Logger: console.log,
 	}
 }
