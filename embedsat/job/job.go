@@ -99,7 +99,7 @@ func Run(ctx context.Context, config Config) (Summary, error) {
 	}
 	err = j.run(ctx, workDir)
 	if j.summary.Kept = j.journalMatters(err); j.summary.Kept {
-		return j.summary, errors.Join(err, j.ledger.Close())
+		return j.summary, cmp.Or(err, j.ledger.Close()) // On a full disk they are the same.
 	}
 	return j.summary, errors.Join(err, j.ledger.Remove())
 }

@@ -1,8 +1,10 @@
 package output
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -94,6 +96,28 @@ func TestALaterRecordIsRefused(t *testing.T) {
 	write(t, path+".space.json", `{"version":2}`)
 	if _, err := Open(path); err == nil || !strings.Contains(err.Error(), "version 2") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestTheRecordOutlastsAKeyThatIsTakenOutAndMadeAgain(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "o.jsonl")
+	add(t, path, "a")
+	onlyA := read(path)
+	add(t, path, "b")
+	write(t, path, onlyA)
+	f, content := prepare(t, path, "b")
+	// Among many new rows, b gets no new mark.
+	content.Rows, content.Row = 100, func(i int) (string, space.Vector, error) {
+		if i == 0 {
+			return "a", nil, nil
+		}
+		return cmp.Or(map[int]string{1: "b"}[i], fmt.Sprint(i)), space.Vector{1, 3}, nil
+	}
+	if err := f.Replace(t.Context(), content); err != nil {
+		t.Fatal(err)
+	}
+	if f, _ := prepare(t, path, ""); f.Space() == nil {
+		t.Error("the record is no longer recognised")
 	}
 }
 

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 
@@ -189,7 +188,11 @@ func (f *File) writeRecord(content Content, w io.Writer) error {
 	r := record{Version: recordVersion, Space: content.Space, Marks: map[string]uint32{}}
 	if f.record != nil {
 		// The record moves first, so it must know the old file too.
-		maps.Copy(r.Marks, f.record.Marks)
+		for key, mark := range f.record.Marks {
+			if _, kept := f.Row(key); kept { // One that the user took out may come back rounded otherwise.
+				r.Marks[key] = mark
+			}
+		}
 	}
 	for i := 0; i < maxMarks && len(r.Marks) < maxMarks; i++ {
 		key, v, err := content.Row(content.Rows * i / maxMarks)
