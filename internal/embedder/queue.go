@@ -64,8 +64,9 @@ type batch struct {
 	room     int // in tokens
 }
 
-// next forms a batch in which each request gets an equal share, and any room that the others
-// leave. Requests that got nothing go first in the next one.
+// next shares half a batch equally among the requests and gives the rest to the oldest, so that
+// equal calls end one by one and the engine works while their replies travel.
+// Requests that got nothing go first in the next batch.
 func (q *queue) next() batch {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -73,7 +74,7 @@ func (q *queue) next() batch {
 	b := batch{room: q.batchTokens}
 	var passed []*request
 	last := make([][]int32, len(q.requests)) // what each request last put in
-	for _, share := range []int{b.room / max(len(q.requests), 1), b.room} {
+	for _, share := range []int{b.room / max(2*len(q.requests), 1), b.room} {
 		for i, r := range q.requests {
 			last[i] = b.take(r, last[i], share)
 		}

@@ -42,6 +42,17 @@ func TestANewcomerJoinsTheNextBatch(t *testing.T) {
 	}
 }
 
+func TestEqualRequestsEndOneByOne(t *testing.T) {
+	q := newQueue(100)
+	first, second := enqueue(t.Context(), q, distinct(500, 2)...), enqueue(t.Context(), q, distinct(500, 2)...)
+	for len(first.waiting) > 0 {
+		q.next()
+	}
+	if left := len(second.waiting); left < 250 || left > 400 {
+		t.Errorf("the second has %d of 500 items left as the first ends", left)
+	}
+}
+
 func TestLongInputsTakeTurnsAndAreNotStarved(t *testing.T) {
 	q := newQueue(100)
 	enqueue(t.Context(), q, distinct(5000, 2)...)
