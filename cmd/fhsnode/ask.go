@@ -12,13 +12,14 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
 type askCmd struct {
 	Question  []string    `arg:"" help:"The question, or - to read it from standard input."`
-	Model     string      `help:"Ask only a Star with this model." env:"FHSNODE_ASK_MODEL"`
+	Model     string      `help:"Ask only a Star with this model, as fhsnode peers names it." env:"FHSNODE_ASK_MODEL"`
 	System    string      `help:"A system prompt." placeholder:"TEXT"`
 	MaxTokens int32       `help:"Cut the answer off after this many tokens." placeholder:"N"`
 	NoCache   bool        `help:"Get a fresh answer, and keep it out of the cache."`
@@ -48,10 +49,18 @@ func (c *askCmd) Run(ctx context.Context, console *console) error {
 		return err
 	}
 	defer leave()
+	return withChoices(c.answer(ctx, console, n.Caller(), request), n, c.Model, func(peer beacon.Peer) []string {
+		if peer.Type() != proto.ProviderType_PROVIDER_TYPE_STAR {
+			return nil
+		}
+		return describePeer(peer).Models
+	})
+}
 
+func (c *askCmd) answer(ctx context.Context, console *console, caller *mission.Caller, request *proto.ChatRequestMessage) error {
 	want := mission.Want{Model: c.Model}
 	if c.JSON {
-		result, err := n.Caller().Chat(ctx, want, request, nil)
+		result, err := caller.Chat(ctx, want, request, nil)
 		if err != nil {
 			return err
 		}
@@ -60,7 +69,7 @@ func (c *askCmd) Run(ctx context.Context, console *console) error {
 			result.Content, result.Provider, result.Model, report.GetCached(), cmp.Or(report.GetProducer(), string(result.Provider)), report.GetFinishReason(), report.GetCid(),
 		})
 	}
-	result, err := streamAnswer(ctx, console, n.Caller(), want, request)
+	result, err := streamAnswer(ctx, console, caller, want, request)
 	if err == nil && result.GetReport().GetFinishReason() == "length" {
 		console.say("(The answer was cut off at the token limit.)")
 	}

@@ -75,10 +75,10 @@ func (a *assembly) openNode() (err error) {
 
 // run returns when ctx has ended, or any part has failed, and every part has stopped in its turn.
 func (a *assembly) run(ctx context.Context) error {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
 	defer context.AfterFunc(a.console.hurry, a.node.Abort)()
 	defer context.AfterFunc(ctx, func() { a.console.log.Info("stopping; interrupt again to cut running missions short") })()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 
 	// Each stage starts at once, and is told to stop when the one before it has.
 	var all errgroup.Group

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 
+	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -42,7 +43,7 @@ func (c *callCmd) Run(ctx context.Context, console *console) error {
 	}
 	result, err := n.Caller().CallTool(ctx, mission.Want{}, c.Tool, arguments)
 	if err != nil {
-		return err
+		return withChoices(err, n, c.Tool, func(peer beacon.Peer) []string { return peer.Beacon.ToolNames() })
 	}
 	return console.printJSON(json.RawMessage(result.Value.JSON()))
 }

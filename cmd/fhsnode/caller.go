@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
+	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/node"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -26,7 +29,7 @@ func (f swarmFlags) bootstrapOrLocal() (addrs []string, guessed bool) {
 		return addrs, false
 	}
 	for _, role := range []string{roleBootstrap, roleStar, roleSatellite} {
-		addrs = append(addrs, fmt.Sprintf("/ip4/127.0.0.1/tcp/%d", usualPort(role)))
+		addrs = append(addrs, fmt.Sprintf("/ip4/127.0.0.1/tcp/%d/ws", usualPort(role)))
 	}
 	return addrs, true
 }
@@ -43,7 +46,7 @@ func (f callerFlags) join(ctx context.Context, console *console) (*node.Node, fu
 	config := node.Config{Providers: f.Swarm.Provider, CAFile: f.Swarm.TLSCA, Log: console.quietLog}
 	bootstrap, guessed := f.Swarm.bootstrapOrLocal()
 	config.Bootstrap = bootstrap
-	identity, release, err := f.identity()
+	identity, release, err := f.identity(ctx, console)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -65,11 +68,28 @@ func (f callerFlags) join(ctx context.Context, console *console) (*node.Node, fu
 	}, nil
 }
 
-func (f callerFlags) identity() (identity *proto.Identity, release func(), err error) {
+func (f callerFlags) identity(ctx context.Context, console *console) (identity *proto.Identity, release func(), err error) {
 	if f.Identity != "" {
-		identity, err = node.LoadIdentity(f.Identity)
-		return identity, func() {}, err
+		if identity, err = node.LoadIdentity(f.Identity); err == nil {
+			release, err = awaitTurn(ctx, console, identity.DID())
+		}
+		return identity, release, err
 	}
 	identity, held, err := leaseCallerIdentity(f.DataDir)
 	return identity, func() { _ = held.Close() }, err
+}
+
+// withChoices adds what the swarm does have to the error of an auction for a name that nobody advertises.
+func withChoices(err error, n *node.Node, wanted string, namesOf func(beacon.Peer) []string) error {
+	if wanted == "" || proto.CodeOf(err) != proto.BidTimeout {
+		return err
+	}
+	var names []string
+	for _, peer := range n.Roster().Peers() {
+		names = append(names, namesOf(peer)...)
+	}
+	if slices.Sort(names); len(names) == 0 || slices.Contains(names, wanted) {
+		return err
+	}
+	return fmt.Errorf("%w\nThe swarm has: %s", err, oneLine(strings.Join(slices.Compact(names), ", "), 400))
 }

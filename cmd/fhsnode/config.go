@@ -6,6 +6,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -88,11 +89,60 @@ func (f *configFile) Resolve(parsed *kong.Context, _ *kong.Path, flag *kong.Flag
 	if inEnvironment || !takesSetting(parsed.Selected(), flag.Name) {
 		return nil, nil
 	}
-	value := f.settings[flag.Name]
-	if text, ok := value.(string); ok && flag.Enum != "" && !flag.EnumMap()[text] {
-		return nil, fmt.Errorf("the config file's %s = %q is not one of %s", flag.Name, text, strings.ReplaceAll(strings.Trim(flag.Enum, ","), ",", ", "))
+	// Values go on as the command line would give them: kong takes a bare number for nanoseconds, and rounds a fraction.
+	var text string
+	switch value := f.settings[flag.Name].(type) {
+	case nil, map[string]any:
+		return value, nil
+	case []any:
+		if !flag.IsSlice() {
+			return nil, fmt.Errorf("the config file's %s takes one value, not a list", flag.Name)
+		}
+		items := make([]string, len(value))
+		for i, item := range value {
+			items[i] = fmt.Sprint(item)
+		}
+		text = kong.JoinEscaped(items, flag.Tag.Sep)
+	default:
+		text = fmt.Sprint(value)
 	}
-	return value, nil
+	switch {
+	case flag.Enum != "" && !flag.EnumMap()[text]:
+		return nil, fmt.Errorf("the config file's %s = %q is not one of %s", flag.Name, text, strings.ReplaceAll(strings.Trim(flag.Enum, ","), ",", ", "))
+	case text == "" && flag.Tag.Type == "path":
+		return nil, nil // It would mean the working folder.
+	}
+	return text, nil
+}
+
+// AfterApply is called by kong.
+func (*cli) AfterApply(parsed *kong.Context) error {
+	for _, step := range parsed.Path {
+		// An unset shell variable must not open a node, or send a prompt, to everyone.
+		if flag := step.Flag; flag != nil && (flag.Name == "allow" || flag.Name == "provider") && flag.Target.Len() == 0 {
+			return fmt.Errorf("--%s is empty: give a DID, or leave the setting out to mean anyone", flag.Name)
+		}
+	}
+	for _, flag := range parsed.Flags() {
+		// It may name a repo, so kong does not take it for a path.
+		if flag.Name == "model" && strings.HasPrefix(flag.Target.String(), "~/") {
+			flag.Target.SetString(kong.ExpandPath(flag.Target.String()))
+		}
+	}
+	return nil
+}
+
+// decodePath refuses the empty path of an unset shell variable, which would put a node's key in the working folder.
+func decodePath(ctx *kong.DecodeContext, target reflect.Value) error {
+	var path string
+	if err := ctx.Scan.PopValueInto("path", &path); err != nil {
+		return err
+	}
+	if path == "" {
+		return errors.New("it is empty: give a path, or leave the flag out")
+	}
+	target.SetString(kong.ExpandPath(path))
+	return nil
 }
 
 // takesSetting lets a caller find the swarm by a node's file, without taking the node's key or model for its own.

@@ -86,9 +86,8 @@ func printable(text string) string {
 	}, text)
 }
 
-// oneLine fits a peer's text into a table's cell.
-func oneLine(text string) string {
-	const width = 60
+// oneLine fits a peer's text into a line of that width.
+func oneLine(text string, width int) string {
 	runes := []rune(strings.Join(strings.Fields(printable(text)), " "))
 	if len(runes) > width {
 		return string(runes[:width-1]) + "…"

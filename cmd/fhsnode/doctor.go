@@ -155,17 +155,6 @@ func (c *doctorCmd) provide(ctx context.Context, console *console, patient *doct
 	return err
 }
 
-// runningAddr is empty unless this user runs a node with the DID.
-func runningAddr(did proto.DID) string {
-	id, _ := did.PeerID() // It comes from a key.
-	for _, addr := range localNodes() {
-		if strings.HasSuffix(addr, "/"+id.String()) {
-			return addr
-		}
-	}
-	return ""
-}
-
 // localProviders are the Star and the Satellite that this user runs from the default folders.
 func localProviders() (dids []proto.DID) {
 	for _, role := range []string{roleStar, roleSatellite} {

@@ -68,7 +68,7 @@ func (c *gatewayCmd) Run(ctx context.Context, console *console) (err error) {
 	}
 	defer func() { err = errors.Join(err, a.close()) }()
 	c.HTTP.Addr = cmp.Or(c.HTTP.Addr, usualHTTPAddr)
-	if err := a.apply((*assembly).openNode, c.Protocol69.attach); err != nil {
+	if err := a.apply((*assembly).openNode, (*assembly).announceLocally, c.Protocol69.attach); err != nil {
 		return err
 	}
 	if err := c.HTTP.serve(a, schedule.Choice{Want: flags.Space.want(), SpaceOf: flags.Queue.SpaceOf}); err != nil {

@@ -5,6 +5,9 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"slices"
+
+	"github.com/alecthomas/kong"
 
 	"github.com/fhsnode/fhsnode/node"
 )
@@ -14,8 +17,15 @@ type idCmd struct {
 	State stateFlags `embed:""`
 }
 
-func (c *idCmd) Run(console *console) error {
+func (c *idCmd) Run(console *console, parsed *kong.Context) error {
 	role := c.Type
+	onCommandLine := func(step *kong.Path) bool { return step.Flag != nil && step.Flag.Name == "identity" && !step.Resolved }
+	if role == roleCaller && !slices.ContainsFunc(parsed.Path, onCommandLine) {
+		// Callers do not take a node's key from its file or variables.
+		if c.State.Identity = os.Getenv("FHSNODE_CALLER_IDENTITY"); c.State.Identity != "" {
+			c.State.Identity = kong.ExpandPath(c.State.Identity)
+		}
+	}
 	if role == "" && c.State == (stateFlags{}) {
 		var roles []string
 		for _, candidate := range []string{roleStar, roleSatellite, roleBootstrap} {
@@ -24,8 +34,8 @@ func (c *idCmd) Run(console *console) error {
 				roles = append(roles, candidate)
 			}
 		}
-		if role = cmp.Or(roles...); len(roles) > 1 {
-			console.say("This is the %s's DID; choose another with --type.", role)
+		if role = cmp.Or(roles...); len(roles) != 1 {
+			console.say("This is the %s's DID; choose another with --type. That of ask, call and embed is --type caller.", cmp.Or(role, roleStar))
 		}
 	}
 	path, err := c.State.identityPath(cmp.Or(role, roleStar))

@@ -54,7 +54,7 @@ func main() {
 
 func execute(args []string) int {
 	var commands cli
-	parser := kong.Must(&commands, kong.Name("fhsnode"), kong.DefaultEnvars("FHSNODE"),
+	parser := kong.Must(&commands, kong.Name("fhsnode"), kong.DefaultEnvars("FHSNODE"), kong.NamedMapper("path", kong.MapperFunc(decodePath)),
 		kong.Description("Share a machine's model or tools on an FHS swarm.\n\nStart with: fhsnode demo, fhsnode --type satellite, or fhsnode --type star --model REPO"),
 		kong.Vars{"version": "fhsnode " + buildVersion(), "demo_model": model.Demo}, kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}))
 	complete(parser)

@@ -56,6 +56,7 @@ func (c *peersCmd) Run(ctx context.Context, console *console) error {
 		console.say("No provider has advertised. galaxIA's own do so only every 30 s: try --wait 30s.")
 		return nil
 	}
+	const cell = 60
 	var table strings.Builder
 	cells := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
 	_, _ = fmt.Fprintln(cells, "TYPE\tNAME\tSERVES\tLOAD\tDID")
@@ -64,7 +65,7 @@ func (c *peersCmd) Run(ctx context.Context, console *console) error {
 		if peer.Load != nil {
 			load = fmt.Sprintf("%d/%d", *peer.Load, peer.Capacity)
 		}
-		_, _ = fmt.Fprintf(cells, "%s\t%s\t%s\t%s\t%s\n", peer.Type, oneLine(peer.Name), oneLine(cmp.Or(serves, strings.Join(peer.Capabilities, ", "))), load, peer.DID)
+		_, _ = fmt.Fprintf(cells, "%s\t%s\t%s\t%s\t%s\n", peer.Type, oneLine(peer.Name, cell), oneLine(cmp.Or(serves, strings.Join(peer.Capabilities, ", ")), cell), load, peer.DID)
 	}
 	_ = cells.Flush() // It writes to memory.
 	return console.print("%s", table.String())

@@ -86,13 +86,8 @@ func (c *runCmd) Run(ctx context.Context, console *console) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := a.apply(c.Tools.provide, c.Home.configure, (*assembly).openNode, c.Cache.attach, c.attachProtocol69, c.HTTP.attach); err != nil {
+	if err := a.apply(c.Tools.provide, c.Home.configure, (*assembly).openNode, (*assembly).announceLocally, c.Cache.attach, c.attachProtocol69, c.HTTP.attach); err != nil {
 		return err
-	}
-	if withdraw, err := announceLocally(a.node); errors.Is(err, errLocked) {
-		return fmt.Errorf("another fhsnode runs with the DID %s: each node needs an identity of its own", a.node.DID())
-	} else if err == nil {
-		a.closers = append(a.closers, withdraw)
 	}
 	introduce(a)
 	return a.run(ctx)

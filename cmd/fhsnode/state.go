@@ -6,12 +6,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"github.com/gofrs/flock"
-	"github.com/multiformats/go-multiaddr"
-	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/fhsnode/fhsnode/node"
 	"github.com/fhsnode/fhsnode/proto"
@@ -109,68 +105,4 @@ func leaseCallerIdentity(dataDir string) (*proto.Identity, *flock.Flock, error) 
 		return identity, held, nil
 	}
 	return nil, nil, fmt.Errorf("%d callers are running already", maxCallers)
-}
-
-// A running node leaves its local address in a file, whose lock tells that it still runs.
-
-func runningDir() (string, error) {
-	home, err := stateHome()
-	return filepath.Join(home, "running"), err
-}
-
-func runningFile(did proto.DID) (string, error) {
-	dir, err := runningDir()
-	return filepath.Join(dir, strings.TrimPrefix(string(did), "did:key:")+".addr"), err
-}
-
-// announceLocally lets callers on this machine find the node. The returned function takes that back.
-func announceLocally(n *node.Node) (withdraw func() error, err error) {
-	path, err := runningFile(n.DID())
-	if err != nil {
-		return nil, err
-	}
-	held, err := lock(path)
-	if err != nil {
-		return nil, err
-	}
-	if err := os.WriteFile(path, []byte(localAddr(n)), 0o600); err != nil {
-		return nil, errors.Join(err, held.Close())
-	}
-	return func() error { return errors.Join(os.Remove(path), held.Close(), os.Remove(held.Path())) }, nil
-}
-
-// localAddr picks the listening address that needs least: plain TCP before WebSocket before TLS.
-func localAddr(n *node.Node) string {
-	addrs := slices.DeleteFunc(n.Host().Network().ListenAddresses(), func(addr multiaddr.Multiaddr) bool { return len(addr) < 2 })
-	if len(addrs) == 0 {
-		return ""
-	}
-	best := slices.MinFunc(addrs, func(a, b multiaddr.Multiaddr) int { return cmp.Compare(len(a), len(b)) })
-	if manet.IsIPUnspecified(best) {
-		loopback := manet.IP4Loopback
-		if best[0].Code() == multiaddr.P_IP6 {
-			loopback = manet.IP6Loopback
-		}
-		best = slices.Concat(loopback, best[1:])
-	}
-	return best.String() + "/p2p/" + n.Host().ID().String()
-}
-
-// localNodes returns the addresses of this user's running nodes.
-func localNodes() []string {
-	dir, err := runningDir()
-	if err != nil {
-		return nil
-	}
-	paths, _ := filepath.Glob(filepath.Join(dir, "*.addr"))
-	var addrs []string
-	for _, path := range paths {
-		probe := flock.New(path + ".lock")
-		if free, _ := probe.TryRLock(); free {
-			_ = probe.Close() // Its node was killed.
-		} else if addr, err := os.ReadFile(path); err == nil {
-			addrs = append(addrs, string(addr))
-		}
-	}
-	return addrs
 }

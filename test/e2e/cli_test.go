@@ -65,9 +65,43 @@ func TestCallersFindTheNodeOnTheirMachine(t *testing.T) {
 		t.Errorf("the engine got %q: %+v", engine.LastChat().Question(), ended)
 	}
 	m.fails("BID_TIMEOUT: no Satellite with the tool nothing", "call", "nothing", "{}")
+	m.fails("The swarm has: ", "ask", "--model", "OWNER/NAME", "hello")
 	m.fails("another fhsnode is using it", "--type", "star", "--engine-url", engine.URL)
 	if status := star.stop(); status != 0 || strings.Contains(star.log(), "hello") {
 		t.Errorf("status %d:\n%s", status, star.log())
+	}
+}
+
+func TestNoKeyIsUsedTwiceAtOnce(t *testing.T) {
+	m := newMachine(t)
+	engine := enginetest.Start(t, enginetest.Config{Chat: enginetest.Say("hi")})
+	star := m.node("star", "--engine-url", engine.URL, "--identity", "star.json")
+	m.fails("another fhsnode runs with the DID", "gateway", "--http", "127.0.0.1:0", "--identity", "star.json")
+	m.fails("another fhsnode runs with the DID", "ask", "--identity", "star.json", "hello")
+
+	mine := m.output("id", "--identity", "me.json")
+	first := m.start("gateway", "--http", "127.0.0.1:0", "--identity", "me.json")
+	first.await("serving HTTP")
+	second := m.start("ask", "--json", "--identity", "me.json", "hello")
+	second.await("Waiting for another fhsnode")
+	first.stop()
+	second.await(`"content":"hi"`)
+
+	m.env = []string{"IDENTITY_KEY_PATH=star.json"}
+	if m.output("id", "--type", "caller") == star.did() {
+		t.Error("id gave the node's DID for a caller's")
+	}
+	if m.env = append(m.env, "FHSNODE_CALLER_IDENTITY=me.json"); m.output("id", "--type", "caller") != mine {
+		t.Error("id did not give the DID that callers use")
+	}
+}
+
+func TestAFileTakesValuesAsPeopleWriteThem(t *testing.T) {
+	m := newMachine(t)
+	m.node("bootstrap", "--config", m.write("a.toml", "http = 0\nname = 5\nidentity = \"\"\nannounce = []")).await("serving HTTP")
+	ended := m.run("--type", "satellite", "--listen", "/ip4/127.0.0.1/tcp/0/ws", "--config", m.write("b.toml", `model = "~/absent.gguf"`))
+	if !strings.Contains(ended.stderr, "absent.gguf: no such file") || strings.Contains(ended.stderr, "~") || strings.Contains(ended.stderr, "interrupt again") {
+		t.Errorf("%+v", ended)
 	}
 }
 
@@ -134,6 +168,13 @@ func TestMistakesGetAMessageThatNamesThem(t *testing.T) {
 		"c.toml: line 2":                    {"--config", m.write("c.toml", "\nname = shed")},
 		"--slots":                           {"--config", m.write("d.toml", `slots = "many"`)},
 		`type = "STAR" is not one of star,`: {"--config", m.write("e.toml", `type = "STAR"`)},
+		`missing unit in duration "120"`:    {"--config", m.write("f.toml", `idle-timeout = 120`)},
+		`int but got "1.5"`:                 {"--config", m.write("g.toml", `slots = 1.5`)},
+		"takes one value":                   {"--config", m.write("h.toml", `llama-flags = ["-ngl", "99"]`)},
+		"--allow is empty":                  {"--allow", ""},
+		"--allow is empty: give":            {"--config", m.write("i.toml", `allow = []`)},
+		"--provider is empty":               {"ask", "--provider", "", "--bootstrap", "/ip4/127.0.0.1/tcp/1/ws", "hi"},
+		"--data-dir: it is empty":           {"id", "--data-dir", ""},
 		"missing.toml":                      {"--config", "missing.toml"},
 		"the question is empty":             {"ask", " "},
 		"not valid JSON":                    {"call", "tool", "{key: 1}"},
