@@ -28,15 +28,15 @@ var errDamaged = errors.New("damaged")
 
 // cache holds the files that are made from one model's weights.
 type cache struct {
-	store       model.Store
-	fingerprint string
-	log         *slog.Logger
+	store  model.Store
+	folder string
+	log    *slog.Logger
 }
 
 // open maps the file with a payload of the given size, and has fill make the payload if the
 // file is missing or damaged.
 func (c cache) open(ctx context.Context, name string, size int, fill func(payload []byte) error) (mmap.MMap, error) {
-	name = filepath.Join(fmt.Sprintf("builtin-v%d-%s", cacheVersion, c.fingerprint), name)
+	name = filepath.Join(c.folder, name)
 	for retried := false; ; retried = true {
 		path, err := c.store.Derive(ctx, name, func(f *os.File) error { return writeCacheFile(f, size, fill) })
 		if err != nil {

@@ -16,7 +16,8 @@ import (
 // The lead's state and the probes' vectors on both paths are kept in one file for each space,
 // so only the first start runs the float path.
 func (p *pass) calibrate(ctx context.Context, config Config) (quantised bool, err error) {
-	files := cache{config.Store, p.checkpoint.Fingerprint, config.Logger}
+	files := cache{store: config.Store, log: config.Logger}
+	files.folder, p.releaseFolder = config.Store.Folder(ctx, p.checkpoint, "builtin", cacheVersion)
 	space := sha256.Sum256(fmt.Appendln(nil, len(p.layers), config.Lead, config.PoolLast, config.Probes))
 	leadSize, probesSize := len(p.layers)*2*len(config.Lead)*p.keys.Stride, len(config.Probes)*p.Hidden
 	values := make([]float32, leadSize+2*probesSize)

@@ -19,6 +19,8 @@ type weights struct {
 	layers     []layer
 	finalNorm  []float32 // nil when the pass stops early
 	mapped     []mmap.MMap
+	// releaseFolder lets the quantised files be pruned.
+	releaseFolder func()
 }
 
 type layer struct {
@@ -57,7 +59,7 @@ func openWeights(dir string, layers int) (*weights, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &weights{Config: checkpoint.Config, checkpoint: checkpoint, embedding: checkpoint.Tensor("model.embed_tokens.weight")}
+	w := &weights{Config: checkpoint.Config, checkpoint: checkpoint, embedding: checkpoint.Tensor("model.embed_tokens.weight"), releaseFolder: func() {}}
 	if err = w.checkShape(layers); err != nil {
 		err = fmt.Errorf("%s: %w", dir, err)
 	} else {
@@ -132,4 +134,7 @@ func (w *weights) unmap() (err error) {
 	return err
 }
 
-func (w *weights) close() error { return errors.Join(w.unmap(), w.checkpoint.Close()) }
+func (w *weights) close() error {
+	defer w.releaseFolder()
+	return errors.Join(w.unmap(), w.checkpoint.Close())
+}

@@ -28,13 +28,13 @@ const (
 // Checkpoint is an open Hugging Face model folder whose tensors fit its config.
 type Checkpoint struct {
 	Config Config
-	// Fingerprint changes whenever one of the folder's model files does. Name derived files by it.
-	Fingerprint string
 
-	dir     string
-	raw     configFile
-	shards  []*safetensors.File
-	tensors map[string]*safetensors.Tensor
+	// fingerprint changes whenever one of the folder's model files does.
+	fingerprint string
+	dir         string
+	raw         configFile
+	shards      []*safetensors.File
+	tensors     map[string]*safetensors.Tensor
 }
 
 // Open checks a folder's config and the shape of every tensor. It reads no weights.
@@ -65,7 +65,7 @@ func (c *Checkpoint) open() (err error) {
 			c.tensors[strings.TrimPrefix(name, "model.")] = tensor
 		}
 	}
-	c.Fingerprint = fingerprint(c.dir, append(names, configName, tokenizerName, tokenizerConfigName, chatTemplateName))
+	c.fingerprint = fingerprint(c.dir, append(names, configName, tokenizerName, tokenizerConfigName, chatTemplateName))
 	return c.checkTensors()
 }
 

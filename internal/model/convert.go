@@ -20,10 +20,17 @@ import (
 const converterVersion = 1
 
 // ResolveGGUF is Resolve for llama.cpp: a safetensors model is converted to Q8_0, once.
+// The file is not pruned before ctx ends.
 func (s Store) ResolveGGUF(ctx context.Context, ref string) (Source, error) {
 	source, err := s.Resolve(ctx, ref)
-	if err != nil || source.GGUF != "" {
-		return source, err
+	if err != nil {
+		return Source{}, err
+	}
+	if source.GGUF != "" {
+		if dir := filepath.Dir(source.GGUF); files.Exists(filepath.Join(dir, inUseName)) { // one of ours, given by its path
+			context.AfterFunc(ctx, Store{Dir: filepath.Dir(dir)}.hold(ctx, filepath.Base(dir), func(string) {}))
+		}
+		return source, nil
 	}
 	if source.GGUF, err = s.convert(ctx, source); err != nil {
 		return Source{}, fmt.Errorf("--model %s: %w", ref, err)
@@ -38,8 +45,9 @@ func (s Store) convert(ctx context.Context, source Source) (string, error) {
 	}
 	defer checkpoint.Close()
 	// llama-server calls a model by its file's name, so only the folder has the fingerprint.
-	name := filepath.Join(fmt.Sprintf("gguf-v%d-%s", converterVersion, checkpoint.Fingerprint), source.ID+"-q8_0.gguf")
-	return s.Derive(ctx, name, func(f *os.File) error {
+	folder, release := s.Folder(ctx, checkpoint, "gguf", converterVersion)
+	context.AfterFunc(ctx, release)
+	return s.Derive(ctx, filepath.Join(folder, source.ID+"-q8_0.gguf"), func(f *os.File) error {
 		s.sayf("Converting %s to GGUF, once", source.ID)
 		return checkpoint.writeGGUF(ctx, f, source.ID)
 	})

@@ -14,6 +14,8 @@ import (
 	"github.com/fhsnode/fhsnode/internal/model/internal/files"
 )
 
+const lockSuffix, partSuffix = ".lock", ".incomplete"
+
 // Store keeps the files that are made from models. The zero value is ready for use.
 // Downloads go to the hub's own cache, as the HF_* variables say.
 type Store struct {
@@ -43,7 +45,7 @@ func (s Store) dir() (string, error) {
 
 // Derive returns the path of the file called name, and has build write it if it is not there yet.
 // One process builds while the others wait, and a build that fails or is killed leaves no file.
-// The name must change with the format and with the input (see Checkpoint.Fingerprint).
+// The name starts with a Folder, which changes with the format and with the input.
 func (s Store) Derive(ctx context.Context, name string, build func(*os.File) error) (string, error) {
 	dir, err := s.dir()
 	if err != nil {
@@ -53,7 +55,7 @@ func (s Store) Derive(ctx context.Context, name string, build func(*os.File) err
 	if files.Exists(path) {
 		return path, nil
 	}
-	unlock, err := files.Lock(ctx, path+".lock", func() { s.sayf("Waiting for another process that is writing %s", path) })
+	unlock, err := files.Lock(ctx, path+lockSuffix, func() { s.sayf("Waiting for another process that is writing %s", path) })
 	if err != nil {
 		return "", err
 	}
@@ -61,7 +63,7 @@ func (s Store) Derive(ctx context.Context, name string, build func(*os.File) err
 	if files.Exists(path) {
 		return path, nil
 	}
-	part, err := os.Create(path + ".incomplete")
+	part, err := os.Create(path + partSuffix)
 	if err != nil {
 		return "", err
 	}
