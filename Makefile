@@ -40,6 +40,9 @@ lint:
 
 # One package at a time, so that no benchmark shares its cores with another.
 bench: test-tools
+	@[[ -n $$FHSNODE_BENCH_PYTHON ]] || scripts/setup.sh torch
+	FHSNODE_BENCH_PYTHON=$${FHSNODE_BENCH_PYTHON:-$$PWD/.tools/conda/torch/bin/python} \
+	FHSNODE_BENCH_LLAMA=$${FHSNODE_BENCH_LLAMA:-llama-server} \
 	go test -timeout 60m -p 1 -run '^$$' -bench '$(BENCH)' $(TESTFLAGS) $(PACKAGES)
 
 soak: test-tools

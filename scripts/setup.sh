@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Makes sure that each named requirement is there, and installs the ones that are not.
 #
-#   scripts/setup.sh llama node jspeer python system golangci-lint buf nfpm
+#   scripts/setup.sh llama node jspeer python torch system golangci-lint buf nfpm
 #
 # What is on PATH is used as it is. The rest goes under .tools/, except for what only the
 # system's package manager can provide. The Makefile puts .tools/bin on PATH.
@@ -24,15 +24,16 @@ as_root() {
   if [[ $EUID == 0 ]]; then "$@"; else sudo "$@"; fi
 }
 
-# from_conda NAME SPEC PROGRAM... installs SPEC in an environment of its own and links its programs.
+# from_conda NAME SPECS PROGRAM... installs SPECS in an environment of their own and links the programs.
 from_conda() {
-  local prefix=$tools/conda/$1 spec=$2 manager program
+  local prefix=$tools/conda/$1 specs manager program
+  read -ra specs <<<"$2"
   shift 2
   for manager in micromamba mamba conda; do
     have "$manager" || continue
-    say "installing $spec from conda-forge with $manager"
+    say "installing ${specs[*]} from conda-forge with $manager"
     rm -rf "$prefix"
-    "$manager" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$spec" >&2 || return
+    "$manager" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "${specs[@]}" >&2 || return
     for program; do ln -sf "$prefix/bin/$program" "$tools/bin/"; done
     hash -r
     return
@@ -113,6 +114,20 @@ need_python() {
   cp scripts/test-requirements.txt "$venv/installed-requirements.txt"
 }
 
+# need_torch provides the baseline of the embedder's benchmarks. conda-forge comes first, since PyPI's build for Linux brings gigabytes of CUDA.
+need_torch() {
+  local prefix=$tools/conda/torch
+  [[ -e $prefix/installed ]] && return
+  if ! from_conda torch "python=3.12 pytorch-cpu pip"; then
+    need_python
+    say "installing PyTorch with pip"
+    python3 -m venv --clear "$prefix"
+    "$prefix/bin/python" -m pip install --quiet --disable-pip-version-check torch >&2
+  fi
+  "$prefix/bin/python" -m pip install --quiet --disable-pip-version-check transformers >&2
+  touch "$prefix/installed"
+}
+
 # need_system provides the programs that the tests drive: an ARM emulator, a browser, OCR, network namespaces, a word list.
 need_system() {
   local apt=() dnf=()
@@ -130,10 +145,10 @@ need_system() {
     fail "could not install what the tests need. Install these (Debian's names) and run this again: ${apt[*]}"
 }
 
-[[ $# -gt 0 ]] || fail "name what to set up: llama, node, jspeer, python, system, golangci-lint, buf or nfpm"
+[[ $# -gt 0 ]] || fail "name what to set up: llama, node, jspeer, python, torch, system, golangci-lint, buf or nfpm"
 for requirement; do
   case $requirement in
-    llama | node | jspeer | python | system) "need_$requirement" ;;
+    llama | node | jspeer | python | torch | system) "need_$requirement" ;;
     golangci-lint) from_go "$golangci_lint" ;;
     nfpm) from_go "$nfpm" ;;
     buf)
