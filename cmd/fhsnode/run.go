@@ -33,7 +33,7 @@ type runCmd struct {
 }
 
 type listenFlags struct {
-	Listen   []string    `help:"An address to listen on. Repeatable. The default is loopback, or every interface with --bootstrap." placeholder:"MULTIADDR" env:"FHSNODE_LISTEN,FHS_LISTEN_ADDRS"`
+	Listen   []string    `help:"An address to listen on. Repeatable. The default is loopback, or every interface with --bootstrap, --lan, --port-map or --type bootstrap." placeholder:"MULTIADDR" env:"FHSNODE_LISTEN,FHS_LISTEN_ADDRS"`
 	Announce []string    `help:"An address to tell others instead of those listened on. Repeatable." placeholder:"MULTIADDR" env:"FHSNODE_ANNOUNCE,FHS_ANNOUNCE_ADDRS"`
 	Allow    []proto.DID `help:"Close the node to all but this DID. Repeatable." placeholder:"DID"`
 	TLSCert  string      `name:"tls-cert" help:"A PEM certificate, to serve /tls/ws." placeholder:"FILE" type:"path" env:"FHSNODE_TLS_CERT,TLS_CERT_PATH"`

@@ -160,7 +160,7 @@ func (v addressView) judge() (findings []Finding) {
 	return findings
 }
 
-// Listens reports whether anything takes connections at a plain TCP multiaddr.
+// Listens reports whether anything takes connections at a multiaddr's TCP port.
 func Listens(ctx context.Context, text string) bool {
 	addr, err := multiaddr.NewMultiaddr(text)
 	if err != nil {
