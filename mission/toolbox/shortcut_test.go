@@ -1,9 +1,11 @@
 package toolbox
 
 import (
+	"errors"
 	"math/rand/v2"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -61,4 +63,22 @@ func TestTheShortcutPassesNothingThatTheValidatorRefuses(t *testing.T) {
 func FuzzShortcut(f *testing.F) {
 	f.Add(`{"properties":{"n":{"anyOf":[{"type":"array","items":{"$ref":"#/$defs/n"}},{"type":"null"}]}},"$defs":{"n":{"type":"integer","maximum":9}}}`, `{"n":[1,9]}`)
 	f.Fuzz(func(t *testing.T, schema, text string) { compare(t, schema, text) })
+}
+
+func BenchmarkCheckOfALongList(b *testing.B) {
+	c, _ := compile(`{"properties": {"numbers": {"type": "array", "items": {"type": "integer", "maximum": 100}}}}`)
+	arguments, _ := proto.ValueFromJSON([]byte(`{"numbers":[` + strings.Repeat("1,", 19_999) + `1]}`))
+	instance, _ := instanceOf(arguments)
+	var ours, validator time.Duration
+	for b.Loop() {
+		start := time.Now()
+		err := c.check(arguments)
+		between := time.Now()
+		if err := errors.Join(err, c.schema.Validate(instance)); err != nil {
+			b.Fatal(err)
+		}
+		ours, validator = ours+between.Sub(start), validator+time.Since(between)
+	}
+	b.ReportMetric(ours.Seconds()*1000/float64(b.N), "check-ms")
+	b.ReportMetric(float64(validator)/float64(ours), "x-validator")
 }
