@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/node"
@@ -21,7 +24,7 @@ type swarmFlags struct {
 
 // bootstrapOrLocal is how a caller finds a swarm: by the flag, by this user's running nodes, or on the
 // usual ports, where a system service listens.
-func (f swarmFlags) bootstrapOrLocal() (addrs []string, guessed bool) {
+func (f swarmFlags) bootstrapOrLocal(ctx context.Context) (addrs []string, guessed bool) {
 	if len(f.Bootstrap) > 0 {
 		return f.Bootstrap, false
 	}
@@ -29,9 +32,26 @@ func (f swarmFlags) bootstrapOrLocal() (addrs []string, guessed bool) {
 		return addrs, false
 	}
 	for _, role := range []string{roleBootstrap, roleStar, roleSatellite} {
-		addrs = append(addrs, fmt.Sprintf("/ip4/127.0.0.1/tcp/%d/ws", usualPort(role)))
+		addrs = append(addrs, loopbackAddr(ctx, usualPort(role)))
 	}
 	return addrs, true
+}
+
+// loopbackAddr takes a port for WebSocket, which is all that the usual --listen serves, unless
+// it hangs up on HTTP. A node with a certificate does, and serves plain TCP beside TLS.
+func loopbackAddr(ctx context.Context, port int) string {
+	addr := fmt.Sprintf("/ip4/127.0.0.1/tcp/%d", port)
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", fmt.Sprintf("127.0.0.1:%d", port))
+	if err != nil {
+		return addr + "/ws"
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(time.Second))
+	_, _ = io.WriteString(conn, "HEAD / HTTP/1.0\r\n\r\n") // If it fails, so does the read.
+	if reply, _ := io.ReadAll(io.LimitReader(conn, 4)); string(reply) == "HTTP" {
+		return addr + "/ws"
+	}
+	return addr
 }
 
 // callerFlags belong to each command that uses the swarm and then ends.
@@ -44,7 +64,7 @@ type callerFlags struct {
 // join enters the swarm as a caller. The returned function leaves it.
 func (f callerFlags) join(ctx context.Context, console *console) (*node.Node, func(), error) {
 	config := node.Config{Providers: f.Swarm.Provider, CAFile: f.Swarm.TLSCA, Log: console.quietLog}
-	bootstrap, guessed := f.Swarm.bootstrapOrLocal()
+	bootstrap, guessed := f.Swarm.bootstrapOrLocal(ctx)
 	config.Bootstrap = bootstrap
 	identity, release, err := f.identity(ctx, console)
 	if err != nil {

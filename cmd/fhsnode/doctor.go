@@ -171,6 +171,6 @@ func localProviders() (dids []proto.DID) {
 
 // answeringLocally leaves out the usual ports that nothing listens on, which are no fault.
 func answeringLocally(ctx context.Context, swarm swarmFlags) []string {
-	addrs, guessed := swarm.bootstrapOrLocal()
+	addrs, guessed := swarm.bootstrapOrLocal(ctx)
 	return slices.DeleteFunc(addrs, func(addr string) bool { return guessed && !doctor.Listens(ctx, addr) })
 }

@@ -61,7 +61,7 @@ func (c *gatewayCmd) Run(ctx context.Context, console *console) (err error) {
 	if err := flags.Space.validate(); err != nil {
 		return err
 	}
-	bootstrap, _ := c.Swarm.bootstrapOrLocal()
+	bootstrap, _ := c.Swarm.bootstrapOrLocal(ctx)
 	a, err := newAssembly(console, roleGateway, c.State, node.Config{Name: "fhsnode gateway", Bootstrap: bootstrap, Providers: c.Swarm.Provider, CAFile: c.Swarm.TLSCA})
 	if err != nil {
 		return err
