@@ -54,7 +54,7 @@ func (c *Cache) Forget(cid string) (held bool, err error) {
 		return false, err
 	}
 	c.mu.Lock()
-	until := time.Now().Add(entry.MaxLifetime + entry.ClockSkew).UnixMicro()
+	until := time.Now().Add(entry.MaxLifetime + proto.MaxClockSkew).UnixMicro()
 	c.forgotten[id] = until
 	c.store.PutForgotten(id, until)
 	item := c.index.Get(id)
@@ -128,7 +128,8 @@ func (h *hints) unadmitted(writer proto.DID) {
 	}
 	h.told.Add(writer, struct{}{})
 	if _, err := writer.PublicKey(); err == nil { // a peer's text goes into a command only if it is a DID
-		h.logger.Info("ignoring cached answers from a writer that is not admitted; admit it only if you know whose it is",
+		h.logger.Info("ignoring cached answers from a writer that is not admitted; admit it only if you know whose it is, "+
+			"and give the command this node's --data-dir or --config if it has one",
 			"command", "fhsnode cache admit "+string(writer))
 	}
 }

@@ -3,6 +3,7 @@ package cachegossip
 import (
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -52,6 +53,47 @@ func BenchmarkLookupScale(b *testing.B) {
 	b.ReportMetric(median(hits[1])/median(hits[0]), "hit-ratio")
 	b.ReportMetric(median(misses[0])/1e3, "µs/miss-4096")
 	b.ReportMetric(median(misses[1])/median(misses[0]), "miss-ratio")
+}
+
+// BenchmarkStoreScale compares what each entry costs in a cache of 4,096 and in one of ten times as many:
+// to put it into a full cache, to keep it in memory, and to load it at the start.
+func BenchmarkStoreScale(b *testing.B) {
+	heap := func() float64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.GC() // the second empties the pools
+		runtime.ReadMemStats(&stats)
+		return float64(stats.HeapAlloc)
+	}
+	const puts = 2000
+	var costs [2]map[string]float64
+	sizes := [2]int{4096, 40_960}
+	for b.Loop() {
+		for i, size := range sizes {
+			config, empty := Config{Dir: b.TempDir(), MaxEntries: size, MaxBytes: 1 << 30}, heap()
+			c := mustOpen(b, config)
+			var start time.Time
+			for n := range size + puts {
+				if n == size {
+					must(b, c.flush())
+					start = time.Now()
+				}
+				put(b, c, numbered(n), strings.Repeat("word ", 20))
+			}
+			must(b, c.flush())
+			costs[i] = map[string]float64{"µs/put": time.Since(start).Seconds() * 1e6 / puts, "B/entry": (heap() - empty) / float64(size)}
+			must(b, c.Close())
+			start = time.Now()
+			c = mustOpen(b, config)
+			costs[i]["µs/entry-loaded"] = time.Since(start).Seconds() * 1e6 / float64(size)
+			must(b, c.Close())
+		}
+	}
+	b.ReportMetric(0, "ns/op")
+	for unit, usual := range costs[0] {
+		b.ReportMetric(usual, unit)
+		b.ReportMetric(costs[1][unit]/usual, unit+"-ratio")
+	}
 }
 
 // BenchmarkLookupLength shows how a hit and a miss grow with the prompt.

@@ -7,6 +7,7 @@ import (
 	"github.com/fhsnode/fhsnode/cachegossip/internal/entry"
 	"github.com/fhsnode/fhsnode/cachegossip/internal/pb"
 	"github.com/fhsnode/fhsnode/cachegossip/internal/tier"
+	"github.com/fhsnode/fhsnode/proto"
 )
 
 // Put seals, signs, stores and announces an answer that has passed the quality gate, and returns
@@ -52,7 +53,7 @@ func (c *Cache) nextCreated() time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.UnixMicro(time.Now().UnixMicro())
-	if behind := c.lastCreated.Sub(now); behind >= 0 && behind < entry.ClockSkew {
+	if behind := c.lastCreated.Sub(now); behind >= 0 && behind < proto.MaxClockSkew {
 		now = c.lastCreated.Add(time.Microsecond)
 	}
 	c.lastCreated = now

@@ -17,8 +17,6 @@ const (
 	MaxSize = 256 << 10
 	// MaxLifetime bounds how long a writer may make its entry last.
 	MaxLifetime = 30 * 24 * time.Hour
-	// ClockSkew is how far ahead a writer's clock may run, as elsewhere in FHS.
-	ClockSkew = 2 * time.Minute
 	// MaxName bounds a qspec id, a model's name and a tokenizer's.
 	MaxName = 256
 
@@ -54,7 +52,7 @@ func (m *Meta) CheckTime(now time.Time) error {
 	switch {
 	case m.Expires <= now.UnixMicro():
 		return ErrExpired
-	case m.Created > now.Add(ClockSkew).UnixMicro(), m.Expires-m.Created > MaxLifetime.Microseconds():
+	case m.Created > now.Add(proto.MaxClockSkew).UnixMicro(), m.Expires-m.Created > MaxLifetime.Microseconds():
 		return ErrFutureDated
 	}
 	return nil
