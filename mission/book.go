@@ -17,8 +17,8 @@ const (
 	// The book forgets its oldest missions beyond this many. A replay of one of those could give a
 	// new assignment only to the caller that it belongs to.
 	maxBookEntries = 16384
-	// A caller with more open bids than this is the first to go without when bids run short.
-	fewOpenBids = 64
+	// When bids run short, the more open ones a caller has, up to this many, the sooner it goes without.
+	manyOpenBids = 64
 )
 
 type missionKey struct {
@@ -63,10 +63,7 @@ func newBook() *book {
 // affords takes one bid from the provider's allowance. The last part of that is kept for callers
 // with few open bids, and for those that have been served.
 func (b *book) affords(caller proto.DID, now time.Time) bool {
-	reserved := 0.0
-	if b.open[caller] > fewOpenBids {
-		reserved += OfferBurst / 8
-	}
+	reserved := float64(min(b.open[caller], manyOpenBids)) * OfferBurst / 8 / manyOpenBids
 	if b.served[caller] == 0 {
 		reserved += OfferBurst / 8
 	}

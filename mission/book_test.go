@@ -27,6 +27,9 @@ func TestAFloodOfOffersLeavesBidsForOthers(t *testing.T) {
 	if flood(func(int) proto.DID { return "flooder" }); !b.affords("stranger", now) {
 		t.Error("one flooder left nothing for a stranger")
 	}
+	if flood(func(i int) proto.DID { return proto.DID(fmt.Sprint("flooder", i%100)) }); !b.affords("stranger", now) {
+		t.Error("a hundred flooders left nothing for a stranger")
+	}
 	if flood(func(i int) proto.DID { return proto.DID(fmt.Sprint(i)) }); !b.affords("regular", now) || bids >= OfferBurst {
 		t.Errorf("made-up callers left nothing for one that has been served, after %d bids", bids)
 	}

@@ -71,8 +71,9 @@ type callerGate struct {
 	unnoted    int
 
 	// The intake's lock guards these. frame is the charge for the latest one, unless that is the request.
-	frame, request      charge
-	entered, progressed time.Time
+	frame, request charge
+	progressed     time.Time
+	hasBid         bool
 }
 
 func (in *intake) newGate(stream Stream) *callerGate {

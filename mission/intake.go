@@ -1,6 +1,7 @@
 package mission
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
@@ -54,30 +55,31 @@ func (in *intake) enter(g *callerGate, openBids, capacity int) (turnedAway *link
 		return l
 	}
 	if len(in.idle) >= maxIdleStreams+capacity {
-		turnedAway = in.oldestOfTheGreediest()
-		if in.byPeer[turnedAway.peer] <= in.byPeer[l.peer] {
-			return l
-		}
+		turnedAway = in.leastPromising()
 		in.forget(turnedAway)
 	}
 	if in.closed {
 		l.abort(errShuttingDown)
 	}
-	g.entered = time.Now()
+	g.progressed, g.hasBid = time.Now(), openBids > 0
 	in.idle[l] = g
 	in.byPeer[l.peer]++
 	return turnedAway
 }
 
-func (in *intake) oldestOfTheGreediest() *link {
-	var oldest *callerGate
-	most := 0
+// leastPromising picks the stream that makes way: one that has ended, else one of the peer with the most,
+// else one that came without a bid, else the one that has been still for longest.
+func (in *intake) leastPromising() *link {
+	var pick *callerGate
 	for l, g := range in.idle {
-		if count := in.byPeer[l.peer]; count > most || (count == most && g.entered.Before(oldest.entered)) {
-			oldest, most = g, count
+		if l.ctx.Err() != nil {
+			return l
+		}
+		if pick == nil || cmp.Or(cmp.Compare(in.byPeer[pick.link.peer], in.byPeer[l.peer]), trueFirst(!g.hasBid, !pick.hasBid), g.progressed.Compare(pick.progressed)) < 0 {
+			pick = g
 		}
 	}
-	return oldest.link
+	return pick.link
 }
 
 // leave is for a stream that has got its mission or has ended.

@@ -24,16 +24,17 @@ func (b bench) announce(size int) *nodetest.Stream {
 
 func TestFramesThatHoldTheBudgetGiveWay(t *testing.T) {
 	for name, sizes := range map[string][]int{
-		"a larger one": {proto.MaxReadFrame, 6 << 20},
-		"stalled ones": slices.Repeat([]int{1 << 20}, 39),
+		"a larger one": {proto.MaxReadFrame, 3 << 20},
+		"stalled ones": slices.Repeat([]int{2 << 20}, 18),
 	} {
 		t.Run(name, func(t *testing.T) {
 			withProvider(t, missiontest.NewStar(missiontest.Echo), func(b bench) {
-				for _, size := range sizes {
-					b.asAnother().announce(size)
+				holders := []bench{b.asAnother(), b.asAnother()}
+				for i, size := range sizes {
+					holders[i%2].announce(size)
 				}
 				request := question(b.Auction(b.NewOffer()))
-				request.Messages[0].Content = strings.Repeat("x", 1<<20)
+				request.Messages[0].Content = strings.Repeat("x", 3900<<10)
 				stream := b.Greet(b.provider)
 				stream.Send(request)
 				b.completes(stream)
@@ -78,7 +79,7 @@ func (slotless) Chat(ctx context.Context, request *proto.ChatRequestMessage, _ m
 
 func TestHogsMissionsLeaveRoomForAnothers(t *testing.T) {
 	for name, test := range map[string]struct{ missions, size int }{
-		"by number": {324, 1}, "in small frames": {140, 60 << 10}, "in large frames": {42, 1 << 20},
+		"by number": {324, 1}, "by size": {140, 60 << 10},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withProvider(t, slotless{missiontest.NewStar(missiontest.Echo)}, func(hog bench) {

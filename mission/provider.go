@@ -134,7 +134,11 @@ func (p *Provider) setStatus(status Status) {
 	p.mu.Unlock()
 	switch {
 	case status.Ready && !before.Ready:
-		p.config.Log.Info("ready for missions", "model", findModel(status.Models, ""), "slots", status.Slots)
+		log := p.config.Log
+		if model := findModel(status.Models, ""); model != "" {
+			log = log.With("model", model)
+		}
+		log.Info("ready for missions", "slots", status.Slots)
 	case !status.Ready && before.Ready:
 		p.config.Log.Warn("not taking missions", "why", status.Problem)
 	}
