@@ -23,8 +23,13 @@ const (
 	gossipUnit        = 1 << 10
 	gossipRateBuckets = 4096
 
+	// A message that is passed on stays in memory for seconds. So those that weigh more than lightWeight
+	// share one rate for each sender, whoever wrote them, and bulkPerSecond in all.
+	lightWeight   = 2
+	bulkPerSecond = 2 << 20 / gossipUnit
+
 	// Checking gossip is congested when maxBacklog waits, or when steadyBacklog has for longer than
-	// a burst takes. Each peer may then have fairBacklog waiting on each topic.
+	// a burst takes. Each peer may then have fairBacklog waiting on each topic, or less if they are many.
 	maxBacklog    = gossipQueue / 2
 	steadyBacklog = 64
 	burstTime     = 250 * time.Millisecond
@@ -57,6 +62,7 @@ type shedder struct {
 	mu       sync.Mutex
 	joined   map[string]bool
 	rates    *simplelru.LRU[authorSource, *rate.Limiter]
+	bulk     *rate.Limiter
 	waiting  map[*pubsubpb.Message]waitingGossip
 	bySource map[gossipSource]int
 	backlog  int
@@ -67,7 +73,7 @@ type shedder struct {
 func newShedder(n *Node) *shedder {
 	rates, _ := simplelru.NewLRU[authorSource, *rate.Limiter](gossipRateBuckets, nil) // It fails only for a size below one.
 	return &shedder{
-		node: n, rates: rates, joined: make(map[string]bool),
+		node: n, rates: rates, bulk: rate.NewLimiter(bulkPerSecond, 2*bulkPerSecond), joined: make(map[string]bool),
 		waiting: make(map[*pubsubpb.Message]waitingGossip), bySource: make(map[gossipSource]int),
 	}
 }
@@ -98,15 +104,19 @@ func (s *shedder) admit(sender peer.ID, message *pubsubpb.Message, now time.Time
 		return dropNotAllowed
 	}
 	congested := s.backlog >= maxBacklog || (s.backlog >= steadyBacklog && now.Sub(s.busySince) > burstTime)
-	if ahead := s.bySource[source]; congested && ahead >= fairBacklog && (ahead >= maxBacklog/4 || !s.awaited(message)) {
+	share := min(fairBacklog, 1+fairBacklog*steadyBacklog/(1+len(s.bySource)))
+	if ahead := s.bySource[source]; congested && ahead >= share && (ahead >= maxBacklog/4 || !s.awaited(message)) {
 		return dropCongested
+	}
+	if weight > lightWeight {
+		from = authorSource{gossipSource: gossipSource{sender: sender}}
 	}
 	bucket, ok := s.rates.Get(from)
 	if !ok {
 		bucket = rate.NewLimiter(mission.OffersPerSecond, mission.OfferBurst)
 		s.rates.Add(from, bucket)
 	}
-	if !bucket.AllowN(now, weight) {
+	if !bucket.AllowN(now, weight) || (weight > lightWeight && !s.affordsBulk(weight, now)) {
 		return dropRate
 	}
 	s.waiting[message] = waitingGossip{source, weight}
@@ -115,6 +125,14 @@ func (s *shedder) admit(sender peer.ID, message *pubsubpb.Message, now time.Time
 		s.busySince = now
 	}
 	return ""
+}
+
+// affordsBulk keeps the last of the allowance for lighter messages, so that a flood of heavy ones leaves room for adverts.
+func (s *shedder) affordsBulk(weight int, now time.Time) bool {
+	if s.backlog+weight > s.bulk.Burst() || s.bulk.TokensAt(now) < float64(min(16*weight, bulkPerSecond)) {
+		return false
+	}
+	return s.bulk.AllowN(now, weight)
 }
 
 // awaited reports whether the message claims to be a bid or an assignment for this node, which no one sends twice.

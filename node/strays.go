@@ -2,9 +2,9 @@ package node
 
 import (
 	"bufio"
-	"encoding/binary"
 	"sync"
 
+	dhtpb "github.com/libp2p/go-libp2p-kad-dht/pb"
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/protocol"
@@ -71,32 +71,6 @@ func (h dhtHost) SetStreamHandler(id protocol.ID, serve network.StreamHandler) {
 		if oldest != nil {
 			_ = oldest.Reset()
 		}
-		serve(&dhtStream{Stream: stream, reader: bufio.NewReaderSize(stream, 16)})
+		serve(&packetStream{Stream: stream, reader: bufio.NewReaderSize(stream, 16), kind: (*dhtpb.Message)(nil), maxSize: maxDHTMessage, dropped: new(counters)})
 	})
-}
-
-// dhtStream fails at the length prefix of a message over maxDHTMessage.
-type dhtStream struct {
-	network.Stream
-	reader *bufio.Reader
-	// prefix and left are what has not yet been passed on of the current message.
-	prefix []byte
-	left   int
-}
-
-func (s *dhtStream) Read(buffer []byte) (n int, err error) {
-	if len(s.prefix) == 0 && s.left == 0 {
-		if s.left, err = proto.ReadFrameSize(s.reader, maxDHTMessage); err != nil {
-			return 0, err
-		}
-		s.prefix = binary.AppendUvarint(nil, uint64(s.left))
-	}
-	if len(s.prefix) > 0 {
-		n = copy(buffer, s.prefix)
-		s.prefix = s.prefix[n:]
-		return n, nil
-	}
-	n, err = s.reader.Read(buffer[:min(len(buffer), s.left)])
-	s.left -= n
-	return n, err
 }
