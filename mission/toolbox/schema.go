@@ -15,9 +15,8 @@ import (
 
 // checker is a schema that is fit to be run on a peer's arguments.
 type checker struct {
-	schema   *jsonschema.Resolved
-	refs     map[string]*jsonschema.Schema
-	shortcut *shortcut
+	schema *jsonschema.Resolved
+	refs   map[string]*jsonschema.Schema
 }
 
 func compile(text string) (*checker, error) {
@@ -42,7 +41,7 @@ func compile(text string) (*checker, error) {
 	if err != nil {
 		return nil, fmt.Errorf("its schema cannot be used: %w", err)
 	}
-	return &checker{resolved, refs, newShortcut(&schema, &schema, make(map[*jsonschema.Schema]*shortcut))}, nil
+	return &checker{resolved, refs}, nil
 }
 
 func (c *checker) check(arguments *proto.DynamicValue) error {
@@ -55,9 +54,6 @@ func (c *checker) check(arguments *proto.DynamicValue) error {
 	}
 	if m := (meter{c.refs, maxCost}); !m.affords(c.schema.Schema(), instance, 0) {
 		return errTooCostly
-	}
-	if c.shortcut.passes(instance) {
-		return nil
 	}
 	return c.schema.Validate(instance)
 }
