@@ -64,7 +64,12 @@ func (c *embedCmd) Validate() error {
 }
 
 func (c *embedCmd) Run(ctx context.Context, console *console) error {
-	tuneCollector(0)
+	if os.Getenv("GOGC") == "" {
+		// A long list is most of the heap, and holds no pointers, so collecting sooner costs little.
+		debug.SetGCPercent(50)
+		// With a short list each reply would start a collection. This counts as heap, but its pages are never touched.
+		defer runtime.KeepAlive(make([]byte, 32<<20))
+	}
 	config := job.Config{
 		Input:   os.Stdin,
 		Options: input.Options{Format: cmp.Or(c.Format, input.FormatOf(c.Input)), Column: c.Column, KeyColumn: c.KeyColumn, Header: c.Header},
@@ -114,16 +119,6 @@ func describeSummary(summary job.Summary) string {
 	return text
 }
 
-// tuneCollector lets the heap grow by half between collections, or by at least so many bytes. A long list is most
-// of the heap and holds no pointers, so collecting soon costs little. With a short one, each reply would start a collection.
-func tuneCollector(leastGrowth uint64) {
-	if os.Getenv("GOGC") == "" {
-		var memory runtime.MemStats
-		runtime.ReadMemStats(&memory)
-		debug.SetGCPercent(max(50, int(100*leastGrowth/memory.HeapAlloc)))
-	}
-}
-
 // interruptible lets an interrupt end a read that waits for a terminal or a pipe.
 func interruptible(ctx context.Context, r io.Reader) io.Reader {
 	out, in := io.Pipe()
@@ -136,7 +131,6 @@ func interruptible(ctx context.Context, r io.Reader) io.Reader {
 }
 
 func (c *embedCmd) fill(ctx context.Context, console *console, task job.Task) error {
-	tuneCollector(24 << 20)
 	switch {
 	case c.Local:
 		return c.fillLocally(ctx, console, task)
