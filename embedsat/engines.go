@@ -79,7 +79,13 @@ func (c Config) llamaOptions() embedding.LlamaOptions {
 	return embedding.LlamaOptions{Lead: c.settings().Lead, Last: c.Pooling == space.Last}
 }
 
-func (c Config) llamaBackend(ctx context.Context, store model.Store, ref string) (backend, error) {
+func (c Config) llamaBackend(ctx context.Context, store model.Store, ref string) (_ backend, err error) {
+	ctx, stop := context.WithCancel(ctx) // Until it ends, the store keeps the GGUF.
+	defer func() {
+		if err != nil {
+			stop()
+		}
+	}()
 	source, err := store.ResolveGGUF(ctx, ref)
 	if err != nil {
 		return backend{}, err
@@ -95,7 +101,6 @@ func (c Config) llamaBackend(ctx context.Context, store model.Store, ref string)
 	if err != nil {
 		return backend{}, err
 	}
-	ctx, stop := context.WithCancel(ctx)
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)

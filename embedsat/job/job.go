@@ -272,7 +272,7 @@ func (j *job) write(ctx context.Context) error {
 			}
 			item, itemErr := j.ledger.Item(ledger.ID(rows[i].index))
 			v, err := j.ledger.Vector(ledger.ID(rows[i].index))
-			return item.Key, v, errors.Join(itemErr, err)
+			return item.Key, v, cmp.Or(itemErr, err)
 		},
 	})
 }

@@ -1,8 +1,8 @@
 package schedule
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -127,7 +127,7 @@ func (s *Scheduler) sample(author string, from, upTo, count int) (samples []Samp
 		}
 		item, itemErr := s.ledger.Item(id)
 		vector, err := s.ledger.Vector(id)
-		if err = errors.Join(itemErr, err); err != nil {
+		if err = cmp.Or(itemErr, err); err != nil {
 			s.err = err
 		}
 		picked, weight, samples = append(picked, id), weight+s.ledger.Weight(id), append(samples, Sample{item, vector})
