@@ -64,7 +64,7 @@ func ownCPU() time.Duration {
 // The job and the Satellite share this machine's cores, so all of that takes time from the engine.
 func BenchmarkEmbedAgainstItsEngine(b *testing.B) {
 	b.Run(embedsat.Builtin, func(b *testing.B) { againstEngine(b, embedsat.Builtin, 40_000) })
-	b.Run(embedsat.LlamaCpp, func(b *testing.B) { againstEngine(b, embedsat.LlamaCpp, 2048) })
+	b.Run(embedsat.LlamaCpp, func(b *testing.B) { againstEngine(b, embedsat.LlamaCpp, 1536) })
 }
 
 func againstEngine(b *testing.B, name string, count int) {
