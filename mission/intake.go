@@ -68,14 +68,22 @@ func (in *intake) enter(g *callerGate, openBids, capacity int) (turnedAway *link
 }
 
 // leastPromising picks the stream that makes way: one that has ended, else one of the peer with the most,
-// else one that came without a bid, else the one that has been still for longest.
+// else the one that has been still for longest. Those that came with a bid and those that came without
+// cannot crowd each other out: the more numerous go first.
 func (in *intake) leastPromising() *link {
-	var pick *callerGate
+	withBid := 0
 	for l, g := range in.idle {
 		if l.ctx.Err() != nil {
 			return l
 		}
-		if pick == nil || cmp.Or(cmp.Compare(in.byPeer[pick.link.peer], in.byPeer[l.peer]), trueFirst(!g.hasBid, !pick.hasBid), g.progressed.Compare(pick.progressed)) < 0 {
+		if g.hasBid {
+			withBid++
+		}
+	}
+	numerous := func(g *callerGate) bool { return g.hasBid == (2*withBid > len(in.idle)) }
+	var pick *callerGate
+	for l, g := range in.idle {
+		if pick == nil || cmp.Or(cmp.Compare(in.byPeer[pick.link.peer], in.byPeer[l.peer]), trueFirst(numerous(g), numerous(pick)), g.progressed.Compare(pick.progressed)) < 0 {
 			pick = g
 		}
 	}

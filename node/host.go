@@ -39,7 +39,7 @@ func (n *Node) newHost() (host.Host, error) {
 	stack := config.Config{
 		PeerKey: n.config.Identity.PrivKey(), UserAgent: "fhsnode", DisableMetrics: true,
 		SecurityTransports: []config.Security{{ID: noise.ID, Constructor: noise.New}},
-		Muxers:             []upgrader.StreamMuxer{{ID: yamux.ID, Muxer: yamux.DefaultTransport}},
+		Muxers:             []upgrader.StreamMuxer{{ID: yamux.ID, Muxer: newMuxer()}},
 		ConnectionGater:    n.gate, DialRanker: n.rankDials, AddrsFactory: n.published,
 		Relay: n.config.Home.Relay != RelayOff, NATManager: n.portMapper(),
 		// Where hardly any dial of a kind succeeds, most are not made.
