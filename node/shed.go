@@ -79,6 +79,9 @@ func newShedder(n *Node) *shedder {
 }
 
 func (s *shedder) inspect(sender peer.ID, rpc *pubsub.RPC) error {
+	if len(rpc.Subscriptions) > maxTopics {
+		return pubsub.ErrTooManySubscriptions // GossipSub would drop its messages unseen, and they would count as waiting for ever.
+	}
 	now := time.Now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
