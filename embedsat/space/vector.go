@@ -2,13 +2,11 @@ package space
 
 import (
 	"encoding/base64"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
 	"slices"
-	"unsafe"
-
-	"golang.org/x/sys/cpu"
 )
 
 // Vector is an embedding. As text and in JSON it is base64 of little-endian f32, the form of embedB64.
@@ -78,22 +76,11 @@ func dot(a, b Vector) float64 {
 
 // AppendBytes appends v as little-endian f32.
 func (v Vector) AppendBytes(dst []byte) []byte {
-	dst = append(dst, v.memory()...)
-	swapIfBigEndian(dst[len(dst)-4*len(v):])
-	return dst
-}
-
-// memory is v's own bytes. Copying those is several times as fast as converting each value.
-func (v Vector) memory() []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(v))), 4*len(v))
-}
-
-func swapIfBigEndian(raw []byte) {
-	if cpu.IsBigEndian {
-		for value := range slices.Chunk(raw, 4) {
-			slices.Reverse(value)
-		}
+	dst = slices.Grow(dst, 4*len(v))
+	for _, x := range v {
+		dst = binary.LittleEndian.AppendUint32(dst, math.Float32bits(x))
 	}
+	return dst
 }
 
 // FromBytes reads little-endian f32.
@@ -102,8 +89,9 @@ func FromBytes(raw []byte) (Vector, error) {
 		return nil, fmt.Errorf("%d bytes are not a whole number of f32 values", len(raw))
 	}
 	v := make(Vector, len(raw)/4)
-	copy(v.memory(), raw)
-	swapIfBigEndian(v.memory())
+	for i := range v {
+		v[i] = math.Float32frombits(binary.LittleEndian.Uint32(raw[4*i:]))
+	}
 	return v, nil
 }
 
