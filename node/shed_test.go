@@ -17,12 +17,11 @@ import (
 func TestADroppedPacketLeavesNoBacklog(t *testing.T) {
 	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
 		sender, topic := swarm.AddNavigator(), proto.TopicOffer
-		stream, err := sender.Host().NewStream(t.Context(), swarm.Hub.Host().ID(), pubsub.GossipSubID_v11)
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer func() { _ = stream.Reset() }()
-		for range 2 {
+		for range 2 { // Each on a new stream, since the sender's own gossip soon takes its place.
+			stream, err := sender.Host().NewStream(t.Context(), swarm.Hub.Host().ID(), pubsub.GossipSubID_v11)
+			if err != nil {
+				t.Fatal(err)
+			}
 			_, _ = protodelim.MarshalTo(stream, &pubsubpb.RPC{
 				Subscriptions: slices.Repeat([]*pubsubpb.RPC_SubOpts{{Topicid: &topic}}, 65),
 				Publish:       slices.Repeat([]*pubsubpb.Message{{Topic: &topic, Data: make([]byte, 200)}}, 100),
