@@ -82,7 +82,7 @@ func (n *Node) startGossip() (err error) {
 		params.Dhi = maxConnections
 	}
 	shedder := newShedder(n)
-	n.pubsub, err = pubsub.NewGossipSub(n.life, n.host,
+	n.pubsub, err = pubsub.NewGossipSub(n.life, newGossipHost(n),
 		pubsub.WithGossipSubParams(params), pubsub.WithFloodPublish(true), pubsub.WithMessageIdFn(messageID),
 		pubsub.WithPeerOutboundQueueSize(gossipQueue), pubsub.WithValidateQueueSize(gossipQueue),
 		pubsub.WithValidateWorkers(runtime.GOMAXPROCS(0)), // More would only take turns from missions.

@@ -3,19 +3,29 @@
 package e2e
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"crypto/ed25519"
+	"flag"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"regexp"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	dht "github.com/libp2p/go-libp2p-kad-dht"
+	pubsub "github.com/libp2p/go-libp2p-pubsub"
+	pubsubpb "github.com/libp2p/go-libp2p-pubsub/pb"
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/protocol"
+	"github.com/libp2p/go-libp2p/p2p/protocol/identify"
+	"github.com/libp2p/go-libp2p/p2p/protocol/ping"
 	"google.golang.org/protobuf/encoding/protowire"
 	pb "google.golang.org/protobuf/proto"
 
@@ -30,6 +40,14 @@ import (
 // abuseBudgetMiB is the most that a node may ever hold, without its model, whatever its peers do.
 const abuseBudgetMiB = 400
 
+var crowd = flag.Int("rogues", 0, "how many peers misbehave in each abuse test, in place of its usual few")
+
+func needsCrowd(t *testing.T) {
+	if *crowd == 0 {
+		t.Skip("harmless from a few peers; give -rogues 300")
+	}
+}
+
 // siege is a Star on a scripted engine, an honest caller, and the rogues that a test sets on them.
 type siege struct {
 	*testing.T
@@ -40,6 +58,8 @@ type siege struct {
 	// ctx ends the rogues' work.
 	ctx    context.Context
 	rogues sync.WaitGroup
+	// reusable are the latest rogues. A crowd does everything itself, as several would pass the limit on connections.
+	reusable []*rogue
 }
 
 // besiege runs attack, which returns once the pressure is on, and checks that honest missions go on within the budget.
@@ -56,20 +76,12 @@ func besiege(t *testing.T, attack func(*siege)) {
 	defer end()
 	attack(s)
 
-	// An auction lasts 2 s, which a machine that runs both sides and other tests can miss.
-	const triesEach = 5
 	retries := 0
 	for number, size := range []int{10, 30 << 10, 1 << 20, 10, 3 << 20, 10} {
-		for try := 1; ; try++ {
-			result, err := s.honest.Caller().Chat(t.Context(), mission.Want{}, missiontest.Question(fmt.Sprint(number, strings.Repeat("x", size))), nil)
-			if err == nil && result.Content == "fine" {
-				break
-			}
-			if retries++; try == triesEach {
-				t.Errorf("an honest mission of %d bytes: %v", size, err)
-				break
-			}
-		}
+		retries += s.ask(s.honest, fmt.Sprint(number, strings.Repeat("x", size)))
+	}
+	if *crowd > 0 {
+		retries += s.ask(callerOfStar(t, s.star), "from a newcomer")
 	}
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.star.cmd.Process.Pid))
 	peakKiB, _ := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))
@@ -77,6 +89,21 @@ func besiege(t *testing.T, attack func(*siege)) {
 		peakKiB>>10, retries, s.count("fhsnode_bids_total"), s.count("fhsnode_gossip_dropped_total"), s.count("fhsnode_streams_refused_total"))
 	if peakKiB>>10 > abuseBudgetMiB {
 		t.Errorf("the budget is %d MiB", abuseBudgetMiB)
+	}
+}
+
+// ask tries again, since an auction lasts 2 s, which a machine that runs both sides and other tests can miss.
+func (s *siege) ask(honest *node.Node, question string) (retries int) {
+	const tries = 5
+	for ; ; retries++ {
+		result, err := honest.Caller().Chat(s.Context(), mission.Want{}, missiontest.Question(question), nil)
+		if err == nil && result.Content == "fine" {
+			return retries
+		}
+		if retries == tries-1 {
+			s.Errorf("an honest mission of %d bytes: %v", len(question), err)
+			return retries
+		}
 	}
 }
 
@@ -98,14 +125,21 @@ func (s *siege) awaitCount(prefix string, least int) {
 
 // unleash connects rogues, each with that many open bids, and then lets them all act.
 func (s *siege) unleash(count, bids int, act func(*rogue)) {
+	if *crowd == 0 {
+		s.reusable = nil
+	}
 	var rogues []*rogue
+	before := int(s.count("fhsnode_bids_total"))
 	for range count {
-		r, before := newRogue(s, s.star), int(s.count("fhsnode_bids_total"))
+		if len(rogues) == len(s.reusable) {
+			s.reusable = append(s.reusable, newRogue(s, s.star))
+		}
+		r := s.reusable[len(rogues)]
 		if rogues = append(rogues, r); bids > 0 {
 			r.gossip(s.ctx, proto.TopicOffer, bids, func() (*proto.Identity, []byte) { return offerBy(r.Identity) })
-			s.awaitCount("fhsnode_bids_total", before+1)
 		}
 	}
+	s.awaitCount("fhsnode_bids_total", before+count*min(bids, 1))
 	for _, r := range rogues {
 		s.rogues.Go(func() { act(r) })
 	}
@@ -113,16 +147,20 @@ func (s *siege) unleash(count, bids int, act func(*rogue)) {
 
 // flood returns once the rogues have published that many messages. They go on to twenty times as many.
 func (s *siege) flood(topic string, count int, next func(*rogue) (*proto.Identity, []byte)) {
-	const rogues = 4
-	sent := make(chan struct{}, 20*count)
+	rogues := cmp.Or(*crowd, 4)
+	var sent atomic.Int64
 	s.unleash(rogues, 0, func(r *rogue) {
-		r.gossip(s.ctx, topic, cap(sent)/rogues, func() (*proto.Identity, []byte) { sent <- struct{}{}; return next(r) })
+		r.gossip(s.ctx, topic, 20*count/rogues, func() (*proto.Identity, []byte) { sent.Add(1); return next(r) })
 	})
-	eventually(s, "the flood", func() bool { return len(sent) >= count })
+	eventually(s, "the flood", func() bool { return sent.Load() >= int64(count) })
+}
+
+func meshID() string {
+	return strings.TrimPrefix(cachegossip.MeshTag(cachegossip.DefaultMesh), "cache:")
 }
 
 func TestGossipFloods(t *testing.T) {
-	puts := "fhsnode/v1/cache-put/" + strings.TrimPrefix(cachegossip.MeshTag(cachegossip.DefaultMesh), "cache:")
+	puts := "fhsnode/v1/cache-put/" + meshID()
 	longName, junk := strings.Repeat("n", 60<<10), make([]byte, 250<<10)
 	for name, flood := range map[string]struct {
 		topic string
@@ -133,10 +171,49 @@ func TestGossipFloods(t *testing.T) {
 		"offers of made-up DIDs":        {proto.TopicOffer, 12000, func(*rogue) (*proto.Identity, []byte) { return offerBy(proto.NewIdentity()) }},
 		"adverts":                       {proto.TopicAdvertise, 12000, func(r *rogue) (*proto.Identity, []byte) { return advertBy(r.Identity, "") }},
 		"large adverts of made-up DIDs": {proto.TopicAdvertise, 3000, func(*rogue) (*proto.Identity, []byte) { return advertBy(proto.NewIdentity(), longName) }},
-		"cache puts of made-up DIDs":    {puts, 2000, func(*rogue) (*proto.Identity, []byte) { return proto.NewIdentity(), junk }},
+		"cache puts of made-up DIDs":    {puts, 2000, func(*rogue) (*proto.Identity, []byte) { return proto.NewIdentity(), junk[:len(junk)>>rand.IntN(12)] }},
 	} {
 		t.Run(name, func(t *testing.T) { besiege(t, func(s *siege) { s.flood(flood.topic, flood.count, flood.next) }) })
 	}
+}
+
+func TestGossipThatFillsMemory(t *testing.T) {
+	t.Run("large offers, which are passed on to peers that never read", func(t *testing.T) {
+		besiege(t, func(s *siege) {
+			topic := proto.TopicOffer
+			joining, _ := pb.Marshal(&pubsubpb.RPC{
+				Subscriptions: []*pubsubpb.RPC_SubOpts{{Subscribe: new(true), Topicid: &topic}},
+				Control:       &pubsubpb.ControlMessage{Graft: []*pubsubpb.ControlGraft{{TopicID: &topic}}},
+			})
+			s.unleash(cmp.Or(*crowd, 4), 0, func(r *rogue) {
+				r.host.SetStreamHandler(pubsub.GossipSubID_v11, func(network.Stream) {})
+				r.open(s.ctx, pubsub.GossipSubID_v11, protowire.AppendBytes(nil, joining))
+			})
+			s.reusable = nil // A second stream would end the first, and with it the subscription.
+			padding := protowire.AppendBytes(protowire.AppendTag(nil, 1000, protowire.BytesType), make([]byte, 60<<10))
+			s.flood(topic, 2000, func(*rogue) (*proto.Identity, []byte) {
+				author, offer := offerBy(proto.NewIdentity())
+				return author, append(offer, padding...)
+			})
+		})
+	})
+	t.Run("packets of empty messages", func(t *testing.T) {
+		crammed := func(size, count int) []byte {
+			return bytes.Repeat(protowire.AppendBytes(nil, bytes.Repeat([]byte{2<<3 | 2, 0}, size/2)), count)
+		}
+		packets := [][]byte{crammed(8<<10, 16), crammed(500<<10, 8)}
+		besiege(t, func(s *siege) {
+			s.hoard(pubsub.GossipSubID_v11, 8, 1, 0, func(*rogue) [][]byte { return packets })
+			s.awaitCount("fhsnode_gossip_dropped_total", 8*24)
+		})
+	})
+	t.Run("packets that stall", func(t *testing.T) {
+		needsCrowd(t)
+		unfinished := protowire.AppendBytes(nil, make([]byte, 1<<20))[:1<<20]
+		besiege(t, func(s *siege) {
+			s.hoard(pubsub.GossipSubID_v11, 0, 1, 0, func(*rogue) [][]byte { return [][]byte{unfinished} })
+		})
+	})
 }
 
 func TestMadeUpDIDsDoNotKeepANewcomerOut(t *testing.T) {
@@ -154,6 +231,9 @@ func TestMadeUpDIDsDoNotKeepANewcomerOut(t *testing.T) {
 
 // hoard has each rogue open streams, send on each what parts gives, and never read. It returns when all have been opened.
 func (s *siege) hoard(id protocol.ID, rogues, streams, bids int, parts func(*rogue) [][]byte) {
+	if *crowd > 0 {
+		rogues, streams, bids = *crowd, min(streams, 32), min(bids, 4)
+	}
 	var opened sync.WaitGroup
 	opened.Add(rogues)
 	s.unleash(rogues, bids, func(r *rogue) {
@@ -212,6 +292,12 @@ func TestStreamsBesideMissions(t *testing.T) {
 	t.Run("that idle in the DHT", func(t *testing.T) {
 		besiege(t, func(s *siege) { s.hoard(dht.ProtocolDHT, 5, 1800, 0, func(*rogue) [][]byte { return nil }) })
 	})
+	for _, id := range []protocol.ID{identify.IDPush, ping.ID, protocol.ID("/fhsnode/cache-repair/1/" + meshID())} {
+		t.Run("that stall in "+string(id), func(t *testing.T) {
+			needsCrowd(t)
+			besiege(t, func(s *siege) { s.hoard(id, 0, 8, 0, func(*rogue) [][]byte { return [][]byte{{100}} }) })
+		})
+	}
 	t.Run("that stall in large DHT messages", func(t *testing.T) {
 		unfinished := protowire.AppendBytes(nil, make([]byte, 4<<20))[:4<<20]
 		besiege(t, func(s *siege) {
@@ -229,7 +315,8 @@ func (s *siege) hurl(bids int, code proto.FhsErrorCode, enough int) {
 	})
 	huge = protowire.AppendBytes(nil, huge)
 
-	const rogues, rounds = 16, 100
+	const rounds = 100
+	rogues := cmp.Or(*crowd, 16)
 	refusals := make(chan string, rogues*rounds)
 	s.unleash(rogues, bids, func(r *rogue) {
 		for range rounds {
@@ -250,7 +337,8 @@ func (s *siege) hurl(bids int, code proto.FhsErrorCode, enough int) {
 			s.Fatalf("only these were refused: %v", counts)
 		}
 	}
-	if s.Log(counts); counts["reset"] > 0 || s.engine.Chats() > 0 {
+	// A crowd has more streams than a provider keeps, and those that make way are reset.
+	if s.Log(counts); (counts["reset"] > 0 && *crowd == 0) || s.engine.Chats() > 0 {
 		s.Error("each must be refused with a reason")
 	}
 }

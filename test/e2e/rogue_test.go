@@ -7,6 +7,7 @@ import (
 	"context"
 	"io"
 	"math/rand/v2"
+	"sync"
 	"testing"
 	"time"
 
@@ -44,12 +45,11 @@ func newRogue(tb testing.TB, target *process) *rogue {
 	}
 	tb.Cleanup(func() { _ = h.Close() })
 	info, err := peer.AddrInfoFromString(target.addr())
-	if err == nil {
-		err = h.Connect(tb.Context(), *info)
-	}
 	if err != nil {
 		tb.Fatal(err)
 	}
+	// One address may open only so many connections a second.
+	eventually(tb, "a connection", func() bool { return h.Connect(network.WithForceDirectDial(tb.Context(), "no backoff"), *info) == nil })
 	return &rogue{identity, h, info.ID}
 }
 
@@ -73,16 +73,21 @@ func (r *rogue) open(ctx context.Context, id protocol.ID, parts ...[]byte) netwo
 	return stream
 }
 
+// signing keeps hundreds of rogues from starving the honest caller, which shares their process.
+var signing sync.Mutex
+
 // gossip publishes what next gives, as fast as the node reads, until ctx ends or count is reached.
 func (r *rogue) gossip(ctx context.Context, topic string, count int, next func() (author *proto.Identity, data []byte)) {
 	stream := r.open(ctx, pubsub.GossipSubID_v11)
 	for sent := 0; sent < count && stream != nil && ctx.Err() == nil; sent++ {
+		signing.Lock()
 		author, data := next()
 		from, _ := author.DID().PeerID()
 		message := &pubsubpb.Message{From: []byte(from), Data: data, Seqno: protowire.AppendFixed64(nil, rand.Uint64()), Topic: &topic}
 		unsigned, _ := pb.Marshal(message)
 		message.Signature = author.Sign(append([]byte(pubsub.SignPrefix), unsigned...))
 		rpc, _ := pb.Marshal(&pubsubpb.RPC{Publish: []*pubsubpb.Message{message}})
+		signing.Unlock()
 		if _, err := stream.Write(protowire.AppendBytes(nil, rpc)); err != nil {
 			stream = r.open(ctx, pubsub.GossipSubID_v11)
 		}
