@@ -8,8 +8,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"runtime"
-	"runtime/debug"
 	"strings"
 	"sync"
 	"time"
@@ -64,12 +62,7 @@ func (c *embedCmd) Validate() error {
 }
 
 func (c *embedCmd) Run(ctx context.Context, console *console) error {
-	if os.Getenv("GOGC") == "" {
-		// A long list is most of the heap, and holds no pointers, so collecting sooner costs little.
-		debug.SetGCPercent(50)
-		// With a short list each reply would start a collection. This counts as heap, but its pages are never touched.
-		defer runtime.KeepAlive(make([]byte, 32<<20))
-	}
+	limitGarbage(embedHeapGrowth)
 	config := job.Config{
 		Input:   os.Stdin,
 		Options: input.Options{Format: cmp.Or(c.Format, input.FormatOf(c.Input)), Column: c.Column, KeyColumn: c.KeyColumn, Header: c.Header},

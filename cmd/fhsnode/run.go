@@ -67,7 +67,7 @@ func (c *runCmd) Run(ctx context.Context, console *console) (err error) {
 	if c.Type == "" {
 		return errors.New("say what to run: --type star, --type satellite or --type bootstrap; or try fhsnode demo, and see fhsnode --help")
 	}
-	limitGarbage()
+	limitGarbage(nodeHeapGrowth)
 	a, err := newAssembly(console, c.Type, c.State, c.nodeConfig())
 	if err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"crypto/ed25519"
 	"flag"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"os"
 	"regexp"
@@ -40,7 +41,10 @@ import (
 // abuseBudgetMiB is the most that a node may ever hold, without its model, whatever its peers do.
 const abuseBudgetMiB = 400
 
-var crowd = flag.Int("rogues", 0, "how many peers misbehave in each abuse test, in place of its usual few")
+var (
+	crowd     = flag.Int("rogues", 0, "how many peers misbehave in each abuse test, in place of its usual few")
+	floodTime = flag.Duration("flood", 0, "how long each gossip flood lasts before the honest missions, in place of a few seconds")
+)
 
 func needsCrowd(t *testing.T) {
 	if *crowd == 0 {
@@ -71,7 +75,7 @@ func besiege(t *testing.T, attack func(*siege)) {
 	s.star = newMachine(t).node("star", "--engine-url", s.engine.URL, "--cache", "--http", "0")
 	s.honest = callerOfStar(t, s.star)
 	var end context.CancelFunc
-	s.ctx, end = context.WithTimeout(t.Context(), patience)
+	s.ctx, end = context.WithTimeout(t.Context(), *floodTime+patience)
 	defer s.rogues.Wait()
 	defer end()
 	attack(s)
@@ -145,12 +149,17 @@ func (s *siege) unleash(count, bids int, act func(*rogue)) {
 	}
 }
 
-// flood returns once the rogues have published that many messages. They go on to twenty times as many.
+// flood returns once the rogues have published that many messages. They go on to twenty times as many, or with -flood to the end.
 func (s *siege) flood(topic string, count int, next func(*rogue) (*proto.Identity, []byte)) {
 	rogues := cmp.Or(*crowd, 4)
+	each := 20 * count / rogues
+	if *floodTime > 0 {
+		each = math.MaxInt
+		defer time.Sleep(*floodTime)
+	}
 	var sent atomic.Int64
 	s.unleash(rogues, 0, func(r *rogue) {
-		r.gossip(s.ctx, topic, 20*count/rogues, func() (*proto.Identity, []byte) { sent.Add(1); return next(r) })
+		r.gossip(s.ctx, topic, each, func() (*proto.Identity, []byte) { sent.Add(1); return next(r) })
 	})
 	eventually(s, "the flood", func() bool { return sent.Load() >= int64(count) })
 }

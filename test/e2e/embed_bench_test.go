@@ -106,10 +106,10 @@ func againstEngine(b *testing.B, name string, count int) {
 	for b.Loop() {
 		list := words[rand.IntN(len(words)-count):][:count]
 		bare(list[:count/2])
-		before := starCPU(satellite)
+		before := cpuTime(satellite)
 		// Naming the Satellite skips the fixed wait for others of another space.
 		job := m.timeEmbed(list, "--bootstrap", satellite.addr(), "--space-of", satellite.did())
-		swarm.wall, swarm.cpu = swarm.wall+job.wall, swarm.cpu+job.cpu+starCPU(satellite)-before
+		swarm.wall, swarm.cpu = swarm.wall+job.wall, swarm.cpu+job.cpu+cpuTime(satellite)-before
 		bare(list[count/2:])
 	}
 	b.ReportMetric(float64(b.N*count)/swarm.wall.Seconds(), "words/s")

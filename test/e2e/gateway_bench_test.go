@@ -110,10 +110,10 @@ func BenchmarkGatewayChat(b *testing.B) {
 		b.Run(c.name, func(b *testing.B) {
 			m, engine := newMachine(b), c.engine(b)
 			star, g := m.node("star", "--engine-url", engine), startOpenAIGateway(m)
-			gateway, idle := g.httpURL(), starMegabytes(g.process)
+			gateway, idle := g.httpURL(), residentMegabytes(g.process)
 			new(streamTimes).add(b, gateway, c.prompt, 1)
 			var direct, through streamTimes
-			before := starCPU(star) + starCPU(g.process)
+			before := cpuTime(star) + cpuTime(g.process)
 			for b.Loop() {
 				for range pairs {
 					if want, got := direct.add(b, engine, c.prompt, c.tokens), through.add(b, gateway, c.prompt, c.tokens); got != want || got == "" {
@@ -124,12 +124,12 @@ func BenchmarkGatewayChat(b *testing.B) {
 			b.ReportMetric(0, "ns/op")
 			if c.tokens == 1 {
 				b.ReportMetric(idle, "idle-MB")
-				b.ReportMetric(starMedianMillis(direct.first), "direct-ms")
-				b.ReportMetric(starMedianMillis(through.first)-starMedianMillis(direct.first), "added-ms")
+				b.ReportMetric(medianMillis(direct.first), "direct-ms")
+				b.ReportMetric(medianMillis(through.first)-medianMillis(direct.first), "added-ms")
 			} else {
-				spent := starCPU(star) + starCPU(g.process) - before
+				spent := cpuTime(star) + cpuTime(g.process) - before
 				b.ReportMetric(spent.Seconds()*1000/float64(len(through.rest)*c.tokens), "cpu-ms/token")
-				b.ReportMetric(starMedianMillis(direct.rest), "direct-ms")
+				b.ReportMetric(medianMillis(direct.rest), "direct-ms")
 				share, margin := pairedShare(direct.rest, through.rest)
 				b.ReportMetric(share, "%-of-engine-rate")
 				b.ReportMetric(margin, "±%")
@@ -168,8 +168,8 @@ func BenchmarkGatewayEmbeddings(b *testing.B) {
 				direct, through = append(direct, embed(b, llama, input)), append(through, embed(b, gateway, input))
 			}
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(starMedianMillis(through), "ms")
-			b.ReportMetric(starMedianMillis(direct)/starMedianMillis(through), "x-llama-server")
+			b.ReportMetric(medianMillis(through), "ms")
+			b.ReportMetric(medianMillis(direct)/medianMillis(through), "x-llama-server")
 		})
 	}
 }
@@ -202,7 +202,7 @@ func BenchmarkCachedAnswer(b *testing.B) {
 		}
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(starMedianMillis(generated), "engine-ms")
-	b.ReportMetric(starMedianMillis(overHTTP), "http-ms")
-	b.ReportMetric(starMedianMillis(byCommand), "command-ms")
+	b.ReportMetric(medianMillis(generated), "engine-ms")
+	b.ReportMetric(medianMillis(overHTTP), "http-ms")
+	b.ReportMetric(medianMillis(byCommand), "command-ms")
 }

@@ -25,6 +25,6 @@ func BenchmarkIdleStar(b *testing.B) {
 		time.Sleep(5 * time.Second)
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(starMegabytes(star), "RSS-MB")
+	b.ReportMetric(residentMegabytes(star), "RSS-MB")
 	b.ReportMetric(float64(file.Size())/1e6, "binary-MB")
 }

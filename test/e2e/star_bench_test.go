@@ -3,13 +3,7 @@
 package e2e
 
 import (
-	"fmt"
-	"os"
-	"path/filepath"
-	"regexp"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -22,31 +16,8 @@ import (
 	"github.com/fhsnode/fhsnode/proto"
 )
 
-// starCPU is the time that the process's threads have spent on a core.
-func starCPU(star *process) (total time.Duration) {
-	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", star.cmd.Process.Pid))
-	for _, thread := range threads {
-		stat, _ := os.ReadFile(thread)
-		nanoseconds, _, _ := strings.Cut(string(stat), " ")
-		spent, _ := strconv.ParseInt(nanoseconds, 10, 64)
-		total += time.Duration(spent)
-	}
-	return total
-}
-
-func starMegabytes(star *process) float64 {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", star.cmd.Process.Pid))
-	kibibytes, _ := strconv.ParseFloat(string(regexp.MustCompile(`VmRSS:\s*(\d+)`).FindSubmatch(status)[1]), 64)
-	return kibibytes * 1024 / 1e6
-}
-
 func starQuestion() *proto.ChatRequestMessage {
 	return &proto.ChatRequestMessage{Messages: []*proto.Message{{Role: "user", Content: "Hi"}}}
-}
-
-func starMedianMillis(times []time.Duration) float64 {
-	slices.Sort(times)
-	return times[len(times)/2].Seconds() * 1000
 }
 
 // BenchmarkStarMission runs 64-token missions, auction included, on an engine that takes no time.
@@ -54,7 +25,7 @@ func BenchmarkStarMission(b *testing.B) {
 	instant := enginetest.Start(b, enginetest.Instant(64))
 	star := newMachine(b).node("star", "--engine-url", instant.URL)
 	b.ReportMetric(0, "ns/op")
-	idle := starMegabytes(star)
+	idle := residentMegabytes(star)
 	caller := callerOfStar(b, star).Caller()
 	client, _ := engine.NewClient(instant.URL, "")
 	direct, err := chat.Discover(b.Context(), client, chat.Config{})
@@ -67,7 +38,7 @@ func BenchmarkStarMission(b *testing.B) {
 		began := time.Now()
 		return sync.OnceFunc(func() { *into = append(*into, time.Since(began)) })
 	}
-	before := starCPU(star)
+	before := cpuTime(star)
 	for b.Loop() {
 		arrived := firstToken(&straight)
 		if _, err := direct.Generate(b.Context(), chat.Request{}, func(string) { arrived() }); err != nil {
@@ -80,8 +51,8 @@ func BenchmarkStarMission(b *testing.B) {
 			b.Fatal(err)
 		}
 	}
-	b.ReportMetric((starCPU(star)-before).Seconds()*1000/float64(b.N), "cpu-ms/mission")
-	b.ReportMetric(starMedianMillis(throughStar)-starMedianMillis(straight), "ms-added-to-first-token")
+	b.ReportMetric((cpuTime(star)-before).Seconds()*1000/float64(b.N), "cpu-ms/mission")
+	b.ReportMetric(medianMillis(throughStar)-medianMillis(straight), "ms-added-to-first-token")
 	b.ReportMetric(idle, "idle-MB")
 }
 
@@ -112,7 +83,7 @@ func BenchmarkStarOpenStreams(b *testing.B) {
 			}
 		}
 		eventually(b, "all streams to be open", func() bool { return slow.Active() == callers*streamsEach || failed.Load() })
-		b.ReportMetric(starMegabytes(star), "MB")
+		b.ReportMetric(residentMegabytes(star), "MB")
 		close(finish)
 		missions.Wait()
 	}
@@ -141,7 +112,7 @@ func BenchmarkStarUnderLoad(b *testing.B) {
 	const atOnce, missionsEach = 16, 25
 	star := newMachine(b).node("star", "--engine-url", enginetest.Start(b, enginetest.Instant(64)).URL)
 	caller := callerOfStar(b, star).Caller()
-	before := starCPU(star)
+	before := cpuTime(star)
 	for b.Loop() {
 		var askers sync.WaitGroup
 		for range atOnce {
@@ -158,6 +129,6 @@ func BenchmarkStarUnderLoad(b *testing.B) {
 	}
 	missions := float64(b.N * atOnce * missionsEach)
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric((starCPU(star)-before).Seconds()*1000/missions, "cpu-ms/mission")
+	b.ReportMetric((cpuTime(star)-before).Seconds()*1000/missions, "cpu-ms/mission")
 	b.ReportMetric(missions/b.Elapsed().Seconds(), "missions/s")
 }
