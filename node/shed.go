@@ -63,6 +63,7 @@ type shedder struct {
 	joined   map[string]bool
 	rates    *simplelru.LRU[authorSource, *rate.Limiter]
 	bulk     *rate.Limiter
+	fresh    allowance
 	waiting  map[*pubsubpb.Message]waitingGossip
 	bySource map[gossipSource]int
 	backlog  int
@@ -73,8 +74,8 @@ type shedder struct {
 func newShedder(n *Node) *shedder {
 	rates, _ := simplelru.NewLRU[authorSource, *rate.Limiter](gossipRateBuckets, nil) // It fails only for a size below one.
 	return &shedder{
-		node: n, rates: rates, bulk: rate.NewLimiter(bulkPerSecond, 2*bulkPerSecond), joined: make(map[string]bool),
-		waiting: make(map[*pubsubpb.Message]waitingGossip), bySource: make(map[gossipSource]int),
+		node: n, rates: rates, bulk: rate.NewLimiter(bulkPerSecond, 2*bulkPerSecond), fresh: newAllowance(),
+		joined: make(map[string]bool), waiting: make(map[*pubsubpb.Message]waitingGossip), bySource: make(map[gossipSource]int),
 	}
 }
 
@@ -119,7 +120,7 @@ func (s *shedder) admit(sender peer.ID, message *pubsubpb.Message, now time.Time
 		bucket = rate.NewLimiter(mission.OffersPerSecond, mission.OfferBurst)
 		s.rates.Add(from, bucket)
 	}
-	if !bucket.AllowN(now, weight) || (weight > lightWeight && !s.affordsBulk(weight, now)) {
+	if !s.fresh.admits(sender, now) || !bucket.AllowN(now, weight) || (weight > lightWeight && !s.affordsBulk(weight, now)) {
 		return dropRate
 	}
 	s.waiting[message] = waitingGossip{source, weight}
@@ -151,7 +152,7 @@ func (s *shedder) awaited(message *pubsubpb.Message) bool {
 	return false
 }
 
-func (s *shedder) dequeued(message *pubsub.Message) {
+func (s *shedder) dequeued(message *pubsub.Message, isNew bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	waited, ok := s.waiting[message.Message]
@@ -159,6 +160,9 @@ func (s *shedder) dequeued(message *pubsub.Message) {
 		return
 	}
 	delete(s.waiting, message.Message)
+	if isNew {
+		s.fresh.charge(waited.source.sender, time.Now())
+	}
 	if s.bySource[waited.source] -= waited.weight; s.bySource[waited.source] == 0 {
 		delete(s.bySource, waited.source)
 	}
@@ -175,9 +179,9 @@ func (s *shedder) setJoined(topic string, joined bool) {
 
 func (s *shedder) Join(topic string)                               { s.setJoined(topic, true) }
 func (s *shedder) Leave(topic string)                              { s.setJoined(topic, false) }
-func (s *shedder) ValidateMessage(message *pubsub.Message)         { s.dequeued(message) }
-func (s *shedder) DuplicateMessage(message *pubsub.Message)        { s.dequeued(message) }
-func (s *shedder) RejectMessage(message *pubsub.Message, _ string) { s.dequeued(message) }
+func (s *shedder) ValidateMessage(message *pubsub.Message)         { s.dequeued(message, true) }
+func (s *shedder) DuplicateMessage(message *pubsub.Message)        { s.dequeued(message, false) }
+func (s *shedder) RejectMessage(message *pubsub.Message, _ string) { s.dequeued(message, false) }
 
 func (*shedder) OnNewOutboundStream(peer.ID, protocol.ID)             {}
 func (*shedder) OnClosedOutboundStream(peer.ID)                       {}
