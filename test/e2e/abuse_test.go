@@ -11,7 +11,9 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"net"
 	"os"
+	"path"
 	"regexp"
 	"strconv"
 	"strings"
@@ -43,6 +45,7 @@ const abuseBudgetMiB = 400
 
 var (
 	crowd     = flag.Int("rogues", 0, "how many peers misbehave in each abuse test, in place of its usual few")
+	overQUIC  = flag.Bool("quic", false, "have the misbehaving peers use QUIC in place of WebSocket")
 	floodTime = flag.Duration("flood", 0, "how long each gossip flood lasts before the honest missions, in place of a few seconds")
 )
 
@@ -58,6 +61,8 @@ type siege struct {
 	star   *process
 	engine *enginetest.Engine
 	honest *node.Node
+	// door is the Star's address for rogues.
+	door string
 
 	// ctx ends the rogues' work.
 	ctx    context.Context
@@ -72,8 +77,17 @@ func besiege(t *testing.T, attack func(*siege)) {
 		t.Skip("loads the machine")
 	}
 	s := &siege{T: t, engine: enginetest.Start(t, enginetest.Config{ContextTokens: 1 << 24, Chat: enginetest.Say("fine")})}
-	s.star = newMachine(t).node("star", "--engine-url", s.engine.URL, "--cache", "--http", "0")
-	s.honest = callerOfStar(t, s.star)
+	_, port, _ := net.SplitHostPort(freeAddr(t))
+	quicAddr := "/ip4/127.0.0.1/udp/" + port + "/quic-v1"
+	args := []string{"--engine-url", s.engine.URL, "--cache", "--http", "0"}
+	if *overQUIC {
+		args = append(args, "--listen", quicAddr)
+	}
+	s.star = newMachine(t).node("star", args...)
+	s.honest, s.door = callerOfStar(t, s.star), s.star.addr()
+	if *overQUIC {
+		s.door = quicAddr + "/p2p/" + path.Base(s.door)
+	}
 	var end context.CancelFunc
 	s.ctx, end = context.WithTimeout(t.Context(), *floodTime+patience)
 	defer s.rogues.Wait()
@@ -136,7 +150,7 @@ func (s *siege) unleash(count, bids int, act func(*rogue)) {
 	before := int(s.count("fhsnode_bids_total"))
 	for range count {
 		if len(rogues) == len(s.reusable) {
-			s.reusable = append(s.reusable, newRogue(s, s.star))
+			s.reusable = append(s.reusable, newRogue(s, s.door))
 		}
 		r := s.reusable[len(rogues)]
 		if rogues = append(rogues, r); bids > 0 {

@@ -19,6 +19,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
+	quic "github.com/libp2p/go-libp2p/p2p/transport/quic"
 	"github.com/libp2p/go-libp2p/p2p/transport/websocket"
 	"google.golang.org/protobuf/encoding/protowire"
 	pb "google.golang.org/protobuf/proto"
@@ -35,16 +36,16 @@ type rogue struct {
 	target peer.ID
 }
 
-func newRogue(tb testing.TB, target *process) *rogue {
+func newRogue(tb testing.TB, target string) *rogue {
 	tb.Helper()
 	identity := proto.NewIdentity()
-	h, err := libp2p.New(libp2p.Identity(identity.PrivKey()), libp2p.NoListenAddrs, libp2p.Transport(websocket.New),
+	h, err := libp2p.New(libp2p.Identity(identity.PrivKey()), libp2p.NoListenAddrs, libp2p.Transport(websocket.New), libp2p.Transport(quic.NewTransport),
 		libp2p.ResourceManager(&network.NullResourceManager{}), libp2p.DisableMetrics())
 	if err != nil {
 		tb.Fatal(err)
 	}
 	tb.Cleanup(func() { _ = h.Close() })
-	info, err := peer.AddrInfoFromString(target.addr())
+	info, err := peer.AddrInfoFromString(target)
 	if err != nil {
 		tb.Fatal(err)
 	}
