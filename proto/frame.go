@@ -21,7 +21,7 @@ const (
 	// MaxSendFrame is the largest frame that is sent: TypeScript peers stop reading at 4 MiB.
 	MaxSendFrame = 4<<20 - 16
 
-	// DigestTag, in a handshake's Beacon, says that the caller reads frames made with Header.SignDigest.
+	// DigestTag in a handshake's Beacon says that the caller reads frames made with Header.SignDigest.
 	DigestTag = "signature:sha256"
 
 	envelopeVersion   = "1"

@@ -35,7 +35,7 @@ func (c conversation) cost(b *testing.B) func() (seconds, allocated float64) {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		began := time.Now()
-		response := r.post(b.Context(), string(body)) //nolint:bodyclose // post closes it.
+		response := r.post(b.Context(), string(body))
 		if _, err := io.Copy(io.Discard, response.Body); err != nil || response.StatusCode != http.StatusOK {
 			b.Fatal(response.Status, err)
 		}
