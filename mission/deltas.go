@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	// Pieces that follow each other within deltaPause share a frame, until the last frame is deltaHold old.
+	// A piece that comes within deltaPause of the last is hurried, and waits until the last frame is deltaHold old.
 	// No one reads that fast, and each frame takes CPU from the engine and from the caller.
 	deltaPause = 16 * time.Millisecond
-	deltaHold  = 48 * time.Millisecond
+	deltaHold  = 50 * time.Millisecond
 	// The completion repeats the whole answer, and must fit in a frame.
 	maxAnswer = proto.MaxSendFrame - 64<<10
 )
@@ -30,6 +30,7 @@ type deltaWriter struct {
 	// total counts the bytes added, and offered those that a flush has seen.
 	total, offered int
 	added, sent    time.Time
+	hurried        bool
 	// next is the flush that is due or under way.
 	next    *time.Timer
 	over    bool
@@ -45,25 +46,23 @@ func (w *deltaWriter) add(text string) (first bool) {
 		w.link.abort(proto.Errorf(proto.InternalError, "the answer has passed the 4 MiB that FHS can carry"))
 		return false
 	}
-	now, wait := time.Now(), time.Duration(0)
-	if now.Sub(w.added) < deltaPause && now.Sub(w.sent) < deltaHold {
-		wait = deltaPause
-	}
-	w.pending, w.added = append(w.pending, text...), now
-	w.flushIn(wait)
+	now := time.Now()
+	w.pending, w.hurried, w.added = append(w.pending, text...), now.Sub(w.added) < deltaPause, now
+	w.schedule()
 	return first
 }
 
-// flushIn needs the lock. A flush that is under way calls it again when it is done.
-func (w *deltaWriter) flushIn(wait time.Duration) {
-	switch {
-	case w.over || w.total == w.offered:
-	case w.next == nil:
-		w.flushes.Add(1)
-		w.next = time.AfterFunc(wait, w.flush)
-	case w.next.Stop():
-		w.next.Reset(wait)
+// schedule needs the lock.
+func (w *deltaWriter) schedule() {
+	if w.next != nil || w.over || w.total == w.offered {
+		return
 	}
+	wait := time.Duration(0)
+	if w.hurried {
+		wait = deltaHold - time.Since(w.sent)
+	}
+	w.flushes.Add(1)
+	w.next = time.AfterFunc(wait, w.flush)
 }
 
 func (w *deltaWriter) flush() {
@@ -78,7 +77,7 @@ func (w *deltaWriter) flush() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.next = nil
-	w.flushIn(deltaPause)
+	w.schedule()
 }
 
 // take returns the frame for what is waiting, if anything is. The start of a character waits for

@@ -18,8 +18,8 @@ func TestOnlyAFastEnginesTokensShareFrames(t *testing.T) {
 		frames            int
 	}{
 		{pace: 17 * time.Millisecond, frames: tokens},
-		{pace: 15 * time.Millisecond, frames: 1 + tokens/4, longestWait: 64 * time.Millisecond},
-		{pace: 5 * time.Millisecond, frames: 11, longestWait: 64 * time.Millisecond},
+		{pace: 13 * time.Millisecond, frames: 26, longestWait: 50 * time.Millisecond},
+		{pace: 7 * time.Millisecond, frames: 15, longestWait: 50 * time.Millisecond},
 	} {
 		nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
 			said := make(chan time.Time, tokens)
