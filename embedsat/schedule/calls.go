@@ -22,6 +22,8 @@ const (
 	callTimeout = 2 * time.Minute
 	// maxWeight keeps the keys of a call, and again its samples, well inside a frame.
 	maxWeight = wire.MaxTokens
+	// llama-server takes passItems inputs at a time, and is a tenth slower on calls that leave a pass part empty.
+	passItems = 64
 	// maxStrikes failed calls with one key alone in them make that key fail.
 	maxStrikes = 3
 )
@@ -44,7 +46,7 @@ type call struct {
 }
 
 func (s *Scheduler) dispatch(ctx context.Context, m *member, now time.Time) {
-	limit, budget := wire.BatchLimit(s.ledger.Space().Dim), s.budget(m)
+	limit, budget := s.batchSize(m)
 	c := &call{label: m.label, checks: s.takeChecks(m, limit/4, budget/4, now), started: now}
 	var samples []wire.Item
 	for _, check := range c.checks {
@@ -81,19 +83,24 @@ func (s *Scheduler) dispatch(ctx context.Context, m *member, now time.Time) {
 	})
 }
 
-// budget is the weight of a member's next batch. Batches shrink near the end, so that all finish together.
-func (s *Scheduler) budget(m *member) int {
+// batchSize is the most items and weight of a member's next batch. Batches shrink near the end, so that all finish together.
+func (s *Scheduler) batchSize(m *member) (limit, budget int) {
 	rate, total := m.pace.rate(), 0.0
 	for _, other := range s.members {
 		if other.usable() {
 			total += other.pace.rate()
 		}
 	}
-	seconds := m.pace.batchTime().Seconds()
+	seconds, nearEnd := m.pace.batchTime().Seconds(), math.Inf(1)
 	if total > rate {
-		seconds = min(seconds, max(float64(s.backlog.weight)/total/(minDepth+1), tick.Seconds()))
+		nearEnd = max(float64(s.backlog.weight)/total/(minDepth+1), tick.Seconds())
 	}
-	return int(min(rate*seconds, maxWeight))
+	limit, budget = wire.BatchLimit(s.ledger.Space().Dim), int(min(rate*min(seconds, nearEnd), maxWeight))
+	passes := math.Round(float64(budget) * float64(len(s.backlog.fresh)) / float64(s.backlog.weight+1) / passItems)
+	if passes > 0 && 2*seconds <= nearEnd {
+		return min(limit, int(passes)*passItems), min(2*budget, maxWeight)
+	}
+	return limit, budget
 }
 
 func (s *Scheduler) hasOther(id string, now time.Time) bool {

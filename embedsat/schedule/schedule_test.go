@@ -32,6 +32,23 @@ func TestSharesFollowSpeed(t *testing.T) {
 	})
 }
 
+func TestBatchesFillLlamaServersPasses(t *testing.T) {
+	simulate(t, 5000, schedule.Choice{}, func(t *testing.T, r *run) {
+		var inWholePasses atomic.Int64
+		engine := honest("llama", 90)
+		engine.Before = func(_ context.Context, items []wire.Item) error {
+			if len(items)%64 == 0 {
+				inWholePasses.Add(int64(len(items)))
+			}
+			return nil
+		}
+		r.join(engine)
+		if r.mustFinish(); inWholePasses.Load() < 4800 {
+			t.Errorf("%d of 5000 words went in whole passes", inWholePasses.Load())
+		}
+	})
+}
+
 func TestASlowLinkDoesNotStarveAWorker(t *testing.T) {
 	simulate(t, 10_000, schedule.Choice{}, func(t *testing.T, r *run) {
 		r.join(&embedtest.Engine{Name: "far", Rate: 200, Latency: 400 * time.Millisecond})
