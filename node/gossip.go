@@ -86,7 +86,7 @@ func (n *Node) startGossip() (err error) {
 		pubsub.WithGossipSubParams(params), pubsub.WithFloodPublish(true), pubsub.WithMessageIdFn(messageID),
 		pubsub.WithPeerOutboundQueueSize(gossipQueue), pubsub.WithValidateQueueSize(gossipQueue),
 		pubsub.WithValidateWorkers(runtime.GOMAXPROCS(0)), // More would only take turns from missions.
-		pubsub.WithAppSpecificRpcInspector(shedder.inspect), pubsub.WithRawTracer(shedder),
+		pubsub.WithAppSpecificRpcInspector(shedder.inspect), pubsub.WithRawTracer(shedder), pubsub.WithRawTracer(&n.routed),
 		pubsub.WithSubscriptionFilter(pubsub.WrapLimitSubscriptionFilter(ownTopics{}, maxTopics)))
 	if err != nil {
 		return err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
@@ -45,7 +44,7 @@ func (n *Node) watchMembers(ctx context.Context) error {
 		cancel()
 	}
 	for first := true; ; first = false {
-		alone := len(n.members()) <= 1
+		alone, graftsAtOnce := len(n.members()) <= 1, first && n.gossipsTo(member)
 		// The pause keeps two nodes that are each other's bootstrap from setting each other off.
 		if first || (alone && n.gate.isBootstrap(member) && time.Since(renewed) > meshForms) {
 			if relays, err = n.subscribe(relays); err != nil {
@@ -55,7 +54,7 @@ func (n *Node) watchMembers(ctx context.Context) error {
 				renewed = time.Now()
 			}
 		}
-		if member != "" && n.welcome(member, alone) && follows && !first {
+		if member != "" && n.welcome(member, alone) && follows && !graftsAtOnce {
 			greetAgain.Reset(meshForms)
 		}
 		if member, err = n.nextMember(ctx, events); err != nil {
@@ -101,9 +100,7 @@ func (n *Node) nextMember(ctx context.Context, events *pubsub.TopicEventHandler)
 }
 
 func (n *Node) gossipsTo(id peer.ID) bool {
-	return n.hasStream(id, func(stream network.Stream) bool {
-		return stream.Stat().Direction == network.DirOutbound && strings.HasPrefix(string(stream.Protocol()), "/meshsub/")
-	}) && slices.Contains(n.members(), id)
+	return n.routed.has(id) && slices.Contains(n.members(), id)
 }
 
 func (n *Node) hasStream(id peer.ID, matches func(network.Stream) bool) bool {

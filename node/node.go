@@ -37,6 +37,7 @@ type Node struct {
 	host   host.Host
 	dht    *dht.IpfsDHT
 	pubsub *pubsub.PubSub
+	routed routedPeers
 	topics map[string]*pubsub.Topic
 
 	roster     beacon.Roster

@@ -10,7 +10,6 @@ import (
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
 	pubsubpb "github.com/libp2p/go-libp2p-pubsub/pb"
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-libp2p/core/protocol"
 	"golang.org/x/time/rate"
 	pb "google.golang.org/protobuf/proto"
 
@@ -57,6 +56,7 @@ type waitingGossip struct {
 // not do: authors can be made up, all peers share one queue, and machines differ a hundredfold in speed.
 // It is a pubsub.RawTracer, to learn when a message leaves that queue.
 type shedder struct {
+	deafTracer
 	node *Node
 
 	mu       sync.Mutex
@@ -182,15 +182,3 @@ func (s *shedder) Leave(topic string)                              { s.setJoined
 func (s *shedder) ValidateMessage(message *pubsub.Message)         { s.dequeued(message, true) }
 func (s *shedder) DuplicateMessage(message *pubsub.Message)        { s.dequeued(message, false) }
 func (s *shedder) RejectMessage(message *pubsub.Message, _ string) { s.dequeued(message, false) }
-
-func (*shedder) OnNewOutboundStream(peer.ID, protocol.ID)             {}
-func (*shedder) OnClosedOutboundStream(peer.ID)                       {}
-func (*shedder) Graft(peer.ID, string)                                {}
-func (*shedder) Prune(peer.ID, string)                                {}
-func (*shedder) DeliverMessage(*pubsub.Message)                       {}
-func (*shedder) ThrottlePeer(peer.ID)                                 {}
-func (*shedder) RecvRPC(*pubsub.RPC)                                  {}
-func (*shedder) SendRPC(*pubsub.RPC, peer.ID)                         {}
-func (*shedder) SendRPCCompleted(*pubsub.RPC, peer.ID, time.Duration) {}
-func (*shedder) DropRPC(*pubsub.RPC, peer.ID)                         {}
-func (*shedder) UndeliverableMessage(*pubsub.Message)                 {}
