@@ -1,6 +1,7 @@
 package node
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -28,7 +29,8 @@ func TestAPeerCountsOnlyWhileGossipSubRoutesToIt(t *testing.T) {
 		}
 	}
 	await("the hub is not routed", hub.host.ID(), true)
-	_ = hub.Close()
-	<-stopped
+	if err := errors.Join(hub.Close(), <-stopped); err != nil {
+		t.Fatal(err)
+	}
 	await("a departed peer is remembered", hub.host.ID(), false)
 }
