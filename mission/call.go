@@ -29,7 +29,7 @@ type ChatResult struct {
 }
 
 // Chat asks a Star. onDelta, if set, gets the text as it streams; an answer that comes whole, as a
-// cached one does, has no deltas. An error from onDelta cancels the mission.
+// cached one does, has no deltas. onDelta may be slow. An error from it cancels the mission.
 func (c *Caller) Chat(ctx context.Context, want Want, request *proto.ChatRequestMessage, onDelta func(provider proto.DID, text string) error) (*ChatResult, error) {
 	if err := checkSendable(request); err != nil {
 		return nil, err
@@ -45,31 +45,40 @@ func (c *Caller) Chat(ctx context.Context, want Want, request *proto.ChatRequest
 			DocumentContext: request.DocumentContext, DocumentId: request.DocumentId, Options: request.Options,
 		}
 		var text strings.Builder
-		return c.converse(ctx, provider, try.bid.ProviderMultiaddrs, addressed, &proto.ChatCancelMessage{MissionId: id}, func(envelope *proto.Envelope) (bool, error) {
-			switch payload := envelope.Payload.(type) {
-			case *proto.Envelope_ChatDelta:
-				delta := payload.ChatDelta.Delta
-				if text.WriteString(delta); text.Len() > proto.MaxReadFrame {
-					return true, proto.Errorf(proto.InternalError, "the answer is longer than %d bytes", proto.MaxReadFrame)
-				}
-				try.firstOutput = cmp.Or(try.firstOutput, time.Now())
-				if onDelta != nil && delta != "" {
-					try.committed = true
-					if err := onDelta(provider, delta); err != nil {
-						cancel(err)
-						return true, err
+		read := func(pass func(string)) error {
+			return c.converse(ctx, provider, try.bid.ProviderMultiaddrs, addressed, &proto.ChatCancelMessage{MissionId: id}, func(envelope *proto.Envelope) (bool, error) {
+				switch payload := envelope.Payload.(type) {
+				case *proto.Envelope_ChatDelta:
+					if text.WriteString(payload.ChatDelta.Delta); text.Len() > proto.MaxReadFrame {
+						return true, proto.Errorf(proto.InternalError, "the answer is longer than %d bytes", proto.MaxReadFrame)
 					}
+					try.firstOutput = cmp.Or(try.firstOutput, time.Now())
+					pass(payload.ChatDelta.Delta)
+				case *proto.Envelope_ChatCompleted:
+					completed := payload.ChatCompleted
+					completed.Content = cmp.Or(text.String(), completed.Content)
+					result = &ChatResult{completed, provider, cmp.Or(completed.GetReport().GetModel(), try.bid.OfferedModel)}
+					return true, nil
 				}
-			case *proto.Envelope_ChatCompleted:
-				completed := payload.ChatCompleted
-				completed.Content = cmp.Or(text.String(), completed.Content)
-				result = &ChatResult{completed, provider, cmp.Or(completed.GetReport().GetModel(), try.bid.OfferedModel)}
-				return true, nil
+				return false, nil
+			})
+		}
+		if onDelta == nil {
+			return read(func(string) {})
+		}
+		return readAhead(read, func(delta string) error {
+			try.committed = true
+			err := onDelta(provider, delta)
+			if err != nil {
+				cancel(err)
 			}
-			return false, nil
+			return err
 		})
 	})
-	return result, err
+	if err != nil {
+		return nil, err
+	}
+	return result, nil
 }
 
 // ToolResult is what a tool gave.

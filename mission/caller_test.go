@@ -198,14 +198,18 @@ func TestASlowConsumerIsNotBlamedOnTheProvider(t *testing.T) {
 				time.Sleep(time.Minute)
 				say(piece)
 			}
+			time.Sleep(time.Second) // The rest comes, and the stream is reset, while the consumer sleeps.
+			say(" noir")
 			return nil
 		}))
-		result, err := caller.Caller().Chat(t.Context(), mission.Want{}, missiontest.Question("hi"), func(proto.DID, string) error {
+		var streamed strings.Builder
+		result, err := caller.Caller().Chat(t.Context(), mission.Want{}, missiontest.Question("hi"), func(_ proto.DID, text string) error {
+			streamed.WriteString(text)
 			time.Sleep(45 * time.Second)
 			return nil
 		})
-		if err != nil || result.Content != "café" {
-			t.Errorf("got %v, %v", result, err)
+		if err != nil || result.Content != "café noir" || streamed.String() != result.Content {
+			t.Errorf("got %v, %v, and %q streamed", result, err, &streamed)
 		}
 	})
 }
