@@ -186,8 +186,7 @@ func readReplies(l *link, handle func(*proto.Envelope) (bool, error)) error {
 		case *proto.Envelope_ToolError:
 			return proto.ParseError(payload.ToolError.Error)
 		default:
-			done := false
-			if l.pulse.Unheeded(func() { done, err = handle(envelope) }); done {
+			if done, err := handle(envelope); done {
 				return err
 			}
 		}

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
-	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/fhsnode/fhsnode/proto"
@@ -101,12 +100,6 @@ func (n *Node) nextMember(ctx context.Context, events *pubsub.TopicEventHandler)
 
 func (n *Node) gossipsTo(id peer.ID) bool {
 	return n.routed.has(id) && slices.Contains(n.members(), id)
-}
-
-func (n *Node) hasStream(id peer.ID, matches func(network.Stream) bool) bool {
-	return slices.ContainsFunc(n.host.Network().ConnsToPeer(id), func(conn network.Conn) bool {
-		return slices.ContainsFunc(conn.GetStreams(), matches)
-	})
 }
 
 // members are the connected peers that take part in the swarm's gossip.

@@ -166,7 +166,7 @@ func (n *Node) dropDeafPeers(before map[peer.ID]time.Time) map[peer.ID]time.Time
 		}
 		if since := cmp.Or(before[id], time.Now()); time.Since(since) < deafAfter {
 			deaf[id] = since
-		} else if !n.hasStream(id, func(s network.Stream) bool { return s.Protocol() == proto.StreamProtocol }) {
+		} else if !n.hasMissionWith(id) {
 			n.config.Log.Info("reconnecting to a peer that is deaf to gossip", "peer", id)
 			_ = n.host.Network().ClosePeer(id)
 		}
@@ -227,4 +227,10 @@ func answers(ctx context.Context, conn network.Conn) bool {
 	defer func() { _ = stream.Reset() }()
 	err = multistream.SelectProtoOrFail(protocol.ID(ping.ID), stream)
 	return err == nil || errors.Is(err, multistream.ErrNotSupported[protocol.ID]{})
+}
+
+func (n *Node) hasMissionWith(id peer.ID) bool {
+	return slices.ContainsFunc(n.host.Network().ConnsToPeer(id), func(conn network.Conn) bool {
+		return slices.ContainsFunc(conn.GetStreams(), func(s network.Stream) bool { return s.Protocol() == proto.StreamProtocol })
+	})
 }

@@ -46,17 +46,6 @@ func (p *Pulse) Heard() {
 	p.state.heard = time.Now()
 }
 
-// Unheeded runs work, during which the stream is not read, without holding that against the peer.
-func (p *Pulse) Unheeded(work func()) {
-	p.mu.Lock()
-	p.state.unheeded = true
-	p.mu.Unlock()
-	work()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.state.unheeded, p.state.heard = false, time.Now()
-}
-
 // Pinged notes a ping, which Run then answers.
 func (p *Pulse) Pinged() { p.change(func(s *state) { s.peerPulses = true; s.pongsOwed++ }) }
 
@@ -127,15 +116,11 @@ type state struct {
 	heard           time.Time
 	nextPing        time.Time // Zero until the mission runs.
 	peerPulses      bool
-	unheeded        bool
 	pongsOwed       int
 }
 
 // step says what is due at now or, with wait, for how long nothing is.
 func (s *state) step(now time.Time) (action, time.Duration) {
-	if s.unheeded {
-		s.heard = now
-	}
 	running := !s.nextPing.IsZero()
 	allowed := s.lease
 	if running && !s.peerPulses {
