@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/fhsnode/fhsnode/embedsat/embedtest"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
+	"github.com/fhsnode/fhsnode/fleet/embedtest"
 	"github.com/fhsnode/fhsnode/internal/model/modeltest"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/node"

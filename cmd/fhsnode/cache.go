@@ -11,8 +11,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/fhsnode/fhsnode/cachegossip"
-	"github.com/fhsnode/fhsnode/internal/cachecontrol"
-	"github.com/fhsnode/fhsnode/internal/gateway/cacheapi"
+	"github.com/fhsnode/fhsnode/cmd/fhsnode/internal/cachecontrol"
+	"github.com/fhsnode/fhsnode/gateway/cacheapi"
 	"github.com/fhsnode/fhsnode/node"
 	"github.com/fhsnode/fhsnode/proto"
 	"github.com/fhsnode/fhsnode/star"

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/fhsnode/fhsnode/internal/cachecontrol"
+	"github.com/fhsnode/fhsnode/cmd/fhsnode/internal/cachecontrol"
 	"github.com/fhsnode/fhsnode/proto"
 )
 

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fhsnode/fhsnode/internal/doctor"
+	"github.com/fhsnode/fhsnode/cmd/fhsnode/internal/doctor"
 	"github.com/fhsnode/fhsnode/node"
 	"github.com/fhsnode/fhsnode/proto"
 )

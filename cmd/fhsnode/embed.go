@@ -14,12 +14,12 @@ import (
 	"unicode/utf8"
 
 	"github.com/fhsnode/fhsnode/embedsat"
-	"github.com/fhsnode/fhsnode/embedsat/fleet"
-	"github.com/fhsnode/fhsnode/embedsat/input"
-	"github.com/fhsnode/fhsnode/embedsat/job"
-	"github.com/fhsnode/fhsnode/embedsat/schedule"
 	"github.com/fhsnode/fhsnode/embedsat/space"
-	"github.com/fhsnode/fhsnode/internal/gateway/protocol69"
+	"github.com/fhsnode/fhsnode/fleet"
+	"github.com/fhsnode/fhsnode/fleet/input"
+	"github.com/fhsnode/fhsnode/fleet/job"
+	"github.com/fhsnode/fhsnode/fleet/schedule"
+	"github.com/fhsnode/fhsnode/gateway/protocol69"
 	"github.com/fhsnode/fhsnode/internal/model"
 	"github.com/fhsnode/fhsnode/proto"
 )

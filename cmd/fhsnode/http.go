@@ -6,11 +6,11 @@ import (
 	"errors"
 	"path/filepath"
 
-	"github.com/fhsnode/fhsnode/embedsat/schedule"
-	"github.com/fhsnode/fhsnode/internal/gateway"
-	"github.com/fhsnode/fhsnode/internal/gateway/openai"
-	"github.com/fhsnode/fhsnode/internal/gateway/status"
-	"github.com/fhsnode/fhsnode/internal/gateway/vectors"
+	"github.com/fhsnode/fhsnode/fleet/schedule"
+	"github.com/fhsnode/fhsnode/gateway"
+	"github.com/fhsnode/fhsnode/gateway/openai"
+	"github.com/fhsnode/fhsnode/gateway/status"
+	"github.com/fhsnode/fhsnode/gateway/vectors"
 	"github.com/fhsnode/fhsnode/node"
 )
 

@@ -8,10 +8,10 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/fhsnode/fhsnode/embedsat/fleet"
-	"github.com/fhsnode/fhsnode/embedsat/job"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
-	"github.com/fhsnode/fhsnode/internal/gateway/protocol69"
+	"github.com/fhsnode/fhsnode/fleet"
+	"github.com/fhsnode/fhsnode/fleet/job"
+	"github.com/fhsnode/fhsnode/gateway/protocol69"
 	"github.com/fhsnode/fhsnode/internal/model"
 )
 

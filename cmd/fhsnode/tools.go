@@ -11,8 +11,8 @@ import (
 	"github.com/alecthomas/kong"
 	"github.com/pelletier/go-toml/v2"
 
+	"github.com/fhsnode/fhsnode/cmd/fhsnode/internal/mcpbridge"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
-	"github.com/fhsnode/fhsnode/internal/mcpbridge"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/mission/toolbox"
 )

@@ -25,9 +25,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/fhsnode/fhsnode/embedsat"
-	"github.com/fhsnode/fhsnode/embedsat/embedtest"
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
+	"github.com/fhsnode/fhsnode/fleet/embedtest"
 	"github.com/fhsnode/fhsnode/internal/model/modeltest"
 	"github.com/fhsnode/fhsnode/internal/model/tokenizer"
 )

@@ -14,8 +14,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/fhsnode/fhsnode/embedsat/embedtest"
 	"github.com/fhsnode/fhsnode/embedsat/space"
+	"github.com/fhsnode/fhsnode/fleet/embedtest"
 	"github.com/fhsnode/fhsnode/internal/model/modeltest"
 )
 

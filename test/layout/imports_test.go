@@ -10,26 +10,21 @@ import (
 
 const module = "github.com/fhsnode/fhsnode/"
 
-// place returns the folder that a package belongs to, and that folder's floor.
+// floors holds the top-level folders, from the ground up.
+var floors = [][]string{
+	{"proto", "internal"},
+	{"beacon", "pulse", "cachegossip"},
+	{"mission"},
+	{"node", "star", "embedsat"},
+	{"fleet"},
+	{"gateway"},
+	{"cmd", "examples", "test"},
+}
+
+// place returns the top-level folder of a package, and that folder's floor or -1.
 func place(pkg string) (folder string, floor int) {
-	for floor, folders := range [][]string{
-		{"internal/atomicfile"},
-		{"proto", "internal/model", "internal/tether"},
-		{"beacon", "pulse", "cachegossip", "internal/engine", "internal/embedder"},
-		{"mission"},
-		{"node", "star", "embedsat"},
-	} {
-		for _, folder := range folders {
-			if strings.HasPrefix(pkg+"/", folder+"/") {
-				return folder, floor - 1
-			}
-		}
-	}
-	if rest, ok := strings.CutPrefix(pkg, "internal/"); ok {
-		name, _, _ := strings.Cut(rest, "/")
-		return "internal/" + name, 4
-	}
-	return pkg, 5
+	folder, _, _ = strings.Cut(pkg, "/")
+	return folder, slices.IndexFunc(floors, func(folders []string) bool { return slices.Contains(folders, folder) })
 }
 
 func TestImportsRunOnlyDownward(t *testing.T) {
@@ -41,6 +36,9 @@ func TestImportsRunOnlyDownward(t *testing.T) {
 		paths := strings.Fields(line)
 		importer := strings.TrimPrefix(paths[0], module)
 		folder, floor := place(importer)
+		if floor < 0 {
+			t.Errorf("%s is in a top-level folder that has no floor", importer)
+		}
 		for _, path := range paths[1:] {
 			imported, ours := strings.CutPrefix(path, module)
 			if !ours {

@@ -8,7 +8,6 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strconv"
 	"strings"
 	"testing"
@@ -16,9 +15,19 @@ import (
 	"github.com/fhsnode/fhsnode/internal/model"
 )
 
+// moduleRoot is found at start, while a test still runs in its package's folder.
+var moduleRoot = func() string {
+	dir, _ := os.Getwd()
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			break
+		}
+	}
+	return dir
+}()
+
 func testdata(name string) string {
-	_, here, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(here), "..", "..", "..", "test", "testdata", name)
+	return filepath.Join(moduleRoot, "test", "testdata", name)
 }
 
 func must(t testing.TB, err error) {

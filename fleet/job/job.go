@@ -1,0 +1,278 @@
+// Package job embeds a whole list into a file. It skips the keys that the file holds, keeps one
+// space in it, and journals every batch, so that the same job carries on after any kind of stop.
+package job
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/fhsnode/fhsnode/embedsat/space"
+	"github.com/fhsnode/fhsnode/fleet/input"
+	"github.com/fhsnode/fhsnode/fleet/ledger"
+	"github.com/fhsnode/fhsnode/fleet/output"
+	"github.com/fhsnode/fhsnode/fleet/schedule"
+)
+
+// Task is what a Source must do: give every key that the ledger needs a checked vector or a failure,
+// in the ledger's space, or else in the one that Choice picks.
+type Task struct {
+	Ledger   *ledger.Ledger
+	Choice   schedule.Choice
+	Patience schedule.Patience
+	Log      *slog.Logger
+}
+
+// Source does a Task. It is not called when the output and the journal hold every key already.
+type Source func(context.Context, Task) error
+
+// Config describes a job.
+type Config struct {
+	Input   io.Reader
+	Options input.Options
+	Output  string
+	Source  Source
+	// Want and SpaceOf choose the space of a new output. What Want states must also hold for an old one.
+	Want    space.Want
+	SpaceOf string
+	// Wait is how long to go on with nobody at work. The default is short at the start, where it is
+	// likely to be a mistake, and long midway, where it is likely to be an outage.
+	Wait time.Duration
+	// OnFailure is told of each line that gets no vector.
+	OnFailure func(Failure)
+	// Progress gets a bar if it is a terminal, and otherwise a line now and then.
+	Progress io.Writer
+	Log      *slog.Logger
+}
+
+// Failure is a line of the input that has no vector in the output. Its reason is safe to print.
+type Failure struct {
+	Line   int
+	Key    string
+	Reason string
+}
+
+// Summary counts a job's keys. A repeated key counts once.
+type Summary struct {
+	// Added keys are new in the output; Resumed of them were computed by an earlier run.
+	Added, Resumed int
+	// Skipped keys were in the output already.
+	Skipped int
+	Failed  int
+	// Kept says that a journal of unfinished work stays beside the output.
+	Kept bool
+}
+
+// place is an input key in input order: a row of the old output, or a key of the ledger.
+type place struct {
+	index int32
+	line  int32 // zero for a row of the old output
+}
+
+type job struct {
+	Config
+	ledger  *ledger.Ledger
+	old     *output.File
+	inInput []bool // by row of old
+	places  []place
+	known   reservoir
+	summary Summary
+}
+
+// Run does the job. Keys that fail are not an error: they are reported, counted and left out.
+func Run(ctx context.Context, config Config) (Summary, error) {
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	path, workDir, err := output.Locate(config.Output)
+	if err != nil {
+		return Summary{}, err
+	}
+	j := &job{Config: config}
+	j.Output = path
+	if j.ledger, err = ledger.Open(workDir); err != nil {
+		return Summary{}, err
+	}
+	err = j.run(ctx, workDir)
+	if j.summary.Kept = j.journalMatters(err); j.summary.Kept {
+		return j.summary, cmp.Or(err, j.ledger.Close()) // On a full disk they are the same.
+	}
+	return j.summary, errors.Join(err, j.ledger.Remove())
+}
+
+// journalMatters reports whether the journal holds vectors that are in no output. After a job that
+// has ended well, those are the work of a stopped job with another input.
+func (j *job) journalMatters(runErr error) bool {
+	for _, work := range j.ledger.Works() {
+		if runErr != nil && work.Made > 0 {
+			return true
+		}
+	}
+	for _, id := range j.ledger.Strays() {
+		item, err := j.ledger.Item(id)
+		if _, written := j.old.Row(item.Key); err != nil || !written {
+			return true
+		}
+	}
+	return false
+}
+
+func (j *job) run(ctx context.Context, workDir string) (err error) {
+	if err := output.Recover(j.Output); err != nil {
+		return err
+	}
+	if j.old, err = output.Open(j.Output); err != nil {
+		return err
+	}
+	defer j.old.Close()
+	if err := j.read(ctx); err != nil {
+		return err
+	}
+	if err := j.adoptSpace(workDir); err != nil || j.ledger.Tally().Keys == 0 {
+		return err
+	}
+	if err := j.fill(ctx); err != nil {
+		return err
+	}
+	return j.write(ctx)
+}
+
+func (j *job) read(ctx context.Context) error {
+	j.inInput = make([]bool, len(j.old.Keys()))
+	for record, err := range input.Read(j.Input, j.Options) {
+		if err = cmp.Or(err, ctx.Err()); err != nil {
+			return err
+		}
+		if len(record.Tokens) > 0 {
+			// Token ids mean nothing without their model.
+			j.Want.Model = cmp.Or(j.Want.Model, space.DefaultModel)
+		}
+		if err := j.add(record); err != nil {
+			j.fail(record.Line, record.Key, schedule.Printable(err.Error()))
+		}
+	}
+	if len(j.places)+j.summary.Failed == 0 {
+		return errors.New("the input holds no keys")
+	}
+	return j.ledger.Flush()
+}
+
+func (j *job) add(record input.Record) error {
+	if err := cmp.Or(record.Err, j.old.CheckKey(record.Key)); err != nil {
+		return err
+	}
+	if row, held := j.old.Row(record.Key); held {
+		if !j.inInput[row] {
+			j.inInput[row] = true
+			j.summary.Skipped++
+			j.places = append(j.places, place{index: int32(row)})
+			j.known.offer(record.Item)
+		}
+		return nil
+	}
+	id, first, err := j.ledger.Add(record.Item)
+	if first {
+		j.places = append(j.places, place{index: int32(id), line: int32(record.Line)})
+	}
+	return err
+}
+
+func (j *job) fail(line int, key, reason string) {
+	j.summary.Failed++
+	if j.OnFailure != nil {
+		j.OnFailure(Failure{Line: line, Key: key, Reason: reason})
+	}
+}
+
+// adoptSpace pins the output's space, and refuses flags or a journal of another.
+func (j *job) adoptSpace(workDir string) error {
+	recorded, begun := j.old.Space(), j.ledger.Space()
+	if recorded != nil {
+		if err := j.Want.Check(recorded.Settings); err != nil {
+			return fmt.Errorf("%s is of another space than this job asks for (%w): change the flags, or name another output", j.Output, err)
+		}
+	}
+	var err error
+	switch {
+	case begun == nil && recorded != nil:
+		return j.ledger.Pin(*recorded)
+	case begun != nil && recorded != nil:
+		err = recorded.Match(*begun)
+	case begun != nil:
+		err = j.Want.Check(begun.Settings)
+	}
+	if err != nil {
+		return fmt.Errorf("the unfinished work in %s is of another space (%w): carry on with its flags, or delete that folder", workDir, err)
+	}
+	return nil
+}
+
+func (j *job) fill(ctx context.Context) error {
+	task := Task{Ledger: j.ledger, Choice: schedule.Choice{Want: j.Want, SpaceOf: j.SpaceOf}, Log: j.Log}
+	task.Patience = schedule.Patience{AtStart: cmp.Or(j.Wait, 30*time.Second), Midway: cmp.Or(j.Wait, 10*time.Minute)}
+	if len(j.old.Keys()) > 0 && j.old.Space() == nil {
+		var err error
+		if task.Choice.Known, err = j.known.samples(j.old); err != nil {
+			return err
+		}
+		j.Log.Info("the output has no recorded space, so some of its keys are embedded again", "keys", len(task.Choice.Known))
+		// Even a journal that lacks nothing must meet a source that reproduces them.
+		j.ledger.Redo(ledger.ID(j.places[slices.IndexFunc(j.places, func(p place) bool { return p.line != 0 })].index))
+	}
+	tally := j.ledger.Tally()
+	j.summary.Resumed = tally.Stored
+	if tally.Stored == tally.Keys && !slices.ContainsFunc(j.ledger.Works(), func(w ledger.Work) bool { return w.Shown < w.Made }) {
+		return nil
+	}
+
+	ctx, cancel := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	progress := newMeter(j.ledger, time.Now()) // Before any work, or that would pass for an earlier run's.
+	watching.Go(func() { watch(ctx, progress, j.Progress) })
+	defer watching.Wait()
+	defer cancel()
+	return j.Source(ctx, task)
+}
+
+// write puts the old keys that the input lacks first, and then the input's keys in its order.
+func (j *job) write(ctx context.Context) error {
+	rows := make([]place, 0, len(j.places)+len(j.inInput)-j.summary.Skipped)
+	for row, listed := range j.inInput {
+		if !listed {
+			rows = append(rows, place{index: int32(row)})
+		}
+	}
+	for _, p := range j.places {
+		if p.line != 0 {
+			if reason := j.ledger.Failure(ledger.ID(p.index)); reason != "" {
+				item, err := j.ledger.Item(ledger.ID(p.index))
+				if err != nil {
+					return err
+				}
+				j.fail(int(p.line), item.Key, reason)
+				continue
+			}
+			j.summary.Added++
+		}
+		rows = append(rows, p)
+	}
+	if j.summary.Added == 0 {
+		return nil
+	}
+	return j.old.Replace(ctx, output.Content{
+		Space: *cmp.Or(j.old.Space(), j.ledger.Space()),
+		Rows:  len(rows),
+		Row: func(i int) (string, space.Vector, error) {
+			if rows[i].line == 0 {
+				return j.old.Keys()[rows[i].index], nil, nil
+			}
+			item, itemErr := j.ledger.Item(ledger.ID(rows[i].index))
+			v, err := j.ledger.Vector(ledger.ID(rows[i].index))
+			return item.Key, v, cmp.Or(itemErr, err)
+		},
+	})
+}

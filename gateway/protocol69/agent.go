@@ -1,0 +1,241 @@
+package protocol69
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/fhsnode/fhsnode/embedsat/space"
+	"github.com/fhsnode/fhsnode/embedsat/wire"
+	"github.com/fhsnode/fhsnode/fleet/schedule"
+)
+
+const (
+	// Each lane claims a few items, embeds them together and acks them. While one does HTTP, another has the engine.
+	agentLanes = 4
+	maxClaims  = 64
+	// laneTime is how long a lane's round should take: well inside a lease.
+	laneTime = 2 * time.Second
+	// idlePause is short enough that the gateway does not take the agent to have gone.
+	idlePause = time.Second
+)
+
+// Engine computes an Agent's vectors, as an embedsat.Satellite does.
+type Engine interface {
+	WaitReady(context.Context) (space.Space, error)
+	Embed(context.Context, []wire.Item) (wire.Reply, error)
+}
+
+// Agent claims runHiddenEmbed work from a gateway and acks it.
+//
+// Our own gateway probes its agents. Any other takes vectors on trust, so the agent works for one
+// only if the engine is a fat-station, or reproduces Match.
+type Agent struct {
+	Client *Client
+	ID     string
+	Engine Engine
+	// Station says that the engine is a fat-station.
+	Station bool
+	// Match, if set, holds vectors of the gateway's database.
+	Match *schedule.Choice
+	Log   *slog.Logger
+}
+
+// operatorError is a fault that only the operator can mend.
+type operatorError struct{ error }
+
+var errForeign = operatorError{errors.New("this gateway is not an fhsnode and cannot check our vectors against its database: " +
+	"give --fat-station-url, or --match FILE with vectors from that database")}
+
+// Run works until ctx ends. It outlasts a gateway or an engine that is down.
+func (a Agent) Run(ctx context.Context) error {
+	a.Log = cmp.Or(a.Log, slog.New(slog.DiscardHandler))
+	defer a.Client.http.CloseIdleConnections()
+	for reported := ""; ; {
+		err := a.shift(ctx)
+		if ctx.Err() != nil {
+			return nil
+		}
+		if _, fatal := errors.AsType[operatorError](err); fatal {
+			return err
+		}
+		if err.Error() != reported {
+			reported = err.Error()
+			a.Log.Warn("the protocol69 agent is waiting", "cause", reported)
+		}
+		_ = pause(ctx, idlePause) // The next round sees that ctx has ended.
+	}
+}
+
+// shift is a stretch of work in one space for one kind of gateway.
+type shift struct {
+	Agent
+	label space.Label
+	ours  bool
+	// idling is filled by the one lane that polls an empty queue.
+	idling chan struct{}
+	reason string
+}
+
+func (a Agent) shift(ctx context.Context) error {
+	current, err := a.Engine.WaitReady(ctx)
+	if err != nil {
+		return err
+	}
+	s := &shift{Agent: a, label: current.Label(), idling: make(chan struct{}, 1)}
+	if err := s.reproduce(ctx); err != nil {
+		return err
+	}
+	// Asking for results takes no lease that we might have to leave to lapse.
+	_, s.ours, err = a.Client.page(ctx, "fhsnode-hello", 0)
+	if err != nil && !lasting(err) {
+		return err
+	}
+	if !s.ours && !a.Station && a.Match == nil {
+		if err != nil {
+			return fmt.Errorf("%w (if it is up and enabled, then %v)", err, errForeign.Error())
+		}
+		return errForeign
+	}
+	lanes, ctx := errgroup.WithContext(ctx)
+	for range agentLanes {
+		lanes.Go(func() error { return s.lane(ctx) })
+	}
+	return lanes.Wait()
+}
+
+func (s *shift) reproduce(ctx context.Context) error {
+	if s.Match == nil {
+		return nil
+	}
+	reply, err := s.embed(ctx, s.Match.Items())
+	if err != nil {
+		return err
+	}
+	if _, err := s.Match.Judge(nil, reply); err != nil {
+		return operatorError{fmt.Errorf("this Satellite does not fit --match: %w", err)}
+	}
+	return nil
+}
+
+func (s *shift) embed(ctx context.Context, items []wire.Item) (wire.Reply, error) {
+	reply, err := s.Engine.Embed(ctx, items)
+	if err == nil && reply.Space != s.label {
+		err = errors.New("the engine's space has changed")
+	}
+	return reply, err
+}
+
+func (s *shift) lane(ctx context.Context) error {
+	for limit := 4; ; {
+		started := time.Now()
+		claimed, err := s.gather(ctx, limit)
+		if err != nil {
+			return err
+		}
+		if len(claimed) < limit {
+			started = time.Now()
+		}
+		if err := s.fill(ctx, claimed); err != nil {
+			return err
+		}
+		if took := time.Since(started); took > laneTime {
+			limit = max(limit/2, 1)
+		} else if len(claimed) == limit && took < laneTime/2 {
+			limit = min(2*limit, maxClaims)
+		}
+	}
+}
+
+// gather waits for one claim, and takes more while the gateway has them.
+func (s *shift) gather(ctx context.Context, limit int) (claimed []*work, err error) {
+	first, err := s.awaitClaim(ctx)
+	for next := first; err == nil && next.Work != nil; next, err = s.claim(ctx) {
+		if claimed = append(claimed, next.Work); len(claimed) == limit {
+			break
+		}
+	}
+	return claimed, err
+}
+
+func (s *shift) awaitClaim(ctx context.Context) (claimReply, error) {
+	s.idling <- struct{}{}
+	defer func() { <-s.idling }()
+	for delay := minPoll; ; delay = min(2*delay, idlePause) {
+		reply, err := s.claim(ctx)
+		if err != nil || reply.Work != nil {
+			return reply, err
+		}
+		if reply.Reason != s.reason && reply.Reason != "" {
+			s.Log.Warn("the gateway gives this agent no work", "reason", schedule.Printable(reply.Reason))
+		}
+		s.reason = reply.Reason
+		if err := pause(ctx, delay); err != nil {
+			return reply, err
+		}
+	}
+}
+
+func (s *shift) claim(ctx context.Context) (claimReply, error) {
+	request := claim{AgentID: s.ID, Skills: []string{wire.Tool}, Executor: executor}
+	if s.ours {
+		request.Space = &s.label
+	}
+	reply, ours, err := send[claimReply](ctx, s.Client, claimPath, request)
+	w := reply.Work
+	switch {
+	case err != nil:
+	case ours != s.ours:
+		err = errors.New("another gateway has taken this address")
+	case w == nil:
+	case w.WorkKind != wire.Tool:
+		err = fmt.Errorf("the gateway hands out %.40q work, which this agent did not ask for", w.WorkKind)
+	case w.Dim != s.label.Dim || !ours && !strings.EqualFold(path.Base(w.Model), s.label.Model):
+		err = operatorError{fmt.Errorf("the gateway's work is for %.80q with %d dimensions, and this Satellite runs %s with %d: change --model",
+			w.Model, w.Dim, s.label.Model, s.label.Dim)}
+	}
+	return reply, err
+}
+
+func (s *shift) fill(ctx context.Context, claimed []*work) error {
+	items := make([]wire.Item, len(claimed))
+	for i, w := range claimed {
+		items[i] = wire.Item{Key: w.Key, Tokens: w.Tokens}
+	}
+	reply, err := s.embed(ctx, items)
+	if err != nil {
+		return err
+	}
+	for i, result := range reply.Results {
+		w := claimed[i]
+		leg := legAck{
+			legIDs: w.legIDs, SchemaVersion: ackSchema, ContractID: ackContract, Certificate: w.Certificate, Executor: executor,
+			ResultHash: fmt.Sprintf("sha256:%x", sha256.Sum256(result.Vector.AppendBytes(nil))), Provenance: "fhsnode:" + s.ID,
+			Projection: project(w.Key, result.Vector),
+		}
+		if result.Err != nil {
+			if leg.Error = result.Err.Error(); !s.ours {
+				s.Log.Warn("an item cannot be embedded, and its lease is left to lapse", "cause", leg.Error)
+				continue
+			}
+		}
+		answer, _, err := send[outcome](ctx, s.Client, ackPath, ack{ackKind, leg})
+		switch {
+		case err != nil && !lasting(err):
+			return err
+		case err != nil:
+			s.Log.Warn("the gateway refused an ack", "cause", err)
+		case !answer.OK && answer.Status != statusOK:
+			s.Log.Warn("the gateway refused an ack", "cause", schedule.Printable(cmp.Or(answer.Error, answer.Status)))
+		}
+	}
+	return nil
+}

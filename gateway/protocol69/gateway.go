@@ -1,0 +1,144 @@
+package protocol69
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/fhsnode/fhsnode/embedsat/space"
+	"github.com/fhsnode/fhsnode/fleet"
+)
+
+const reopenAfter = time.Minute
+
+var errDisk = refusalError{http.StatusServiceUnavailable, "the queue cannot be read or written: the gateway's disk may be full, and its log says more"}
+
+// Config sets up a Gateway.
+type Config struct {
+	// Dir holds the queue.
+	Dir   string
+	Model Model
+	// Want and SpaceOf choose the space of a new queue.
+	Want    space.Want
+	SpaceOf string
+	// Swarm and Local, if set, drain the queue beside the HTTP agents.
+	Swarm *fleet.Swarm
+	Local fleet.Local
+	// Lease is how long an agent has to ack a claim. The default is a minute.
+	Lease time.Duration
+	// MaxKeys bounds the queue, done keys included. A key counts once for each batch that holds it.
+	MaxKeys int
+	Log     *slog.Logger
+}
+
+// Gateway serves the four routes under Prefix. Satellites and HTTP agents drain its queue.
+type Gateway struct {
+	config Config
+	queue  atomic.Pointer[queue] // nil while the disk is failing
+}
+
+// Open opens the queue. The routes answer at once; work is handed out while Run runs.
+func Open(config Config) (*Gateway, error) {
+	config.Lease, config.MaxKeys = cmp.Or(config.Lease, time.Minute), cmp.Or(config.MaxKeys, 2_000_000)
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	config.Want.Model = config.Model.ID
+	q, err := openQueue(config)
+	if err != nil {
+		return nil, err
+	}
+	g := &Gateway{config: config}
+	g.queue.Store(q)
+	return g, nil
+}
+
+// ServeHTTP serves the routes. It leaves the checks of Host, Origin and token to the server.
+func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set(oursHeader, "1")
+	if q := g.queue.Load(); q != nil {
+		q.routes.ServeHTTP(w, r)
+	} else {
+		respond(w, outcome{}, errDisk)
+	}
+}
+
+// Close releases the queue, once Run has returned and no request is being served.
+func (g *Gateway) Close() error {
+	if q := g.queue.Load(); q != nil {
+		return q.ledger.Close()
+	}
+	return nil
+}
+
+// Run hands out work until ctx ends. A full disk must not take the node's other roles with it,
+// so the queue is then closed for a while, and opened again as after a kill.
+func (g *Gateway) Run(ctx context.Context) error {
+	for {
+		q, err := g.queue.Load(), error(nil)
+		if q == nil {
+			q, err = openQueue(g.config)
+		}
+		if err == nil {
+			g.queue.Store(q)
+			if err = q.run(ctx); err == nil {
+				return nil
+			}
+			g.queue.Store(nil)
+			_ = q.ledger.Close() // It fails as the write did.
+		}
+		g.config.Log.Error("the protocol69 queue has stopped; is the disk full?", "cause", err, "next_try_in", reopenAfter)
+		if pause(ctx, reopenAfter) != nil {
+			return nil
+		}
+	}
+}
+
+// refusalError is a failed request with its HTTP status.
+type refusalError struct {
+	status  int
+	message string
+}
+
+func (r refusalError) Error() string { return r.message }
+
+func refuse(status int, format string, args ...any) error {
+	return refusalError{status, fmt.Sprintf(format, args...)}
+}
+
+func post[Request, Reply any](limit int64, serve func(context.Context, Request) (Reply, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var request Request
+		var reply Reply
+		err := json.NewDecoder(http.MaxBytesReader(w, r.Body, limit)).Decode(&request)
+		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+			err = refuse(http.StatusRequestEntityTooLarge, "the body is over %d KiB", limit>>10)
+		} else if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+			err = refuse(http.StatusBadRequest, "%s cannot be a JSON %s", cmp.Or(mistyped.Field, "the body"), mistyped.Value)
+		} else if err != nil {
+			err = refuse(http.StatusBadRequest, "the body is not valid JSON: %v", err)
+		} else {
+			reply, err = serve(r.Context(), request)
+		}
+		respond(w, reply, err)
+	}
+}
+
+func respond[Reply any](w http.ResponseWriter, reply Reply, err error) {
+	w.Header().Set("Content-Type", "application/json")
+	// A write fails only when the client has gone.
+	if err == nil {
+		_ = json.NewEncoder(w).Encode(reply)
+		return
+	}
+	refused, ok := errors.AsType[refusalError](err)
+	if !ok {
+		refused = errDisk
+	}
+	w.WriteHeader(refused.status)
+	_ = json.NewEncoder(w).Encode(outcome{Error: refused.message})
+}
