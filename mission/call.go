@@ -26,12 +26,36 @@ type ChatResult struct {
 	Provider proto.DID
 	// Model wrote the text. For a cached answer it may not be the provider's own.
 	Model string
+	// Details are those of all the deltas, joined. They are nil unless the request's options ask for details.
+	Details *proto.DeltaDetails
+}
+
+// Piece is a part of an answer as it streams. Its reasoning comes before its text, and its tool calls after.
+type Piece struct {
+	Provider proto.DID
+	Model    string
+	Text     string
+	// Details are nil unless the request's options ask for details.
+	Details *proto.DeltaDetails
 }
 
 // Chat asks a Star. onDelta, if set, gets the text as it streams; an answer that comes whole, as a
 // cached one does, has no deltas. onDelta may be slow. An error from it cancels the mission.
 func (c *Caller) Chat(ctx context.Context, want Want, request *proto.ChatRequestMessage, onDelta func(provider proto.DID, text string) error) (*ChatResult, error) {
-	if err := checkSendable(request); err != nil {
+	if onDelta == nil {
+		return c.ChatPieces(ctx, want, request, nil)
+	}
+	return c.ChatPieces(ctx, want, request, func(piece Piece) error {
+		if piece.Text == "" {
+			return nil
+		}
+		return onDelta(piece.Provider, piece.Text)
+	})
+}
+
+// ChatPieces is Chat for a caller that also wants reasoning, tool calls and log-probabilities as they stream.
+func (c *Caller) ChatPieces(ctx context.Context, want Want, request *proto.ChatRequestMessage, onPiece func(Piece) error) (*ChatResult, error) {
+	if err := checkSendable(request, proto.MaxChatRequest); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -45,30 +69,34 @@ func (c *Caller) Chat(ctx context.Context, want Want, request *proto.ChatRequest
 			DocumentContext: request.DocumentContext, DocumentId: request.DocumentId, Options: request.Options,
 		}
 		var text strings.Builder
-		read := func(pass func(string)) error {
+		var details proto.DetailsBuffer
+		size := 0
+		read := func(pass func(*proto.ChatDeltaMessage)) error {
 			return c.converse(ctx, provider, try.bid.ProviderMultiaddrs, addressed, &proto.ChatCancelMessage{MissionId: id}, func(envelope *proto.Envelope) (bool, error) {
 				switch payload := envelope.Payload.(type) {
 				case *proto.Envelope_ChatDelta:
-					if text.WriteString(payload.ChatDelta.Delta); text.Len() > proto.MaxReadFrame {
+					text.WriteString(payload.ChatDelta.Delta)
+					size += len(payload.ChatDelta.Delta) + details.Add(payload.ChatDelta.Details)
+					if size > proto.MaxReadFrame {
 						return true, proto.Errorf(proto.InternalError, "the answer is longer than %d bytes", proto.MaxReadFrame)
 					}
 					try.firstOutput = cmp.Or(try.firstOutput, time.Now())
-					pass(payload.ChatDelta.Delta)
+					pass(payload.ChatDelta)
 				case *proto.Envelope_ChatCompleted:
 					completed := payload.ChatCompleted
 					completed.Content = cmp.Or(text.String(), completed.Content)
-					result = &ChatResult{completed, provider, cmp.Or(completed.GetReport().GetModel(), try.bid.OfferedModel)}
+					result = &ChatResult{completed, provider, cmp.Or(completed.GetReport().GetModel(), try.bid.OfferedModel), details.Take()}
 					return true, nil
 				}
 				return false, nil
 			})
 		}
-		if onDelta == nil {
-			return read(func(string) {})
+		if onPiece == nil {
+			return read(func(*proto.ChatDeltaMessage) {})
 		}
-		return readAhead(read, func(delta string) error {
+		return readAhead(read, func(text string, details *proto.DeltaDetails) error {
 			try.committed = true
-			err := onDelta(provider, delta)
+			err := onPiece(Piece{provider, try.bid.OfferedModel, text, details})
 			if err != nil {
 				cancel(err)
 			}
@@ -91,7 +119,7 @@ type ToolResult struct {
 // next bidder, so a tool may run more than once.
 func (c *Caller) CallTool(ctx context.Context, want Want, name string, arguments *proto.DynamicValue) (*ToolResult, error) {
 	function := &proto.ToolCallFunction{Name: name, Arguments: arguments}
-	if err := checkSendable(function); err != nil {
+	if err := checkSendable(function, proto.MaxSendFrame); err != nil {
 		return nil, err
 	}
 	var result *ToolResult
@@ -119,12 +147,12 @@ func (c *Caller) ListTools(ctx context.Context, provider proto.DID) ([]*proto.To
 }
 
 // checkSendable spares the swarm an auction for a request that could not be sent.
-func checkSendable(request pb.Message) error {
+func checkSendable(request pb.Message, limit int) error {
 	if err := proto.Check(request); err != nil {
 		return err
 	}
-	if size := pb.Size(request); size > proto.MaxSendFrame {
-		return proto.Errorf(proto.InvalidArguments, "the request has %d bytes; FHS carries less than 4 MiB", size)
+	if size := pb.Size(request); size > limit {
+		return proto.Errorf(proto.InvalidArguments, "the request has %d bytes; FHS carries less than %.0f MiB", size, float64(limit)/(1<<20))
 	}
 	return nil
 }

@@ -27,6 +27,7 @@ type deltaWriter struct {
 
 	mu      sync.Mutex
 	pending []byte
+	details proto.DetailsBuffer
 	// total counts the bytes added, and offered those that a flush has seen.
 	total, offered int
 	added, sent    time.Time
@@ -37,12 +38,13 @@ type deltaWriter struct {
 	flushes sync.WaitGroup
 }
 
-// add reports whether text is the answer's first.
-func (w *deltaWriter) add(text string) (first bool) {
+// add reports whether the piece is the answer's first.
+func (w *deltaWriter) add(text string, details *proto.DeltaDetails) (first bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	first = w.total == 0
-	if w.total += len(text); w.total > maxAnswer {
+	w.total += len(text) + w.details.Add(details)
+	if w.total > maxAnswer {
 		w.link.abort(proto.Errorf(proto.InternalError, "the answer has passed the 4 MiB that FHS can carry"))
 		return false
 	}
@@ -94,10 +96,11 @@ func (w *deltaWriter) take() []pb.Message {
 	}
 	text := proto.CleanText(string(w.pending[:whole]))
 	w.pending, w.sent = slices.Delete(w.pending, 0, whole), time.Now()
-	if text == "" {
+	details := w.details.Take()
+	if text == "" && details == nil {
 		return nil
 	}
-	return []pb.Message{&proto.ChatDeltaMessage{MissionId: w.missionID, Delta: text}}
+	return []pb.Message{&proto.ChatDeltaMessage{MissionId: w.missionID, Delta: text, Details: details}}
 }
 
 // finish stops the writer, and returns what it has not sent so that it can go with the final frame.

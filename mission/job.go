@@ -229,7 +229,14 @@ func (j *job) guard(call func(context.Context) error) (failure error) {
 
 // Delta implements Turn.
 func (j *job) Delta(text string) {
-	if j.deltas.add(text) {
+	if j.deltas.add(text, nil) {
+		j.noteReply()
+	}
+}
+
+// Details implements DetailedTurn.
+func (j *job) Details(details *proto.DeltaDetails) {
+	if j.request.GetChatRequest().GetOptions().GetDetails() && j.deltas.add("", details) {
 		j.noteReply()
 	}
 }

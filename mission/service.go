@@ -50,6 +50,15 @@ type Turn interface {
 	Delta(text string)
 }
 
+// DetailedTurn is a Turn that also carries reasoning, pieces of tool calls and log-probabilities.
+// Every Turn that a Provider gives to its service is one.
+type DetailedTurn interface {
+	Turn
+	// Details sends them as Delta sends text, if the request's options ask for details, and else drops them.
+	// The service must not change them afterwards.
+	Details(details *proto.DeltaDetails)
+}
+
 // ToolService makes its node a Satellite. Errors and ctx are as for ChatService.
 type ToolService interface {
 	Service

@@ -34,10 +34,7 @@ type terms struct {
 }
 
 func chatTerms(want Want, request *proto.ChatRequestMessage) terms {
-	required := append([]string{proto.CapabilityChat}, want.Capabilities...)
-	for _, name := range request.GetOptions().Names() {
-		required = append(required, proto.OptionCapability(name))
-	}
+	required := append(request.Needs(), want.Capabilities...)
 	if want.Model == "" {
 		want.Model = request.GetModel()
 	}

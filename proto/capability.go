@@ -14,6 +14,8 @@ const (
 	CapabilityChatOptions = "chat.options"
 	// CapabilityChatTools is declared by a Star whose model has been seen to call a tool.
 	CapabilityChatTools = "chat.tools"
+	// CapabilityChatImages is declared by a Star with a model that reads images.
+	CapabilityChatImages = "chat.images"
 	// ToolTagPrefix starts the Beacon tags from which Navigators learn tool names.
 	ToolTagPrefix = "tool:"
 

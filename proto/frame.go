@@ -20,6 +20,9 @@ const (
 	MaxReadFrame = 33 << 20
 	// MaxSendFrame is the largest frame that is sent: TypeScript peers stop reading at 4 MiB.
 	MaxSendFrame = 4<<20 - 16
+	// MaxChatRequest is the largest chat request that is sent. One above MaxSendFrame goes only to a
+	// Star that declares CapabilityChatOptions, which is never a TypeScript peer.
+	MaxChatRequest = 24 << 20
 
 	// DigestTag in a handshake's Beacon says that the caller reads frames made with Header.SignDigest.
 	DigestTag = "signature:sha256"
@@ -52,12 +55,15 @@ func (i *Identity) AppendFrame(dst []byte, header Header, payload pb.Message) ([
 		MessageId: header.MessageID, SourcePeerId: string(i.did), DestPeerId: string(header.Dest),
 		Timestamp: header.Timestamp, Version: envelopeVersion, Signature: make([]byte, ed25519.SignatureSize),
 	}
-	if header.SignDigest {
+	innerSize := pb.Size(payload)
+	_, isChat := payload.(*ChatRequestMessage)
+	large := isChat && isLargeRequest(innerSize) && innerSize <= MaxChatRequest
+	if header.SignDigest || large {
 		envelope.Version = digestVersion
 	}
-	headSize, innerSize := pb.Size(envelope), pb.Size(payload)
+	headSize := pb.Size(envelope)
 	size := headSize + protowire.SizeTag(number) + protowire.SizeBytes(innerSize)
-	if size > MaxSendFrame {
+	if size > MaxSendFrame && !large {
 		return dst, Errorf(InvalidArguments, "the message has %d bytes; FHS carries less than 4 MiB", size)
 	}
 

@@ -23,7 +23,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// ChatOptions are named and meant as in OpenAI's chat API.
+// ChatOptions are named and meant as in OpenAI's chat API, or else as in llama.cpp's.
 // Each field below 100 needs a capability of its own: see OptionCapability.
 type ChatOptions struct {
 	state            protoimpl.MessageState `protogen:"open.v1"`
@@ -42,15 +42,44 @@ type ChatOptions struct {
 	// JSON.
 	ResponseFormat string `protobuf:"bytes,12,opt,name=response_format,json=responseFormat,proto3" json:"response_format,omitempty"`
 	// JSON.
-	LogitBias string `protobuf:"bytes,13,opt,name=logit_bias,json=logitBias,proto3" json:"logit_bias,omitempty"`
+	LogitBias     string   `protobuf:"bytes,13,opt,name=logit_bias,json=logitBias,proto3" json:"logit_bias,omitempty"`
+	RepeatPenalty *float64 `protobuf:"fixed64,14,opt,name=repeat_penalty,json=repeatPenalty,proto3,oneof" json:"repeat_penalty,omitempty"`
+	RepeatLastN   *int32   `protobuf:"varint,15,opt,name=repeat_last_n,json=repeatLastN,proto3,oneof" json:"repeat_last_n,omitempty"`
+	TypicalP      *float64 `protobuf:"fixed64,16,opt,name=typical_p,json=typicalP,proto3,oneof" json:"typical_p,omitempty"`
+	Mirostat      *int32   `protobuf:"varint,17,opt,name=mirostat,proto3,oneof" json:"mirostat,omitempty"`
+	MirostatTau   *float64 `protobuf:"fixed64,18,opt,name=mirostat_tau,json=mirostatTau,proto3,oneof" json:"mirostat_tau,omitempty"`
+	MirostatEta   *float64 `protobuf:"fixed64,19,opt,name=mirostat_eta,json=mirostatEta,proto3,oneof" json:"mirostat_eta,omitempty"`
+	// A JSON object of llama.cpp's own sampling settings, with only the keys of LlamaSamplers.
+	LlamaSamplers string `protobuf:"bytes,20,opt,name=llama_samplers,json=llamaSamplers,proto3" json:"llama_samplers,omitempty"`
+	// A GBNF grammar that the answer must follow.
+	Grammar string `protobuf:"bytes,21,opt,name=grammar,proto3" json:"grammar,omitempty"`
+	// Send each token's log-probability, and that of as many of its likeliest rivals as the value says.
+	Logprobs *int32 `protobuf:"varint,22,opt,name=logprobs,proto3,oneof" json:"logprobs,omitempty"`
+	// The last message is the assistant's, and the answer is the rest of it.
+	ContinueFinalMessage bool `protobuf:"varint,23,opt,name=continue_final_message,json=continueFinalMessage,proto3" json:"continue_final_message,omitempty"`
+	// The only message is a prompt to complete as it is, with no chat template.
+	Raw bool `protobuf:"varint,24,opt,name=raw,proto3" json:"raw,omitempty"`
+	// With raw: the text that follows the completion.
+	Suffix string `protobuf:"bytes,25,opt,name=suffix,proto3" json:"suffix,omitempty"`
+	// Write no answer, and report only prompt_tokens.
+	CountTokens bool `protobuf:"varint,26,opt,name=count_tokens,json=countTokens,proto3" json:"count_tokens,omitempty"`
 	// The whole JSON Schema of each of the request's tools, in order: ToolInputSchema has no "items".
 	ToolSchemas []string `protobuf:"bytes,100,rep,name=tool_schemas,json=toolSchemas,proto3" json:"tool_schemas,omitempty"`
 	// Do not answer from the cache.
 	NoCache bool `protobuf:"varint,101,opt,name=no_cache,json=noCache,proto3" json:"no_cache,omitempty"`
 	// Do not write the answer to the cache.
-	NoStore       bool `protobuf:"varint,102,opt,name=no_store,json=noStore,proto3" json:"no_store,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	NoStore bool `protobuf:"varint,102,opt,name=no_store,json=noStore,proto3" json:"no_store,omitempty"`
+	// Send DeltaDetails. Without this, a caller gets the answer's text alone.
+	Details bool `protobuf:"varint,103,opt,name=details,proto3" json:"details,omitempty"`
+	// The next three steer a model that reasons. Any other model ignores them, so they need no
+	// capability, but they can change the text.
+	Think *bool `protobuf:"varint,104,opt,name=think,proto3,oneof" json:"think,omitempty"`
+	// Such as "low", "medium" or "high".
+	ReasoningEffort string `protobuf:"bytes,105,opt,name=reasoning_effort,json=reasoningEffort,proto3" json:"reasoning_effort,omitempty"`
+	// A JSON object.
+	ChatTemplateKwargs string `protobuf:"bytes,106,opt,name=chat_template_kwargs,json=chatTemplateKwargs,proto3" json:"chat_template_kwargs,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *ChatOptions) Reset() {
@@ -174,6 +203,97 @@ func (x *ChatOptions) GetLogitBias() string {
 	return ""
 }
 
+func (x *ChatOptions) GetRepeatPenalty() float64 {
+	if x != nil && x.RepeatPenalty != nil {
+		return *x.RepeatPenalty
+	}
+	return 0
+}
+
+func (x *ChatOptions) GetRepeatLastN() int32 {
+	if x != nil && x.RepeatLastN != nil {
+		return *x.RepeatLastN
+	}
+	return 0
+}
+
+func (x *ChatOptions) GetTypicalP() float64 {
+	if x != nil && x.TypicalP != nil {
+		return *x.TypicalP
+	}
+	return 0
+}
+
+func (x *ChatOptions) GetMirostat() int32 {
+	if x != nil && x.Mirostat != nil {
+		return *x.Mirostat
+	}
+	return 0
+}
+
+func (x *ChatOptions) GetMirostatTau() float64 {
+	if x != nil && x.MirostatTau != nil {
+		return *x.MirostatTau
+	}
+	return 0
+}
+
+func (x *ChatOptions) GetMirostatEta() float64 {
+	if x != nil && x.MirostatEta != nil {
+		return *x.MirostatEta
+	}
+	return 0
+}
+
+func (x *ChatOptions) GetLlamaSamplers() string {
+	if x != nil {
+		return x.LlamaSamplers
+	}
+	return ""
+}
+
+func (x *ChatOptions) GetGrammar() string {
+	if x != nil {
+		return x.Grammar
+	}
+	return ""
+}
+
+func (x *ChatOptions) GetLogprobs() int32 {
+	if x != nil && x.Logprobs != nil {
+		return *x.Logprobs
+	}
+	return 0
+}
+
+func (x *ChatOptions) GetContinueFinalMessage() bool {
+	if x != nil {
+		return x.ContinueFinalMessage
+	}
+	return false
+}
+
+func (x *ChatOptions) GetRaw() bool {
+	if x != nil {
+		return x.Raw
+	}
+	return false
+}
+
+func (x *ChatOptions) GetSuffix() string {
+	if x != nil {
+		return x.Suffix
+	}
+	return ""
+}
+
+func (x *ChatOptions) GetCountTokens() bool {
+	if x != nil {
+		return x.CountTokens
+	}
+	return false
+}
+
 func (x *ChatOptions) GetToolSchemas() []string {
 	if x != nil {
 		return x.ToolSchemas
@@ -195,6 +315,357 @@ func (x *ChatOptions) GetNoStore() bool {
 	return false
 }
 
+func (x *ChatOptions) GetDetails() bool {
+	if x != nil {
+		return x.Details
+	}
+	return false
+}
+
+func (x *ChatOptions) GetThink() bool {
+	if x != nil && x.Think != nil {
+		return *x.Think
+	}
+	return false
+}
+
+func (x *ChatOptions) GetReasoningEffort() string {
+	if x != nil {
+		return x.ReasoningEffort
+	}
+	return ""
+}
+
+func (x *ChatOptions) GetChatTemplateKwargs() string {
+	if x != nil {
+		return x.ChatTemplateKwargs
+	}
+	return ""
+}
+
+// MessageDetails are the parts of a message that FHS has no field for.
+type MessageDetails struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Who speaks, in a conversation with several users or assistants.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// What the assistant thought before it wrote the message.
+	Reasoning string `protobuf:"bytes,2,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
+	// These need the capability "chat.images".
+	Images        []*Image `protobuf:"bytes,3,rep,name=images,proto3" json:"images,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MessageDetails) Reset() {
+	*x = MessageDetails{}
+	mi := &file_options_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MessageDetails) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MessageDetails) ProtoMessage() {}
+
+func (x *MessageDetails) ProtoReflect() protoreflect.Message {
+	mi := &file_options_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MessageDetails.ProtoReflect.Descriptor instead.
+func (*MessageDetails) Descriptor() ([]byte, []int) {
+	return file_options_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *MessageDetails) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *MessageDetails) GetReasoning() string {
+	if x != nil {
+		return x.Reasoning
+	}
+	return ""
+}
+
+func (x *MessageDetails) GetImages() []*Image {
+	if x != nil {
+		return x.Images
+	}
+	return nil
+}
+
+// Image is a picture's file, never its address.
+type Image struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as "image/png".
+	MediaType string `protobuf:"bytes,1,opt,name=media_type,json=mediaType,proto3" json:"media_type,omitempty"`
+	Data      []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	// How many bytes of the message's content come before the image.
+	Offset        int32 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Image) Reset() {
+	*x = Image{}
+	mi := &file_options_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Image) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Image) ProtoMessage() {}
+
+func (x *Image) ProtoReflect() protoreflect.Message {
+	mi := &file_options_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Image.ProtoReflect.Descriptor instead.
+func (*Image) Descriptor() ([]byte, []int) {
+	return file_options_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Image) GetMediaType() string {
+	if x != nil {
+		return x.MediaType
+	}
+	return ""
+}
+
+func (x *Image) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *Image) GetOffset() int32 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+// DeltaDetails are the parts of an answer that are not its text. In one frame, the reasoning comes
+// before the text, and the tool calls after it.
+type DeltaDetails struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Reasoning string                 `protobuf:"bytes,1,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
+	// The completion still has every call whole.
+	ToolCalls     []*ToolCallDelta `protobuf:"bytes,2,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
+	Logprobs      []*TokenLogprob  `protobuf:"bytes,3,rep,name=logprobs,proto3" json:"logprobs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeltaDetails) Reset() {
+	*x = DeltaDetails{}
+	mi := &file_options_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeltaDetails) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeltaDetails) ProtoMessage() {}
+
+func (x *DeltaDetails) ProtoReflect() protoreflect.Message {
+	mi := &file_options_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeltaDetails.ProtoReflect.Descriptor instead.
+func (*DeltaDetails) Descriptor() ([]byte, []int) {
+	return file_options_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *DeltaDetails) GetReasoning() string {
+	if x != nil {
+		return x.Reasoning
+	}
+	return ""
+}
+
+func (x *DeltaDetails) GetToolCalls() []*ToolCallDelta {
+	if x != nil {
+		return x.ToolCalls
+	}
+	return nil
+}
+
+func (x *DeltaDetails) GetLogprobs() []*TokenLogprob {
+	if x != nil {
+		return x.Logprobs
+	}
+	return nil
+}
+
+// ToolCallDelta is a piece of a call. The first piece of each call has its id and its whole name.
+type ToolCallDelta struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The call's place in the completion's tool_calls.
+	Index int32  `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	Id    string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Name  string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// The next piece of the arguments' JSON.
+	Arguments     string `protobuf:"bytes,4,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ToolCallDelta) Reset() {
+	*x = ToolCallDelta{}
+	mi := &file_options_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ToolCallDelta) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ToolCallDelta) ProtoMessage() {}
+
+func (x *ToolCallDelta) ProtoReflect() protoreflect.Message {
+	mi := &file_options_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ToolCallDelta.ProtoReflect.Descriptor instead.
+func (*ToolCallDelta) Descriptor() ([]byte, []int) {
+	return file_options_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ToolCallDelta) GetIndex() int32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *ToolCallDelta) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ToolCallDelta) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ToolCallDelta) GetArguments() string {
+	if x != nil {
+		return x.Arguments
+	}
+	return ""
+}
+
+type TokenLogprob struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A token may be part of a character.
+	Token   []byte  `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	Logprob float64 `protobuf:"fixed64,2,opt,name=logprob,proto3" json:"logprob,omitempty"`
+	// The likeliest tokens at this place.
+	Top           []*TokenLogprob `protobuf:"bytes,3,rep,name=top,proto3" json:"top,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TokenLogprob) Reset() {
+	*x = TokenLogprob{}
+	mi := &file_options_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TokenLogprob) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TokenLogprob) ProtoMessage() {}
+
+func (x *TokenLogprob) ProtoReflect() protoreflect.Message {
+	mi := &file_options_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TokenLogprob.ProtoReflect.Descriptor instead.
+func (*TokenLogprob) Descriptor() ([]byte, []int) {
+	return file_options_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *TokenLogprob) GetToken() []byte {
+	if x != nil {
+		return x.Token
+	}
+	return nil
+}
+
+func (x *TokenLogprob) GetLogprob() float64 {
+	if x != nil {
+		return x.Logprob
+	}
+	return 0
+}
+
+func (x *TokenLogprob) GetTop() []*TokenLogprob {
+	if x != nil {
+		return x.Top
+	}
+	return nil
+}
+
 // ChatReport says how an answer came about.
 type ChatReport struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -207,15 +678,17 @@ type ChatReport struct {
 	// The answer came from the cache. It then arrives whole in the completion, with no deltas.
 	Cached bool `protobuf:"varint,5,opt,name=cached,proto3" json:"cached,omitempty"`
 	// For a cached answer: the DID of the Star that wrote it, and the entry's CID.
-	Producer      string `protobuf:"bytes,6,opt,name=producer,proto3" json:"producer,omitempty"`
-	Cid           string `protobuf:"bytes,7,opt,name=cid,proto3" json:"cid,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Producer string `protobuf:"bytes,6,opt,name=producer,proto3" json:"producer,omitempty"`
+	Cid      string `protobuf:"bytes,7,opt,name=cid,proto3" json:"cid,omitempty"`
+	// How many of the prompt's tokens the engine had already computed.
+	CachedPromptTokens int32 `protobuf:"varint,8,opt,name=cached_prompt_tokens,json=cachedPromptTokens,proto3" json:"cached_prompt_tokens,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *ChatReport) Reset() {
 	*x = ChatReport{}
-	mi := &file_options_proto_msgTypes[1]
+	mi := &file_options_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -227,7 +700,7 @@ func (x *ChatReport) String() string {
 func (*ChatReport) ProtoMessage() {}
 
 func (x *ChatReport) ProtoReflect() protoreflect.Message {
-	mi := &file_options_proto_msgTypes[1]
+	mi := &file_options_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -240,7 +713,7 @@ func (x *ChatReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChatReport.ProtoReflect.Descriptor instead.
 func (*ChatReport) Descriptor() ([]byte, []int) {
-	return file_options_proto_rawDescGZIP(), []int{1}
+	return file_options_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ChatReport) GetFinishReason() string {
@@ -292,11 +765,18 @@ func (x *ChatReport) GetCid() string {
 	return ""
 }
 
+func (x *ChatReport) GetCachedPromptTokens() int32 {
+	if x != nil {
+		return x.CachedPromptTokens
+	}
+	return 0
+}
+
 var File_options_proto protoreflect.FileDescriptor
 
 const file_options_proto_rawDesc = "" +
 	"\n" +
-	"\roptions.proto\x12\x06fhs.v1\"\xb5\x05\n" +
+	"\roptions.proto\x12\x06fhs.v1\"\x8d\v\n" +
 	"\vChatOptions\x12%\n" +
 	"\vtemperature\x18\x01 \x01(\x01H\x00R\vtemperature\x88\x01\x01\x12\x18\n" +
 	"\x05top_p\x18\x02 \x01(\x01H\x01R\x04topP\x88\x01\x01\x12\x18\n" +
@@ -314,10 +794,28 @@ const file_options_proto_rawDesc = "" +
 	"\x13parallel_tool_calls\x18\v \x01(\bH\bR\x11parallelToolCalls\x88\x01\x01\x12'\n" +
 	"\x0fresponse_format\x18\f \x01(\tR\x0eresponseFormat\x12\x1d\n" +
 	"\n" +
-	"logit_bias\x18\r \x01(\tR\tlogitBias\x12!\n" +
+	"logit_bias\x18\r \x01(\tR\tlogitBias\x12*\n" +
+	"\x0erepeat_penalty\x18\x0e \x01(\x01H\tR\rrepeatPenalty\x88\x01\x01\x12'\n" +
+	"\rrepeat_last_n\x18\x0f \x01(\x05H\n" +
+	"R\vrepeatLastN\x88\x01\x01\x12 \n" +
+	"\ttypical_p\x18\x10 \x01(\x01H\vR\btypicalP\x88\x01\x01\x12\x1f\n" +
+	"\bmirostat\x18\x11 \x01(\x05H\fR\bmirostat\x88\x01\x01\x12&\n" +
+	"\fmirostat_tau\x18\x12 \x01(\x01H\rR\vmirostatTau\x88\x01\x01\x12&\n" +
+	"\fmirostat_eta\x18\x13 \x01(\x01H\x0eR\vmirostatEta\x88\x01\x01\x12%\n" +
+	"\x0ellama_samplers\x18\x14 \x01(\tR\rllamaSamplers\x12\x18\n" +
+	"\agrammar\x18\x15 \x01(\tR\agrammar\x12\x1f\n" +
+	"\blogprobs\x18\x16 \x01(\x05H\x0fR\blogprobs\x88\x01\x01\x124\n" +
+	"\x16continue_final_message\x18\x17 \x01(\bR\x14continueFinalMessage\x12\x10\n" +
+	"\x03raw\x18\x18 \x01(\bR\x03raw\x12\x16\n" +
+	"\x06suffix\x18\x19 \x01(\tR\x06suffix\x12!\n" +
+	"\fcount_tokens\x18\x1a \x01(\bR\vcountTokens\x12!\n" +
 	"\ftool_schemas\x18d \x03(\tR\vtoolSchemas\x12\x19\n" +
 	"\bno_cache\x18e \x01(\bR\anoCache\x12\x19\n" +
-	"\bno_store\x18f \x01(\bR\anoStoreB\x0e\n" +
+	"\bno_store\x18f \x01(\bR\anoStore\x12\x18\n" +
+	"\adetails\x18g \x01(\bR\adetails\x12\x19\n" +
+	"\x05think\x18h \x01(\bH\x10R\x05think\x88\x01\x01\x12)\n" +
+	"\x10reasoning_effort\x18i \x01(\tR\x0freasoningEffort\x120\n" +
+	"\x14chat_template_kwargs\x18j \x01(\tR\x12chatTemplateKwargsB\x0e\n" +
 	"\f_temperatureB\b\n" +
 	"\x06_top_pB\b\n" +
 	"\x06_top_kB\b\n" +
@@ -326,7 +824,39 @@ const file_options_proto_rawDesc = "" +
 	"\x05_seedB\x14\n" +
 	"\x12_frequency_penaltyB\x13\n" +
 	"\x11_presence_penaltyB\x16\n" +
-	"\x14_parallel_tool_calls\"\xdf\x01\n" +
+	"\x14_parallel_tool_callsB\x11\n" +
+	"\x0f_repeat_penaltyB\x10\n" +
+	"\x0e_repeat_last_nB\f\n" +
+	"\n" +
+	"_typical_pB\v\n" +
+	"\t_mirostatB\x0f\n" +
+	"\r_mirostat_tauB\x0f\n" +
+	"\r_mirostat_etaB\v\n" +
+	"\t_logprobsB\b\n" +
+	"\x06_think\"i\n" +
+	"\x0eMessageDetails\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
+	"\treasoning\x18\x02 \x01(\tR\treasoning\x12%\n" +
+	"\x06images\x18\x03 \x03(\v2\r.fhs.v1.ImageR\x06images\"R\n" +
+	"\x05Image\x12\x1d\n" +
+	"\n" +
+	"media_type\x18\x01 \x01(\tR\tmediaType\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x05R\x06offset\"\x94\x01\n" +
+	"\fDeltaDetails\x12\x1c\n" +
+	"\treasoning\x18\x01 \x01(\tR\treasoning\x124\n" +
+	"\n" +
+	"tool_calls\x18\x02 \x03(\v2\x15.fhs.v1.ToolCallDeltaR\ttoolCalls\x120\n" +
+	"\blogprobs\x18\x03 \x03(\v2\x14.fhs.v1.TokenLogprobR\blogprobs\"g\n" +
+	"\rToolCallDelta\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1c\n" +
+	"\targuments\x18\x04 \x01(\tR\targuments\"f\n" +
+	"\fTokenLogprob\x12\x14\n" +
+	"\x05token\x18\x01 \x01(\fR\x05token\x12\x18\n" +
+	"\alogprob\x18\x02 \x01(\x01R\alogprob\x12&\n" +
+	"\x03top\x18\x03 \x03(\v2\x14.fhs.v1.TokenLogprobR\x03top\"\x91\x02\n" +
 	"\n" +
 	"ChatReport\x12#\n" +
 	"\rfinish_reason\x18\x01 \x01(\tR\ffinishReason\x12#\n" +
@@ -335,7 +865,8 @@ const file_options_proto_rawDesc = "" +
 	"\x05model\x18\x04 \x01(\tR\x05model\x12\x16\n" +
 	"\x06cached\x18\x05 \x01(\bR\x06cached\x12\x1a\n" +
 	"\bproducer\x18\x06 \x01(\tR\bproducer\x12\x10\n" +
-	"\x03cid\x18\a \x01(\tR\x03cidB\"Z github.com/fhsnode/fhsnode/protob\x06proto3"
+	"\x03cid\x18\a \x01(\tR\x03cid\x120\n" +
+	"\x14cached_prompt_tokens\x18\b \x01(\x05R\x12cachedPromptTokensB\"Z github.com/fhsnode/fhsnode/protob\x06proto3"
 
 var (
 	file_options_proto_rawDescOnce sync.Once
@@ -349,17 +880,26 @@ func file_options_proto_rawDescGZIP() []byte {
 	return file_options_proto_rawDescData
 }
 
-var file_options_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_options_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_options_proto_goTypes = []any{
-	(*ChatOptions)(nil), // 0: fhs.v1.ChatOptions
-	(*ChatReport)(nil),  // 1: fhs.v1.ChatReport
+	(*ChatOptions)(nil),    // 0: fhs.v1.ChatOptions
+	(*MessageDetails)(nil), // 1: fhs.v1.MessageDetails
+	(*Image)(nil),          // 2: fhs.v1.Image
+	(*DeltaDetails)(nil),   // 3: fhs.v1.DeltaDetails
+	(*ToolCallDelta)(nil),  // 4: fhs.v1.ToolCallDelta
+	(*TokenLogprob)(nil),   // 5: fhs.v1.TokenLogprob
+	(*ChatReport)(nil),     // 6: fhs.v1.ChatReport
 }
 var file_options_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	2, // 0: fhs.v1.MessageDetails.images:type_name -> fhs.v1.Image
+	4, // 1: fhs.v1.DeltaDetails.tool_calls:type_name -> fhs.v1.ToolCallDelta
+	5, // 2: fhs.v1.DeltaDetails.logprobs:type_name -> fhs.v1.TokenLogprob
+	5, // 3: fhs.v1.TokenLogprob.top:type_name -> fhs.v1.TokenLogprob
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_options_proto_init() }
@@ -374,7 +914,7 @@ func file_options_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_options_proto_rawDesc), len(file_options_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -955,11 +955,13 @@ func (x *ErrorMessage) GetMessage() string {
 }
 
 type Message struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Role          string                 `protobuf:"bytes,1,opt,name=role,proto3" json:"role,omitempty"`
-	Content       string                 `protobuf:"bytes,2,opt,name=content,proto3" json:"content,omitempty"`
-	ToolCallId    string                 `protobuf:"bytes,3,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
-	ToolCalls     []*ToolCall            `protobuf:"bytes,4,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Role       string                 `protobuf:"bytes,1,opt,name=role,proto3" json:"role,omitempty"`
+	Content    string                 `protobuf:"bytes,2,opt,name=content,proto3" json:"content,omitempty"`
+	ToolCallId string                 `protobuf:"bytes,3,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
+	ToolCalls  []*ToolCall            `protobuf:"bytes,4,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
+	// Not part of FHS. It must keep the highest number, or TypeScript peers reject the signature.
+	Details       *MessageDetails `protobuf:"bytes,1000,opt,name=details,proto3" json:"details,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1018,6 +1020,13 @@ func (x *Message) GetToolCallId() string {
 func (x *Message) GetToolCalls() []*ToolCall {
 	if x != nil {
 		return x.ToolCalls
+	}
+	return nil
+}
+
+func (x *Message) GetDetails() *MessageDetails {
+	if x != nil {
+		return x.Details
 	}
 	return nil
 }
@@ -1516,9 +1525,11 @@ func (x *ChatCancelMessage) GetMissionId() string {
 }
 
 type ChatDeltaMessage struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	MissionId     string                 `protobuf:"bytes,1,opt,name=mission_id,json=missionId,proto3" json:"mission_id,omitempty"`
-	Delta         string                 `protobuf:"bytes,2,opt,name=delta,proto3" json:"delta,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	MissionId string                 `protobuf:"bytes,1,opt,name=mission_id,json=missionId,proto3" json:"mission_id,omitempty"`
+	Delta     string                 `protobuf:"bytes,2,opt,name=delta,proto3" json:"delta,omitempty"`
+	// Not part of FHS. It must keep the highest number, or TypeScript peers reject the signature.
+	Details       *DeltaDetails `protobuf:"bytes,1000,opt,name=details,proto3" json:"details,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1565,6 +1576,13 @@ func (x *ChatDeltaMessage) GetDelta() string {
 		return x.Delta
 	}
 	return ""
+}
+
+func (x *ChatDeltaMessage) GetDetails() *DeltaDetails {
+	if x != nil {
+		return x.Details
+	}
+	return nil
 }
 
 type ChatCompletedMessage struct {
@@ -2205,14 +2223,15 @@ const file_stream_proto_rawDesc = "" +
 	"\x10server_timestamp\x18\x01 \x01(\x03R\x0fserverTimestamp\"R\n" +
 	"\fErrorMessage\x12(\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x14.fhs.v1.FhsErrorCodeR\x04code\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"\x8a\x01\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\xbd\x01\n" +
 	"\aMessage\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\x12\x18\n" +
 	"\acontent\x18\x02 \x01(\tR\acontent\x12 \n" +
 	"\ftool_call_id\x18\x03 \x01(\tR\n" +
 	"toolCallId\x12/\n" +
 	"\n" +
-	"tool_calls\x18\x04 \x03(\v2\x10.fhs.v1.ToolCallR\ttoolCalls\"\x82\x01\n" +
+	"tool_calls\x18\x04 \x03(\v2\x10.fhs.v1.ToolCallR\ttoolCalls\x121\n" +
+	"\adetails\x18\xe8\a \x01(\v2\x16.fhs.v1.MessageDetailsR\adetails\"\x82\x01\n" +
 	"\x0eToolDefinition\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12:\n" +
@@ -2254,11 +2273,12 @@ const file_stream_proto_rawDesc = "" +
 	"\x06source\x18\x06 \x01(\tR\x06source\"2\n" +
 	"\x11ChatCancelMessage\x12\x1d\n" +
 	"\n" +
-	"mission_id\x18\x01 \x01(\tR\tmissionId\"G\n" +
+	"mission_id\x18\x01 \x01(\tR\tmissionId\"x\n" +
 	"\x10ChatDeltaMessage\x12\x1d\n" +
 	"\n" +
 	"mission_id\x18\x01 \x01(\tR\tmissionId\x12\x14\n" +
-	"\x05delta\x18\x02 \x01(\tR\x05delta\"\xad\x01\n" +
+	"\x05delta\x18\x02 \x01(\tR\x05delta\x12/\n" +
+	"\adetails\x18\xe8\a \x01(\v2\x14.fhs.v1.DeltaDetailsR\adetails\"\xad\x01\n" +
 	"\x14ChatCompletedMessage\x12\x1d\n" +
 	"\n" +
 	"mission_id\x18\x01 \x01(\tR\tmissionId\x12\x18\n" +
@@ -2388,11 +2408,13 @@ var file_stream_proto_goTypes = []any{
 	(*MissionFeedbackMessage)(nil),  // 33: fhs.v1.MissionFeedbackMessage
 	(*ReputationUpdateMessage)(nil), // 34: fhs.v1.ReputationUpdateMessage
 	(*Beacon)(nil),                  // 35: fhs.v1.Beacon
-	(*ToolInputSchema)(nil),         // 36: fhs.v1.ToolInputSchema
-	(*DynamicValue)(nil),            // 37: fhs.v1.DynamicValue
-	(*ArtifactRef)(nil),             // 38: fhs.v1.ArtifactRef
-	(*ChatOptions)(nil),             // 39: fhs.v1.ChatOptions
-	(*ChatReport)(nil),              // 40: fhs.v1.ChatReport
+	(*MessageDetails)(nil),          // 36: fhs.v1.MessageDetails
+	(*ToolInputSchema)(nil),         // 37: fhs.v1.ToolInputSchema
+	(*DynamicValue)(nil),            // 38: fhs.v1.DynamicValue
+	(*ArtifactRef)(nil),             // 39: fhs.v1.ArtifactRef
+	(*ChatOptions)(nil),             // 40: fhs.v1.ChatOptions
+	(*DeltaDetails)(nil),            // 41: fhs.v1.DeltaDetails
+	(*ChatReport)(nil),              // 42: fhs.v1.ChatReport
 }
 var file_stream_proto_depIdxs = []int32{
 	3,  // 0: fhs.v1.Envelope.handshake:type_name -> fhs.v1.HandshakeMessage
@@ -2424,26 +2446,28 @@ var file_stream_proto_depIdxs = []int32{
 	26, // 26: fhs.v1.HandshakeMessage.delegation_token:type_name -> fhs.v1.DelegationToken
 	1,  // 27: fhs.v1.ErrorMessage.code:type_name -> fhs.v1.FhsErrorCode
 	10, // 28: fhs.v1.Message.tool_calls:type_name -> fhs.v1.ToolCall
-	36, // 29: fhs.v1.ToolDefinition.input_schema:type_name -> fhs.v1.ToolInputSchema
-	11, // 30: fhs.v1.ToolCall.function:type_name -> fhs.v1.ToolCallFunction
-	37, // 31: fhs.v1.ToolCallFunction.arguments:type_name -> fhs.v1.DynamicValue
-	8,  // 32: fhs.v1.ChatRequestMessage.messages:type_name -> fhs.v1.Message
-	9,  // 33: fhs.v1.ChatRequestMessage.tools:type_name -> fhs.v1.ToolDefinition
-	38, // 34: fhs.v1.ChatRequestMessage.artifacts:type_name -> fhs.v1.ArtifactRef
-	13, // 35: fhs.v1.ChatRequestMessage.document_context:type_name -> fhs.v1.DocumentContext
-	39, // 36: fhs.v1.ChatRequestMessage.options:type_name -> fhs.v1.ChatOptions
-	14, // 37: fhs.v1.DocumentContext.chunks:type_name -> fhs.v1.DocumentChunk
-	0,  // 38: fhs.v1.DocumentContext.source:type_name -> fhs.v1.RagSource
-	10, // 39: fhs.v1.ChatCompletedMessage.tool_calls:type_name -> fhs.v1.ToolCall
-	40, // 40: fhs.v1.ChatCompletedMessage.report:type_name -> fhs.v1.ChatReport
-	10, // 41: fhs.v1.ToolCallRequestMessage.tool_calls:type_name -> fhs.v1.ToolCall
-	37, // 42: fhs.v1.ToolCallResultMessage.result:type_name -> fhs.v1.DynamicValue
-	9,  // 43: fhs.v1.ToolListResponseMessage.tools:type_name -> fhs.v1.ToolDefinition
-	44, // [44:44] is the sub-list for method output_type
-	44, // [44:44] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	36, // 29: fhs.v1.Message.details:type_name -> fhs.v1.MessageDetails
+	37, // 30: fhs.v1.ToolDefinition.input_schema:type_name -> fhs.v1.ToolInputSchema
+	11, // 31: fhs.v1.ToolCall.function:type_name -> fhs.v1.ToolCallFunction
+	38, // 32: fhs.v1.ToolCallFunction.arguments:type_name -> fhs.v1.DynamicValue
+	8,  // 33: fhs.v1.ChatRequestMessage.messages:type_name -> fhs.v1.Message
+	9,  // 34: fhs.v1.ChatRequestMessage.tools:type_name -> fhs.v1.ToolDefinition
+	39, // 35: fhs.v1.ChatRequestMessage.artifacts:type_name -> fhs.v1.ArtifactRef
+	13, // 36: fhs.v1.ChatRequestMessage.document_context:type_name -> fhs.v1.DocumentContext
+	40, // 37: fhs.v1.ChatRequestMessage.options:type_name -> fhs.v1.ChatOptions
+	14, // 38: fhs.v1.DocumentContext.chunks:type_name -> fhs.v1.DocumentChunk
+	0,  // 39: fhs.v1.DocumentContext.source:type_name -> fhs.v1.RagSource
+	41, // 40: fhs.v1.ChatDeltaMessage.details:type_name -> fhs.v1.DeltaDetails
+	10, // 41: fhs.v1.ChatCompletedMessage.tool_calls:type_name -> fhs.v1.ToolCall
+	42, // 42: fhs.v1.ChatCompletedMessage.report:type_name -> fhs.v1.ChatReport
+	10, // 43: fhs.v1.ToolCallRequestMessage.tool_calls:type_name -> fhs.v1.ToolCall
+	38, // 44: fhs.v1.ToolCallResultMessage.result:type_name -> fhs.v1.DynamicValue
+	9,  // 45: fhs.v1.ToolListResponseMessage.tools:type_name -> fhs.v1.ToolDefinition
+	46, // [46:46] is the sub-list for method output_type
+	46, // [46:46] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_stream_proto_init() }
