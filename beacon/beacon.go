@@ -5,8 +5,6 @@ package beacon
 import (
 	"cmp"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
@@ -16,27 +14,24 @@ import (
 
 // Profile is what a provider says of itself.
 type Profile struct {
-	Type proto.ProviderType
-	Name string
+	Type        proto.ProviderType
+	Name        string
+	Description string
 	// Visibility is COMMUNITY unless set: Navigators do not see PUBLIC at their default scope.
 	Visibility proto.Visibility
-	// Retention is none unless set.
-	Retention    proto.RetentionPolicy
-	Capacity     int
-	Models       []*proto.ModelDescriptor
+	// Retention is none unless set. RetentionUnknown declares no policy at all.
+	Retention        proto.RetentionPolicy
+	RetentionUnknown bool
+	TrainingUse      bool
+	Capacity         int
+	Models           []*proto.ModelDescriptor
+	// ModelDetails holds, by model id, what Models cannot say.
+	ModelDetails map[string]ModelDetail
 	Capabilities []*proto.CapabilityDescriptor
 	Tags         []string
 }
 
-// The Beacon has no private fields, since Rust peers would drop them. Tags carry what FHS lacks.
-const (
-	// helloTag asks providers to advertise at once.
-	helloTag = "hello"
-	// loadTagPrefix is followed by the number of missions that run or wait.
-	loadTagPrefix = "load:"
-
-	maxAddrs = 32
-)
+const maxAddrs = 32
 
 // beacon fills every mandatory field. addrs are the node's, best first.
 func (p *Profile) beacon(did proto.DID, addrs []string, extraTags ...string) *proto.Beacon {
@@ -44,29 +39,22 @@ func (p *Profile) beacon(did proto.DID, addrs []string, extraTags ...string) *pr
 	if len(addrs) > 0 {
 		endpoint.Multiaddr = addrs[0]
 	}
+	privacy := &proto.PrivacyPolicy{Retention: p.Retention, TrainingUse: p.TrainingUse}
+	if !p.RetentionUnknown {
+		privacy.Retention = cmp.Or(p.Retention, proto.RetentionPolicy_RETENTION_NONE)
+	}
 	return &proto.Beacon{
 		FhsVersion: proto.Version,
 		Provider: &proto.ProviderIdentity{
-			Id: string(did), Type: p.Type, Name: proto.CleanText(p.Name), Tags: slices.Concat(p.Tags, extraTags),
-			Visibility: cmp.Or(p.Visibility, proto.Visibility_VISIBILITY_COMMUNITY),
+			Id: string(did), Type: p.Type, Name: proto.CleanText(p.Name), Description: proto.CleanText(p.Description),
+			Tags: slices.Concat(p.Tags, p.modelTags(), extraTags), Visibility: cmp.Or(p.Visibility, proto.Visibility_VISIBILITY_COMMUNITY),
 		},
 		Endpoint:     endpoint,
-		Privacy:      &proto.PrivacyPolicy{Retention: cmp.Or(p.Retention, proto.RetentionPolicy_RETENTION_NONE)},
+		Privacy:      privacy,
 		Availability: &proto.Availability{MaxConcurrentRequests: int32(p.Capacity)},
 		Models:       p.Models,
 		Capabilities: p.Capabilities,
 	}
-}
-
-// Load returns how many missions ran or waited at a provider when it advertised, if it said.
-func Load(beacon *proto.Beacon) (int, bool) {
-	for _, tag := range beacon.GetProvider().GetTags() {
-		if number, ok := strings.CutPrefix(tag, loadTagPrefix); ok {
-			load, err := strconv.Atoi(number)
-			return load, err == nil
-		}
-	}
-	return 0, false
 }
 
 // AddrInfo turns the addresses that a message gives for did into something to dial. No signature

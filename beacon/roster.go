@@ -37,6 +37,8 @@ type Peer struct {
 	Beacon  *proto.Beacon
 	Addrs   peer.AddrInfo
 	Expires time.Time
+	State   State
+	Models  []Model
 }
 
 // Type is the type that the peer declares.
@@ -154,7 +156,7 @@ func entryFor(advert *proto.NodeAdvertiseMessage, now time.Time) (rosterEntry, e
 	// Expiry counts from the signed time, so a replay buys nothing; nor does a clock that runs ahead.
 	entry.Expires = now.Add(min(time.Duration(advert.TtlSeconds)*time.Second, maxTTL) - entry.lag)
 	var err error
-	entry.Beacon = advert.Beacon
+	entry.Beacon, entry.State, entry.Models = advert.Beacon, Ready, Models(advert.Beacon)
 	entry.Addrs, err = AddrInfo(entry.DID, advert.Multiaddrs)
 	return entry, err
 }

@@ -23,6 +23,9 @@ type CallerConfig struct {
 	Roster   *beacon.Roster
 	// Providers, if set, are the only ones that any mission goes to.
 	Providers []proto.DID
+	// Trusts, if set, says which providers may be sent a mission. It is asked anew before each one is
+	// sent, so its answers may change. It must not block or call the Caller.
+	Trusts func(proto.DID) bool
 }
 
 // Caller offers missions to a swarm and collects their results. It is safe for concurrent use.
@@ -53,7 +56,8 @@ func NewCaller(config CallerConfig) *Caller {
 
 // Trusts reports whether the caller may send a mission to the provider.
 func (c *Caller) Trusts(provider proto.DID) bool {
-	return len(c.config.Providers) == 0 || slices.Contains(c.config.Providers, provider)
+	named := len(c.config.Providers) == 0 || slices.Contains(c.config.Providers, provider)
+	return named && (c.config.Trusts == nil || c.config.Trusts(provider))
 }
 
 // Activity returns what the caller is doing and has done. Each provider that a mission was tried on counts once.
@@ -157,11 +161,7 @@ type attempt struct {
 // dispatch auctions a mission and runs it on the best bidder, and on the next if that one fails
 // before any output.
 func (c *Caller) dispatch(ctx context.Context, t terms, run func(*attempt) error) error {
-	if len(t.Providers) == 0 {
-		t.Providers = c.config.Providers
-	} else if t.Providers = slices.DeleteFunc(slices.Clone(t.Providers), func(did proto.DID) bool { return !c.Trusts(did) }); len(t.Providers) == 0 {
-		return proto.Errorf(proto.Unauthorized, "none of the chosen providers is one that this caller trusts")
-	}
+	t.trusts = c.Trusts
 	a := c.newAuction(t)
 	defer a.close()
 	deadline := time.Now().Add(bidDeadline)
@@ -171,11 +171,17 @@ func (c *Caller) dispatch(ctx context.Context, t terms, run func(*attempt) error
 		if err != nil {
 			return err
 		}
+		if bid != nil && !c.Trusts(bid.Signer()) {
+			continue // The trust was withdrawn after the bid came.
+		}
 		if bid == nil {
 			if failure != nil {
 				return failure
 			}
 			return t.unmet(c.config.Roster.Peers())
+		}
+		if t.Waiting != nil && failure == nil {
+			t.Waiting()
 		}
 		try := &attempt{bid: bid}
 		failure = c.try(ctx, a, try, run)

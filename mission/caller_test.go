@@ -112,7 +112,7 @@ func TestAPromptGoesOnlyToTrustedProviders(t *testing.T) {
 			t.Errorf("naming another: %v", err)
 		}
 		trusted.Stop()
-		if _, err := ask(t, caller, mission.Want{}); proto.CodeOf(err) != proto.BidTimeout || len(stranger.State().Provider.Outcomes) != 0 {
+		if _, err := ask(t, caller, mission.Want{}); proto.CodeOf(err) != proto.Unauthorized || len(stranger.State().Provider.Outcomes) != 0 {
 			t.Errorf("with the trusted one gone: %v", err)
 		}
 	})

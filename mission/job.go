@@ -217,7 +217,8 @@ func (j *job) guard(call func(context.Context) error) (failure error) {
 			failure = proto.Errorf(proto.InternalError, "the provider failed")
 		}
 	}()
-	err := call(j.link.ctx)
+	caller := j.link.peer
+	err := call(WithRequester(j.link.ctx, Requester{DID: caller, Member: j.provider.config.IsMember(caller), Fhsnode: j.link.signDigests.Load()}))
 	if j.link.ctx.Err() != nil {
 		return context.Cause(j.link.ctx)
 	}

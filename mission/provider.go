@@ -29,9 +29,13 @@ type ProviderConfig struct {
 	Slots int
 	// Allows says who may use the provider; nil means everyone.
 	Allows func(proto.DID) bool
-	// Changed is called, and must not block, whenever Profile may have changed.
+	// IsMember says who belongs to the provider's own swarm; nil means no one. Like Allows, it is
+	// asked anew for each mission, and must not block.
+	IsMember func(proto.DID) bool
+	// Changed, if set, is called, and must not block, whenever Profile may have changed.
 	Changed func()
-	Log     *slog.Logger
+	// Log is silent when nil.
+	Log *slog.Logger
 }
 
 // Provider bids for missions and serves those that it is assigned.
@@ -67,6 +71,16 @@ var errShuttingDown = proto.Errorf(proto.UpstreamUnavailable, "the provider is s
 
 // NewProvider returns a Provider, which does nothing until its service reports that it is ready.
 func NewProvider(config ProviderConfig) (*Provider, error) {
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	if config.Changed == nil {
+		config.Changed = func() {}
+	}
+	if config.Allows == nil {
+		config.Allows = func(proto.DID) bool { return true }
+	}
+	if config.IsMember == nil {
+		config.IsMember = func(proto.DID) bool { return false }
+	}
 	p := &Provider{
 		config: config, intake: newIntake(), book: newBook(), assignments: make(chan struct{}), ledger: newLedger(),
 		status: Status{Problem: "starting"}, live: make(map[proto.DID]int), declined: make(map[string]uint64), refused: make(map[string]uint64),
@@ -163,7 +177,8 @@ func (p *Provider) Profile() *beacon.Profile {
 		return nil
 	}
 	profile := &beacon.Profile{
-		Type: p.providerType, Name: p.config.Name, Visibility: p.config.Visibility, Retention: status.Retention,
+		Type: p.providerType, Name: p.config.Name, Visibility: p.config.Visibility, Description: status.Description,
+		Retention: status.Retention, RetentionUnknown: status.RetentionUnknown, TrainingUse: status.TrainingUse, ModelDetails: status.ModelDetails,
 		Capacity: p.queue.capacity(), Models: status.Models, Capabilities: status.Capabilities, Tags: slices.Clone(status.Tags),
 	}
 	for _, tool := range status.Tools {
@@ -208,6 +223,9 @@ func (p *Provider) State() ProviderState {
 
 // OnOffer bids if the provider can do the mission. The offer must be known to come from its signer.
 func (p *Provider) OnOffer(offer *proto.MissionOfferMessage) {
+	if !p.config.Allows(offer.Signer()) {
+		return
+	}
 	bid := p.bidFor(offer, time.Now())
 	if bid == nil {
 		return

@@ -3,6 +3,7 @@ package mission
 import (
 	"context"
 
+	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -19,16 +20,29 @@ type Status struct {
 	// Ready is false while the node must neither advertise nor bid; Problem then tells the operator why.
 	Ready   bool
 	Problem string
+	// State, while Ready is false, is beacon.Loading or beacon.Down. With either, the node stays in
+	// fhsnode callers' rosters with the Models and Tools of this Status, and their requests wait for it.
+	// beacon.Down also ends every mission that has given no output, so that its caller can move it.
+	State beacon.State
 	// Slots is how many missions run at once. The rest wait in a short queue.
-	Slots        int
-	Models       []*proto.ModelDescriptor
+	Slots int
+	// Models declares each model's context, and whether it calls tools and reads images (VISION).
+	Models []*proto.ModelDescriptor
+	// ModelDetails holds, by model id, each model's own slots and size, and whether it is loaded.
+	ModelDetails map[string]beacon.ModelDetail
 	Capabilities []*proto.CapabilityDescriptor
 	// Tools answers tool.list. The node bids on their names as well as on Capabilities.
 	Tools []*proto.ToolDefinition
 	// Tags go into the Beacon.
 	Tags []string
-	// Retention is what the service keeps of what it is sent. Unspecified means none.
-	Retention proto.RetentionPolicy
+	// Retention is what the service keeps of what it is sent. Unspecified means none, unless
+	// RetentionUnknown is set: the Beacon then promises nothing.
+	Retention        proto.RetentionPolicy
+	RetentionUnknown bool
+	// TrainingUse declares that what the service is sent may be used to train a model.
+	TrainingUse bool
+	// Description goes into the Beacon, for people to read.
+	Description string
 }
 
 // ChatService makes its node a Star.
@@ -64,4 +78,27 @@ type ToolService interface {
 	Service
 	// CallTool runs one of the tools of the last Status, while the mission holds a slot.
 	CallTool(ctx context.Context, name string, arguments *proto.DynamicValue) (*proto.DynamicValue, error)
+}
+
+// Requester is the node that a mission comes from.
+type Requester struct {
+	DID proto.DID
+	// Member is true if the node belongs to the provider's own swarm.
+	Member bool
+	// Fhsnode is true for an fhsnode caller of any release, and false for a stock Navigator.
+	Fhsnode bool
+}
+
+type requesterKey struct{}
+
+// RequesterOf returns who sent the mission whose context a service was given. For any other context
+// it returns the zero value.
+func RequesterOf(ctx context.Context) Requester {
+	requester, _ := ctx.Value(requesterKey{}).(Requester)
+	return requester
+}
+
+// WithRequester returns a context for which RequesterOf gives requester. It is for calling a service directly.
+func WithRequester(ctx context.Context, requester Requester) context.Context {
+	return context.WithValue(ctx, requesterKey{}, requester)
 }

@@ -110,7 +110,7 @@ func (s *session) within(limit time.Duration, what string) (stop func() bool) {
 
 func (s *session) handshake() error {
 	defer s.within(handshakeTimeout, "handshake")()
-	if allows := s.provider.config.Allows; allows != nil && !allows(s.link.peer) {
+	if !s.provider.config.Allows(s.link.peer) {
 		return proto.Errorf(proto.Unauthorized, "this provider serves only the DIDs that its operator lists with --allow")
 	}
 	envelope, err := s.link.receive(s.gate)

@@ -16,6 +16,12 @@ type Want struct {
 	Providers []proto.DID
 	// Prefer wins if it bids and has not failed lately.
 	Prefer proto.DID
+	// WarmBytes is how much of the request's text Prefer has already read, such as the earlier turns
+	// of a conversation. Zero means all of it.
+	WarmBytes int
+	// Waiting, if set, is called once, on the goroutine of the call, as soon as the mission has a live
+	// provider to wait for. It is not called while the only providers are loading or down.
+	Waiting func()
 	// Capabilities are required beyond those that the request itself needs.
 	Capabilities []string
 	// Scope is the offer's privacy scope: "local", "network", "community" or "external". Empty takes all.
@@ -31,6 +37,7 @@ type terms struct {
 	// required holds one list of capabilities for each way in which the mission can be offered.
 	required  [][]string
 	withTools bool
+	trusts    func(proto.DID) bool
 }
 
 func chatTerms(want Want, request *proto.ChatRequestMessage) terms {
@@ -66,7 +73,7 @@ func toolTerms(want Want, name string, peers []beacon.Peer) terms {
 }
 
 func (t terms) permits(provider proto.DID) bool {
-	return len(t.Providers) == 0 || slices.Contains(t.Providers, provider)
+	return (len(t.Providers) == 0 || slices.Contains(t.Providers, provider)) && (t.trusts == nil || t.trusts(provider))
 }
 
 // metBy checks a bid: other providers bid whatever model an offer names.
@@ -113,6 +120,12 @@ func (t terms) lacking(peers []beacon.Peer) []string {
 
 // unmet explains an auction that no one bid in.
 func (t terms) unmet(peers []beacon.Peer) error {
+	anyone := t
+	anyone.trusts = nil
+	capable := slices.DeleteFunc(slices.Clone(peers), func(peer beacon.Peer) bool { return !anyone.expects(peer) })
+	if len(capable) > 0 && !slices.ContainsFunc(capable, t.expects) {
+		return &UntrustedError{Providers: capable}
+	}
 	if missing := t.lacking(peers); missing != nil {
 		return proto.Errorf(proto.UnsupportedCapability, "no provider in the swarm supports %s", strings.Join(missing, " with "))
 	}
@@ -126,5 +139,5 @@ func (t terms) unmet(peers []beacon.Peer) error {
 	if len(t.Providers) > 0 {
 		sought += " among the chosen providers"
 	}
-	return proto.Errorf(proto.BidTimeout, "no %s has bid: there is none in the swarm, or each is starting, down or full (`fhsnode peers` lists them)", sought)
+	return explain(ErrNoProvider, "no %s has bid: there is none in the swarm, or each is starting, down or full (`fhsnode peers` lists them)", sought)
 }
