@@ -2,6 +2,7 @@
 package atomicfile
 
 import (
+	"crypto/rand"
 	"errors"
 	"os"
 	"path/filepath"
@@ -10,15 +11,22 @@ import (
 const folderMode = 0o750
 
 // Write replaces the file at path, which only its owner can then read. It makes the folder if need be.
-func Write(path string, content []byte) error {
-	if err := os.MkdirAll(filepath.Dir(path), folderMode); err != nil {
+func Write(path string, content []byte) error { return write(path, content, 0o600, folderMode) }
+
+// WriteShared is Write for a file that is no secret: the umask decides who may read it.
+func WriteShared(path string, content []byte) error { return write(path, content, 0o666, 0o777) }
+
+func write(path string, content []byte, mode, folderMode os.FileMode) error {
+	folder := filepath.Dir(path)
+	if err := os.MkdirAll(folder, folderMode); err != nil {
 		return err
 	}
-	file, err := os.CreateTemp(filepath.Dir(path), ".new-*")
+	file, err := os.OpenFile(filepath.Join(folder, ".new-"+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err
 	}
-	if _, err = file.Write(content); err == nil {
+	_, err = file.Write(content)
+	if err == nil {
 		err = Commit(file, path)
 	}
 	if err != nil {

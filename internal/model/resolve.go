@@ -21,11 +21,16 @@ const (
 	Demo    = "HuggingFaceTB/SmolLM2-135M-Instruct"
 )
 
+// ErrUnavailable marks a download that failed through the network or the hub, and may work later.
+var ErrUnavailable = hub.ErrUnavailable
+
 // Source is a model on this machine.
 type Source struct {
 	ID   string // short and lower-case, such as qwen2.5-0.5b
 	Dir  string // a Hugging Face folder, if the model came as safetensors
 	GGUF string // a GGUF file, if it came as one or was converted
+	// Projector is the mmproj file that lets the GGUF model read images, if its repo or folder has one.
+	Projector string
 }
 
 // hubRef is OWNER/NAME[@REVISION][:GGUF].
@@ -84,7 +89,11 @@ func (s Store) resolve(ctx context.Context, ref string) (Source, error) {
 	if err != nil {
 		return Source{}, err
 	}
-	return resolveRepo(ctx, repo, parseHubRef(ref).gguf)
+	source, err := resolveRepo(ctx, repo, parseHubRef(ref).gguf)
+	if err == nil && source.GGUF != "" {
+		source.Projector, err = fetchProjector(ctx, repo)
+	}
+	return source, err
 }
 
 // snapshot names the repo of a ref that is no path.
@@ -94,7 +103,11 @@ func (s Store) snapshot(ref string) (*hub.Snapshot, error) {
 	if ext := filepath.Ext(remote.repo); !hub.IsRepo(remote.repo) || ext == ".gguf" || ext == ".safetensors" {
 		return nil, fmt.Errorf("no such file, or it cannot be read: give a GGUF file, a model folder, or a hub repo such as %s", Demo)
 	}
-	client, err := hub.FromEnv(s.Progress)
+	dir, err := s.dir()
+	if err != nil {
+		return nil, err
+	}
+	client, err := hub.FromEnv(filepath.Join(dir, "commits"), s.Progress)
 	if err != nil {
 		return nil, err
 	}
@@ -136,7 +149,11 @@ func resolveLocal(path string, isDir bool) (Source, error) {
 	case 0:
 		return Source{}, err
 	case 1:
-		return resolveLocal(filepath.Join(dir, found[0]), false)
+		source, err := resolveLocal(filepath.Join(dir, found[0]), false)
+		if projector := chooseProjector(names); projector != "" {
+			source.Projector = filepath.Join(dir, projector)
+		}
+		return source, err
 	default:
 		return Source{}, fmt.Errorf("the folder holds several GGUF models, %q: name one", found)
 	}
@@ -144,7 +161,11 @@ func resolveLocal(path string, isDir bool) (Source, error) {
 
 func resolveRepo(ctx context.Context, repo *hub.Snapshot, choice string) (Source, error) {
 	// The default is remembered, since the cache may hold other files that were asked for by name.
-	if known := cmp.Or(choice, repo.DefaultFile()); known != "" {
+	remembered, _ := repo.Choice(hub.DefaultModel)
+	if ggufHelper.MatchString(remembered) {
+		remembered = "" // An earlier version could choose one.
+	}
+	if known := cmp.Or(choice, remembered); known != "" {
 		if name, err := chooseGGUF(repo.Cached(), known); err == nil {
 			return fetchGGUF(ctx, repo, name)
 		}
@@ -164,7 +185,7 @@ func resolveRepo(ctx context.Context, repo *hub.Snapshot, choice string) (Source
 	}
 	source, err := fetchGGUF(ctx, repo, name)
 	if err == nil && choice == "" {
-		err = repo.SetDefaultFile(name)
+		repo.SetChoice(hub.DefaultModel, name)
 	}
 	return source, err
 }

@@ -36,10 +36,11 @@ func (s *Snapshot) download(ctx context.Context, name string, file remoteFile) e
 	if files.Exists(path) {
 		return nil
 	}
-	if err := os.MkdirAll(filepath.Dir(partPath), 0o750); err != nil {
+	// Other users may share the cache, so the umask alone decides who can read it.
+	if err := errors.Join(os.MkdirAll(filepath.Dir(partPath), 0o777), os.MkdirAll(filepath.Dir(path), 0o777)); err != nil {
 		return err
 	}
-	part, err := os.OpenFile(partPath, os.O_RDWR|os.O_CREATE, 0o600)
+	part, err := os.OpenFile(partPath, os.O_RDWR|os.O_CREATE, 0o666)
 	if err != nil {
 		return err
 	}
@@ -50,9 +51,11 @@ func (s *Snapshot) download(ctx context.Context, name string, file remoteFile) e
 		if err := s.client.retry(ctx, func() error { return s.resume(ctx, name, file.size, part) }); err != nil {
 			return err
 		}
-		if err = verify(part, file); err == nil {
+		err := verify(part, file)
+		if err == nil {
 			return atomicfile.Commit(part, path)
-		} else if !errors.Is(err, errChecksum) {
+		}
+		if !errors.Is(err, errChecksum) {
 			return err
 		}
 		if err := part.Truncate(0); err != nil {
@@ -107,7 +110,7 @@ func (s *Snapshot) resume(ctx context.Context, name string, size int64, part *os
 		case size >= 0 && at >= size, size < 0 && errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
-			return transientError{fmt.Errorf("interrupted after %d bytes: %w", at, err), at > had}
+			return transientError{error: fmt.Errorf("interrupted after %d bytes: %w", at, err), progressed: at > had}
 		}
 	}
 }

@@ -32,14 +32,16 @@ type Client struct {
 	Endpoint string
 	Token    string
 	CacheDir string
-	Offline  bool
+	// CommitsDir holds our own record of each branch's commit, since other clients move the cache's.
+	CommitsDir string
+	Offline    bool
 	// HeadTimeout limits a request for metadata, and StallTimeout a download that gets no bytes.
 	HeadTimeout, StallTimeout time.Duration
 	Progress                  io.Writer
 }
 
 // FromEnv configures a client from the HF_* variables.
-func FromEnv(progress io.Writer) (*Client, error) {
+func FromEnv(commitsDir string, progress io.Writer) (*Client, error) {
 	home, cacheDir := os.Getenv("HF_HOME"), cmp.Or(os.Getenv("HF_HUB_CACHE"), os.Getenv("HUGGINGFACE_HUB_CACHE"))
 	if home == "" {
 		if base := os.Getenv("XDG_CACHE_HOME"); base != "" {
@@ -62,6 +64,7 @@ func FromEnv(progress io.Writer) (*Client, error) {
 		Endpoint:     strings.TrimRight(cmp.Or(os.Getenv("HF_ENDPOINT"), "https://huggingface.co"), "/"),
 		Token:        strings.TrimSpace(token),
 		CacheDir:     cmp.Or(cacheDir, filepath.Join(home, "hub")),
+		CommitsDir:   commitsDir,
 		Offline:      isSet("HF_HUB_OFFLINE"),
 		HeadTimeout:  seconds("HF_HUB_ETAG_TIMEOUT"),
 		StallTimeout: seconds("HF_HUB_DOWNLOAD_TIMEOUT"),
@@ -103,13 +106,33 @@ func (c *Client) Snapshot(repo, revision string) (*Snapshot, error) {
 		return nil, fmt.Errorf("%q at %q is not a hub repo and revision", repo, revision)
 	}
 	s := &Snapshot{client: c, repo: repo, revision: revision, root: filepath.Join(c.CacheDir, "models--"+strings.Replace(repo, "/", "--", 1))}
-	known, _ := os.ReadFile(s.refPath()) // absent before the first download
 	if commitPattern.MatchString(revision) {
 		s.commit = revision
-	} else if commitPattern.Match(known) {
-		s.commit = string(known)
+		return s, nil
+	}
+	recorded, err := os.ReadFile(s.recordPath())
+	switch {
+	case commitPattern.Match(recorded):
+		s.commit = string(recorded)
+		return s, nil
+	case err == nil:
+		return nil, fmt.Errorf("%s, the record of the model's commit, is damaged: name the commit after @, or delete that file to take the cache's", s.recordPath())
+	}
+	// The model may have come through another client, or through a version that kept no record.
+	cached, _ := os.ReadFile(s.refPath())
+	if commitPattern.Match(cached) {
+		s.commit = string(cached)
+		_ = s.recordCommit() // On a read-only disk the cache's commit cannot move either.
 	}
 	return s, nil
+}
+
+func (s *Snapshot) recordPath() string {
+	return filepath.Join(s.client.CommitsDir, filepath.Base(s.root), s.revision)
+}
+
+func (s *Snapshot) recordCommit() error {
+	return atomicfile.WriteShared(s.recordPath(), []byte(s.commit))
 }
 
 func (s *Snapshot) refPath() string { return filepath.Join(s.root, "refs", s.revision) }
@@ -132,17 +155,28 @@ func (s *Snapshot) Cached() []string {
 	return names
 }
 
-func (s *Snapshot) defaultPath() string { return filepath.Join(s.root, ".fhsnode-v1", s.at()) }
+// Role is what one of a repo's files was chosen for.
+type Role string
 
-// DefaultFile returns what SetDefaultFile last recorded for this snapshot, or "".
-func (s *Snapshot) DefaultFile() string {
-	name, _ := os.ReadFile(s.defaultPath())
-	return string(name)
+// Each Role is the ending of the file that records its choice.
+const (
+	DefaultModel Role = ""
+	Projector    Role = ".projector"
+)
+
+func (s *Snapshot) choicePath(role Role) string {
+	return filepath.Join(s.root, ".fhsnode-v1", s.at()+string(role))
 }
 
-// SetDefaultFile records which of the repo's files stands for the repo.
-func (s *Snapshot) SetDefaultFile(name string) error {
-	return atomicfile.Write(s.defaultPath(), []byte(name))
+// Choice returns the name that SetChoice last recorded for this snapshot, if it has recorded one.
+func (s *Snapshot) Choice(role Role) (name string, recorded bool) {
+	content, err := os.ReadFile(s.choicePath(role))
+	return string(content), err == nil
+}
+
+// SetChoice records which of the repo's files has a role, so that a restart need not list them. The name may be empty.
+func (s *Snapshot) SetChoice(role Role, name string) {
+	_ = atomicfile.WriteShared(s.choicePath(role), []byte(name)) // Without it the next start only asks the hub again.
 }
 
 // Fetch makes sure that a file is in Dir. If the cache has it, or knows that the repo does not,
@@ -173,13 +207,13 @@ func (s *Snapshot) fetch(ctx context.Context, name string) error {
 	})
 	if s.commit == "" && commitPattern.MatchString(file.commit) {
 		s.commit = file.commit
-		if err := atomicfile.Write(s.refPath(), []byte(s.commit)); err != nil {
+		if err := errors.Join(s.recordCommit(), atomicfile.WriteShared(s.refPath(), []byte(s.commit))); err != nil {
 			return err
 		}
 	}
 	// With nothing cached, a 404 may come from a wrong endpoint, and must not be remembered.
 	if errors.Is(err, ErrNoFile) && len(s.Cached()) > 0 {
-		_ = atomicfile.Write(absent(), nil) // only saves a request next time
+		_ = atomicfile.WriteShared(absent(), nil) // only saves a request next time
 	}
 	if err != nil {
 		return err

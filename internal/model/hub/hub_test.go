@@ -41,7 +41,7 @@ func newClient(t *testing.T, store http.HandlerFunc) *Client {
 		w.Header().Set("X-Linked-Size", fmt.Sprint(len(content)))
 		http.Redirect(w, r, storeURL+"/blob", http.StatusFound)
 	})
-	return &Client{Endpoint: endpoint, Token: "test-token", CacheDir: t.TempDir(), HeadTimeout: time.Minute, StallTimeout: time.Minute, Progress: io.Discard}
+	return &Client{Endpoint: endpoint, Token: "test-token", CacheDir: t.TempDir(), CommitsDir: t.TempDir(), HeadTimeout: time.Minute, StallTimeout: time.Minute, Progress: io.Discard}
 }
 
 func whole(w http.ResponseWriter, r *http.Request) {
@@ -219,10 +219,10 @@ func TestSettingsComeFromTheEnvironment(t *testing.T) {
 		t.Setenv(name, value)
 	}
 	want := Client{
-		Endpoint: "http://127.0.0.1:1", Token: "saved", CacheDir: filepath.Join(home, "hub"), Offline: true,
+		Endpoint: "http://127.0.0.1:1", Token: "saved", CacheDir: filepath.Join(home, "hub"), CommitsDir: "commits", Offline: true,
 		HeadTimeout: 7 * time.Second, StallTimeout: 30 * time.Second, Progress: io.Discard,
 	}
-	if got, err := FromEnv(nil); err != nil || *got != want {
+	if got, err := FromEnv("commits", nil); err != nil || *got != want {
 		t.Errorf("got %+v, %v; want %+v", got, err, want)
 	}
 }

@@ -9,9 +9,12 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/fhsnode/fhsnode/internal/backoff"
 )
 
 // remoteFile is what the hub says of a file before we download it.
@@ -21,33 +24,72 @@ type remoteFile struct {
 	size   int64  // -1 if unknown
 }
 
+// ErrUnavailable marks a failure of the network or the hub, which a later run may get past.
+var ErrUnavailable = errors.New("check the network and HF_ENDPOINT, then run again to resume")
+
+const (
+	maxAttempts = 4
+	// The hub counts requests in windows of five minutes.
+	maxRetryAfter = 15 * time.Minute
+	maxToldWaits  = 10
+)
+
 // transientError is a failure that another try may get past.
 type transientError struct {
 	error
 	progressed bool
+	// retryAfter is how long the hub has told us to wait, or zero.
+	retryAfter time.Duration
 }
 
 func (e transientError) Unwrap() error { return e.error }
 
-// retry repeats step until it succeeds, fails for good, or fails four times with no progress.
+// retry repeats step until it succeeds, fails for good, or fails several times with no progress.
 func (c *Client) retry(ctx context.Context, step func() error) error {
-	for failures := 0; ; failures++ {
+	pauses := backoff.Backoff{Min: 250 * time.Millisecond, Max: time.Second}
+	failures, toldWaits := 0, 0
+	for {
 		err := step()
-		var transient transientError
-		if !errors.As(err, &transient) || ctx.Err() != nil {
+		transient, ok := errors.AsType[transientError](err)
+		if !ok || ctx.Err() != nil {
 			return cmp.Or(ctx.Err(), err)
 		}
-		if transient.progressed {
-			failures = 0
-		} else if failures == 3 {
-			return fmt.Errorf("%w: check the network and HF_ENDPOINT, then run again to resume", err)
+		pause := transient.retryAfter
+		switch {
+		case pause > maxRetryAfter || pause > 0 && toldWaits == maxToldWaits:
+			return fmt.Errorf("%w, and asks us to wait %s; HF_TOKEN raises its limits: %w", err, pause, ErrUnavailable)
+		case pause > 0:
+			toldWaits++
+			fmt.Fprintf(c.Progress, "Waiting %s, as the hub asks\n", pause)
+		case transient.progressed:
+			failures, toldWaits = 0, 0
+			pauses.Reset()
+		default:
+			failures++
 		}
-		select {
-		case <-time.After(250 * time.Millisecond << failures):
-		case <-ctx.Done():
+		if failures == maxAttempts {
+			return fmt.Errorf("%w: %w", err, ErrUnavailable)
+		}
+		if !backoff.Sleep(ctx, max(pause, pauses.Next())) {
 			return ctx.Err()
 		}
 	}
+}
+
+// rateLimitReset finds the seconds left of the hub's window in a header such as `"resolvers";r=0;t=55`.
+var rateLimitReset = regexp.MustCompile(`;\s*r=0\s*;\s*t=(\d+)`)
+
+// retryAfter is the wait that a response asks for, or zero.
+func retryAfter(header http.Header) time.Duration {
+	value := header.Get("Retry-After")
+	if reset := rateLimitReset.FindStringSubmatch(header.Get("Ratelimit")); value == "" && reset != nil {
+		value = reset[1]
+	}
+	if date, err := http.ParseTime(value); err == nil {
+		return max(0, time.Until(date).Truncate(time.Second)+time.Second)
+	}
+	seconds, _ := strconv.ParseUint(value, 10, 32) // Anything else asks for no wait.
+	return time.Duration(seconds) * time.Second
 }
 
 func (s *Snapshot) fileURL(name string) string {
@@ -99,7 +141,7 @@ func statusError(resp *http.Response) error {
 	case code == http.StatusNotFound:
 		return ErrNoFile
 	case code == http.StatusTooManyRequests || code >= 500:
-		return transientError{error: errors.New(answered)}
+		return transientError{error: errors.New(answered), retryAfter: retryAfter(resp.Header)}
 	}
 	return errors.New(answered)
 }

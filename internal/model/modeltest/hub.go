@@ -5,10 +5,10 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"io"
+	"io/fs"
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -52,11 +52,13 @@ func (h *Hub) Use(t testing.TB) {
 }
 
 func (h *Hub) serveList(w http.ResponseWriter, _ *http.Request) {
-	entries, _ := os.ReadDir(h.dir)
 	var siblings []map[string]string
-	for _, entry := range entries {
-		siblings = append(siblings, map[string]string{"rfilename": entry.Name()})
-	}
+	_ = fs.WalkDir(os.DirFS(h.dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			siblings = append(siblings, map[string]string{"rfilename": name})
+		}
+		return err
+	})
 	_ = json.NewEncoder(w).Encode(map[string][]map[string]string{"siblings": siblings})
 }
 
@@ -66,8 +68,8 @@ func (h *Hub) serveFile(w http.ResponseWriter, r *http.Request) {
 		commit = "0123456789abcdef0123456789abcdef01234567"
 	}
 	w.Header().Set("X-Repo-Commit", commit)
-	name := filepath.Base(r.PathValue("name"))
-	f, err := os.Open(filepath.Join(h.dir, name))
+	name := r.PathValue("name")
+	f, err := os.DirFS(h.dir).Open(name)
 	if err != nil {
 		http.NotFound(w, r)
 		return
@@ -81,7 +83,7 @@ func (h *Hub) serveFile(w http.ResponseWriter, r *http.Request) {
 		h.etags.Store(name, etag)
 	}
 	w.Header().Set("Etag", etag.(string))
-	http.ServeContent(&cuttingWriter{ResponseWriter: w, hub: h}, r, name, time.Time{}, f)
+	http.ServeContent(&cuttingWriter{ResponseWriter: w, hub: h}, r, name, time.Time{}, f.(io.ReadSeeker))
 }
 
 type cuttingWriter struct {

@@ -43,11 +43,12 @@ func Exists(path string) bool {
 }
 
 // Lock takes a lock shared with other processes, and calls waiting first if one of them holds it.
+// The umask decides which other users can take it.
 func Lock(ctx context.Context, path string, waiting func()) (unlock func(), err error) {
-	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return nil, err
 	}
-	lock := flock.New(path)
+	lock := flock.New(path, flock.SetPermissions(0o666))
 	held, err := lock.TryLock()
 	if err == nil && !held {
 		waiting()
