@@ -26,7 +26,7 @@ func newConsole(hurry context.Context, verbose bool) *console {
 		if verbose {
 			level = slog.LevelDebug
 		}
-		return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level, ReplaceAttr: shortTime}))
+		return slog.New(slog.NewTextHandler(flagNamingWriter{os.Stderr}, &slog.HandlerOptions{Level: level, ReplaceAttr: shortTime}))
 	}
 	return &console{out: os.Stdout, err: os.Stderr, log: logger(slog.LevelInfo), quietLog: logger(slog.LevelError), hurry: hurry}
 }

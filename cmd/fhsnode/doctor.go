@@ -47,6 +47,7 @@ func (c *doctorCmd) Run(ctx context.Context, console *console) error {
 }
 
 func (c *doctorCmd) print(console *console, finding doctor.Finding) error {
+	finding.Detail, finding.Fix = withFlagNames(finding.Detail), withFlagNames(finding.Fix)
 	if c.JSON {
 		return console.printJSON(finding)
 	}

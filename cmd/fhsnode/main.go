@@ -52,11 +52,15 @@ func main() {
 	os.Exit(execute(os.Args[1:]))
 }
 
-func execute(args []string) int {
-	var commands cli
-	parser := kong.Must(&commands, kong.Name("fhsnode"), kong.DefaultEnvars("FHSNODE"), kong.NamedMapper("path", kong.MapperFunc(decodePath)),
+func newParser(commands *cli) *kong.Kong {
+	return kong.Must(commands, kong.Name("fhsnode"), kong.DefaultEnvars("FHSNODE"), kong.NamedMapper("path", kong.MapperFunc(decodePath)),
 		kong.Description("Share a machine's model or tools on an FHS swarm.\n\nStart with: fhsnode demo, fhsnode --type satellite, or fhsnode --type star --model REPO"),
 		kong.Vars{"version": "fhsnode " + buildVersion(), "demo_model": model.Demo}, kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}))
+}
+
+func execute(args []string) int {
+	var commands cli
+	parser := newParser(&commands)
 	complete(parser)
 	forgetEmptyVariables(parser.Model.Node)
 	parsed, err := parser.Parse(args)
@@ -74,7 +78,7 @@ func execute(args []string) int {
 	case ctx.Err() != nil && errors.Is(err, context.Canceled):
 		return exitInterrupted
 	}
-	fmt.Fprintln(os.Stderr, "fhsnode:", printable(err.Error()))
+	fmt.Fprintln(os.Stderr, "fhsnode:", printable(withFlagNames(err.Error())))
 	return exitFailure
 }
 
