@@ -17,10 +17,11 @@ import (
 // Pooling says how the hidden states of an input's tokens become one vector.
 type Pooling string
 
-// The poolings. Unknown is for an engine whose vectors are taken as they come.
+// The poolings. CLS takes an encoder's first token. Unknown is for an engine whose vectors are taken as they come.
 const (
 	Mean    Pooling = "mean"
 	Last    Pooling = "last"
+	CLS     Pooling = "cls"
 	Unknown Pooling = "unknown"
 )
 
@@ -45,6 +46,9 @@ type Settings struct {
 	Pooling Pooling `json:"pooling"`
 	// Raw means that vectors are not scaled to length 1.
 	Raw bool `json:"raw"`
+	// Native means that the model was trained to embed, and runs by its own recipe: its special
+	// tokens, its pooling and no lead. It is false for a language model's hidden states.
+	Native bool `json:"native,omitempty"`
 }
 
 // Validate reports the first setting that no source can have.
@@ -54,14 +58,17 @@ func (s Settings) Validate() error {
 		return fmt.Errorf("dimension %d is outside 1 to %d", s.Dim, MaxDim)
 	case s.Layer < 0:
 		return fmt.Errorf("layer %d is negative", s.Layer)
-	case s.Pooling != Mean && s.Pooling != Last && s.Pooling != Unknown:
-		return fmt.Errorf("pooling %.40q is not mean or last", s.Pooling)
+	case s.Pooling != Mean && s.Pooling != Last && s.Pooling != CLS && s.Pooling != Unknown:
+		return fmt.Errorf("pooling %.40q is not mean or last, or an encoder's cls", s.Pooling)
 	}
 	return nil
 }
 
 // String describes the settings in one line. It quotes what a peer chose, so it is safe to print.
 func (s Settings) String() string {
+	if s.Native {
+		return fmt.Sprintf("model %.80q, %d dimensions, its own recipe, %s", s.Model, s.Dim, scalingName(s.Raw))
+	}
 	return fmt.Sprintf("model %.80q, %d dimensions, %s, %s, %.20s pooling, %s",
 		s.Model, s.Dim, layerName(s.Layer), leadName(s.Lead), s.Pooling, scalingName(s.Raw))
 }
@@ -162,6 +169,14 @@ func (s Space) Label() Label {
 
 // Match returns nil if other is the same space as s, or else an error that says how other differs.
 func (s Space) Match(other Space) error {
+	err := s.match(other)
+	if err != nil && other.Native && !s.Native && other.Dim == s.Dim {
+		return fmt.Errorf("%w; if the earlier vectors are this model's, they were made without its special tokens, so embed again", err)
+	}
+	return err
+}
+
+func (s Space) match(other Space) error {
 	if err := s.Settings.Match(other.Settings); err != nil {
 		return err
 	}

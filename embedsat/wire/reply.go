@@ -11,10 +11,13 @@ import (
 )
 
 const (
-	// maxReplyBytes leaves room in a frame for the envelope and the space.
+	// maxReplyBytes leaves room in a frame for the envelope, the space and the token counts.
 	maxReplyBytes = proto.MaxSendFrame - 64<<10
 	maxErrorBytes = 400
 )
+
+// ErrSkipped is the error of a good item in an AllOrNothing request that had a bad one.
+var ErrSkipped = errors.New("not computed, because another item of the call was refused")
 
 // resultSize is an upper bound on the bytes that one item adds to a reply, as a result or as an error.
 func resultSize(dim, keyBytes int) int {
@@ -24,6 +27,8 @@ func resultSize(dim, keyBytes int) int {
 // Result is what became of one item: a vector, or else an error whose text is meant for the caller.
 type Result struct {
 	Vector space.Vector
+	// Tokens is how many tokens the model read, special ones included and the lead left out. Zero means unknown.
+	Tokens int
 	Err    error
 }
 
@@ -36,11 +41,15 @@ type Reply struct {
 // Value encodes the reply to a request. If the one item of a Single request failed, it returns
 // that error: as it is if it has an FHS code, and as INVALID_ARGUMENTS otherwise.
 func (r Reply) Value(request Request) (*proto.DynamicValue, error) {
-	label := proto.NewField("space", labelValue(r.Space))
+	counts := make([]*proto.DynamicValue, len(r.Results))
+	for i, result := range r.Results {
+		counts[i] = proto.Int(int64(result.Tokens))
+	}
+	label, usage := proto.NewField("space", labelValue(r.Space)), proto.NewField("tokenCounts", proto.List(counts...))
 	if request.Single {
 		result := r.Results[0]
 		if result.Err == nil {
-			return proto.Object(append(resultFields(request.Items[0].Key, result.Vector), label)...), nil
+			return proto.Object(append(resultFields(request.Items[0].Key, result.Vector), label, usage)...), nil
 		}
 		if coded, ok := errors.AsType[*proto.Error](result.Err); ok {
 			return nil, coded
@@ -53,7 +62,7 @@ func (r Reply) Value(request Request) (*proto.DynamicValue, error) {
 			failures = append(failures, proto.Object(text("key", request.Items[i].Key), text("error", clip(result.Err.Error()))))
 		}
 	}
-	return proto.Object(r.vectorsField(request), proto.NewField("errors", proto.List(failures...)), label), nil
+	return proto.Object(r.vectorsField(request), proto.NewField("errors", proto.List(failures...)), label, usage), nil
 }
 
 func (r Reply) vectorsField(request Request) *proto.Field {
@@ -83,7 +92,7 @@ func resultFields(key string, v space.Vector) []*proto.Field {
 
 func labelValue(l space.Label) *proto.DynamicValue {
 	return proto.Object(text("model", l.Model), number("dim", l.Dim), number("layer", l.Layer), text("lead", l.Lead),
-		text("pooling", string(l.Pooling)), proto.NewField("raw", proto.Bool(l.Raw)), text("id", l.ID))
+		text("pooling", string(l.Pooling)), proto.NewField("raw", proto.Bool(l.Raw)), proto.NewField("native", proto.Bool(l.Native)), text("id", l.ID))
 }
 
 // ParseReply reads the reply to a request and puts each result at its own item, in whatever order
@@ -114,8 +123,12 @@ func ParseReply(value *proto.DynamicValue, request Request) (Reply, error) {
 		}
 		reply.Results[i] = parseResult(answer, label.Dim)
 	}
+	counts := value.Get("tokenCounts").GetListValue().GetValues()
 	var open []*Result
 	for i, result := range reply.Results {
+		if len(counts) == len(reply.Results) {
+			reply.Results[i].Tokens, _ = asCount(counts[i])
+		}
 		if result.Vector == nil && result.Err == nil {
 			open = append(open, &reply.Results[i])
 		}
@@ -137,7 +150,8 @@ func unpack(packed []byte, dim int, results []*Result) error {
 	}
 	for i, result := range results {
 		v := values[i*dim : (i+1)*dim : (i+1)*dim]
-		if result.Err = v.Check(dim); result.Err == nil {
+		result.Err = v.Check(dim)
+		if result.Err == nil {
 			result.Vector = v
 		}
 	}
@@ -145,11 +159,15 @@ func unpack(packed []byte, dim int, results []*Result) error {
 }
 
 func parseResult(answer *proto.DynamicValue, dim int) Result {
-	if failure := answer.Get("error"); present(failure) {
+	failure := answer.Get("error")
+	if failure.GetStringValue() == ErrSkipped.Error() {
+		return Result{Err: ErrSkipped}
+	}
+	if present(failure) {
 		return Result{Err: errors.New(cmp.Or(clip(failure.GetStringValue()), "no reason was given"))}
 	}
 	v, err := space.FromBase64(answer.Get("embedB64").GetStringValue())
-	if err = cmp.Or(err, v.Check(dim)); err != nil {
+	if err := cmp.Or(err, v.Check(dim)); err != nil {
 		return Result{Err: err}
 	}
 	return Result{Vector: v}
@@ -165,6 +183,7 @@ func parseLabel(value *proto.DynamicValue) (space.Label, error) {
 		Lead:    value.Get("lead").GetStringValue(),
 		Pooling: space.Pooling(value.Get("pooling").GetStringValue()),
 		Raw:     value.Get("raw").GetBooleanValue(),
+		Native:  value.Get("native").GetBooleanValue(),
 	}}
 	return label, label.Validate()
 }

@@ -6,6 +6,12 @@
 // With packed: true, a call with items gives {packed, errors, space}: the vectors of the items that
 // have no error, in order, as one bytes value. A Satellite that does not know the field ignores it.
 //
+// A Satellite that does not know these optional fields ignores them too:
+//
+//   - truncate: true, on an item or on the call, cuts an input to the model's window.
+//   - allOrNothing: true computes no item if any is refused.
+//   - tokenCounts, in a reply, lists how many tokens the model read for each item.
+//
 // A caller uses [Request.Value] and [ParseReply]; a Satellite uses [ParseRequest] and [Reply.Value].
 package wire
 
@@ -34,6 +40,8 @@ type Item struct {
 	Key    string
 	Text   string
 	Tokens []int32
+	// Truncate cuts an input that is longer than the model's window, instead of averaging its windows or refusing it.
+	Truncate bool
 	// Err is set by ParseRequest on an item that must not be embedded. It costs only this item.
 	Err error
 }
@@ -62,17 +70,20 @@ func (item Item) Check() error {
 }
 
 // Size is an upper bound on the bytes that the item adds to a request.
-func (item Item) Size() int { return 64 + len(item.Key) + len(item.Text) + 8*len(item.Tokens) }
+func (item Item) Size() int { return 80 + len(item.Key) + len(item.Text) + 8*len(item.Tokens) }
 
 // Request is the arguments of one call. Its keys are not empty and differ from each other.
 type Request struct {
-	Model string // empty for any
+	Model string // empty for the Satellite's first
 	Dim   int    // zero for any
 	Items []Item
 	// Single is the form with one item and no list, in which a failed item fails the call.
 	Single bool
 	// Packed asks for all vectors as one bytes value, which is cheaper to send and to read. It does nothing with Single.
 	Packed bool
+	// AllOrNothing is for a caller that has no use for a part of the vectors. If the Satellite can tell
+	// beforehand that an item will fail, it computes nothing, and the other items get [ErrSkipped].
+	AllOrNothing bool
 }
 
 // Value encodes the request.
@@ -90,6 +101,9 @@ func (r Request) Value() *proto.DynamicValue {
 	if r.Packed {
 		fields = append(fields, proto.NewField("packed", proto.Bool(true)))
 	}
+	if r.AllOrNothing {
+		fields = append(fields, proto.NewField("allOrNothing", proto.Bool(true)))
+	}
 	items := make([]*proto.DynamicValue, len(r.Items))
 	for i, item := range r.Items {
 		items[i] = proto.Object(item.fields()...)
@@ -98,14 +112,18 @@ func (r Request) Value() *proto.DynamicValue {
 }
 
 func (item Item) fields() []*proto.Field {
+	fields := []*proto.Field{text("key", item.Key)}
+	if item.Truncate {
+		fields = append(fields, proto.NewField("truncate", proto.Bool(true)))
+	}
 	if len(item.Tokens) == 0 {
-		return []*proto.Field{text("key", item.Key), text("text", item.Text)}
+		return append(fields, text("text", item.Text))
 	}
 	tokens := make([]*proto.DynamicValue, len(item.Tokens))
 	for i, id := range item.Tokens {
 		tokens[i] = proto.Int(int64(id))
 	}
-	return []*proto.Field{text("key", item.Key), proto.NewField("tokens", proto.List(tokens...))}
+	return append(fields, proto.NewField("tokens", proto.List(tokens...)))
 }
 
 // ParseRequest reads a call's arguments. A fault in one item's input goes into its Err; any other
@@ -114,18 +132,16 @@ func ParseRequest(arguments *proto.DynamicValue) (Request, error) {
 	if arguments.GetObjectValue() == nil {
 		return Request{}, invalid("the arguments must be an object with key and text or tokens, or with items")
 	}
-	var r Request
-	var ok bool
-	if model := arguments.Get("model"); present(model) {
-		if r.Model, ok = asText(model); !ok {
-			return Request{}, invalid("model must be a string")
-		}
+	model, ok := optionalText(arguments.Get("model"))
+	if !ok {
+		return Request{}, invalid("model must be a string")
 	}
-	if dim := arguments.Get("dim"); present(dim) {
-		if r.Dim, ok = asCount(dim); !ok || r.Dim == 0 {
-			return Request{}, invalid("dim must be a positive whole number")
-		}
+	dim, _ := asCount(arguments.Get("dim"))
+	if dim == 0 && present(arguments.Get("dim")) {
+		return Request{}, invalid("dim must be a positive whole number")
 	}
+	r := Request{Model: model, Dim: dim, AllOrNothing: arguments.Get("allOrNothing").GetBooleanValue()}
+	truncateAll := arguments.Get("truncate").GetBooleanValue()
 	values := []*proto.DynamicValue{arguments}
 	items := arguments.Get("items")
 	r.Single = !present(items)
@@ -149,19 +165,18 @@ func ParseRequest(arguments *proto.DynamicValue) (Request, error) {
 			return Request{}, invalid("item %d repeats the key of an earlier item", i+1)
 		}
 		seen[key] = true
-		r.Items[i] = Item{Key: key}
+		r.Items[i] = Item{Key: key, Truncate: truncateAll || value.Get("truncate").GetBooleanValue()}
 		r.Items[i].Err = r.Items[i].parseInput(value)
 	}
 	return r, nil
 }
 
 func (item *Item) parseInput(value *proto.DynamicValue) error {
-	var ok bool
-	if text := value.Get("text"); present(text) {
-		if item.Text, ok = asText(text); !ok {
-			return errors.New("text must be a string")
-		}
+	text, ok := optionalText(value.Get("text"))
+	if !ok {
+		return errors.New("text must be a string")
 	}
+	item.Text = text
 	if tokens := value.Get("tokens"); present(tokens) {
 		if tokens.GetListValue() == nil {
 			return errors.New("tokens must be a list of token ids")
@@ -182,7 +197,8 @@ func (item *Item) parseInput(value *proto.DynamicValue) error {
 func (r Request) Fit(dim int) error {
 	size := 0
 	for i, item := range r.Items {
-		if size += resultSize(dim, len(item.Key)); size > maxReplyBytes {
+		size += resultSize(dim, len(item.Key))
+		if size > maxReplyBytes {
 			return invalid("the reply would exceed 4 MiB: send at most %d of these items in one call", i)
 		}
 	}
@@ -194,9 +210,6 @@ func BatchLimit(dim int) int { return min(MaxItems, maxReplyBytes/resultSize(dim
 
 // Definition describes the tool for tool.list.
 func Definition() *proto.ToolDefinition {
-	property := func(name, kind, description string) *proto.Property {
-		return &proto.Property{Key: &name, Value: &proto.ToolInputSchema{Type: kind, Description: description}}
-	}
 	return &proto.ToolDefinition{
 		Name:        Tool,
 		Description: "Embeds text or token ids as a model's pooled hidden state, and returns it as base64 of little-endian f32.",
@@ -205,7 +218,8 @@ func Definition() *proto.ToolDefinition {
 			property("text", "string", "The text to embed."),
 			property("tokens", "array", "The model's token ids, instead of text."),
 			property("items", "array", fmt.Sprintf("Up to %d objects with key and text or tokens, instead of one input.", MaxItems)),
-			property("model", "string", "The model that the caller expects."),
+			property("truncate", "boolean", "Cut an input that is longer than the model's window."),
+			property("model", "string", "Which of the Satellite's models to use. The default is its first."),
 			property("dim", "integer", fmt.Sprintf("The dimension that the caller expects, such as %d.", space.DefaultDim)),
 		}},
 	}

@@ -19,23 +19,31 @@ func number(name string, value int) *proto.Field {
 // present is false for a missing field and for JSON's null.
 func present(v *proto.DynamicValue) bool { return v.GetKind() != nil }
 
-func asText(v *proto.DynamicValue) (string, bool) {
+func property(name, kind, description string) *proto.Property {
+	return &proto.Property{Key: &name, Value: &proto.ToolInputSchema{Type: kind, Description: description}}
+}
+
+// optionalText reads a string, which is empty if the field is missing.
+func optionalText(v *proto.DynamicValue) (string, bool) {
 	_, ok := v.GetKind().(*proto.DynamicValue_StringValue)
-	return v.GetStringValue(), ok
+	return v.GetStringValue(), ok || !present(v)
+}
+
+// asNumber reads a number in either of the forms that FHS has for one.
+func asNumber(v *proto.DynamicValue) (float64, bool) {
+	switch kind := v.GetKind().(type) {
+	case *proto.DynamicValue_IntegerValue:
+		return float64(kind.IntegerValue), true
+	case *proto.DynamicValue_NumberValue:
+		return kind.NumberValue, !math.IsNaN(kind.NumberValue) && !math.IsInf(kind.NumberValue, 0)
+	}
+	return 0, false
 }
 
 // asCount reads a whole number that fits an int32 and is not negative. JavaScript may send it as a double.
 func asCount(v *proto.DynamicValue) (int, bool) {
-	var n float64
-	switch kind := v.GetKind().(type) {
-	case *proto.DynamicValue_IntegerValue:
-		n = float64(kind.IntegerValue)
-	case *proto.DynamicValue_NumberValue:
-		n = kind.NumberValue
-	default:
-		return 0, false
-	}
-	if n < 0 || n > math.MaxInt32 || n != math.Trunc(n) {
+	n, ok := asNumber(v)
+	if !ok || n < 0 || n > math.MaxInt32 || n != math.Trunc(n) {
 		return 0, false
 	}
 	return int(n), true
