@@ -21,6 +21,7 @@ import (
 	"github.com/fhsnode/fhsnode/fleet/schedule"
 	"github.com/fhsnode/fhsnode/gateway/protocol69"
 	"github.com/fhsnode/fhsnode/internal/model"
+	"github.com/fhsnode/fhsnode/internal/model/hub"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -28,11 +29,12 @@ type embedCmd struct {
 	Input  string `arg:"" default:"-" help:"A word list, CSV, TSV or JSON Lines file, or - for standard input."`
 	Output string `short:"o" required:"" placeholder:"FILE" help:"A .json, .jsonl or .npy file. Keys that it holds are skipped."`
 
-	Format    input.Format `group:"Input" placeholder:"FORMAT" help:"words, csv, tsv or jsonl (default: by the extension)."`
-	Column    string       `group:"Input" placeholder:"NAME|N" help:"A table's column of texts, by its name in the header or by number."`
-	KeyColumn string       `group:"Input" placeholder:"NAME|N" help:"A table's column of keys (default: each text is its own key)."`
-	Header    bool         `group:"Input" help:"Skip the header of a table whose columns are given by number."`
-	Delimiter string       `group:"Input" placeholder:"CHAR" help:"What separates a table's cells (default: found from the first rows)."`
+	Format    input.Format  `group:"Input" placeholder:"FORMAT" help:"words, csv, tsv or jsonl (default: by the extension)."`
+	Column    string        `group:"Input" placeholder:"NAME|N" help:"A table's column of texts, by its name in the header or by number."`
+	KeyColumn string        `group:"Input" placeholder:"NAME|N" help:"A table's column of keys (default: each text is its own key)."`
+	Header    bool          `group:"Input" help:"Skip the header of a table whose columns are given by number."`
+	Delimiter string        `group:"Input" placeholder:"CHAR" help:"What separates a table's cells (default: found from the first rows)."`
+	Quoting   input.Quoting `group:"Input" placeholder:"csv|none" help:"Whether a table's cells may stand in quotes (default: found from the rows)."`
 
 	Model     string         `group:"Space" placeholder:"PATH|REPO" help:"Use only this model. Token ids, --local and --skymesh-url take Qwen2.5-0.5B without it."`
 	Satellite satelliteFlags `group:"Space" embed:""`
@@ -65,7 +67,7 @@ func (c *embedCmd) Run(ctx context.Context, console *console) error {
 	limitGarbage(embedHeapGrowth)
 	config := job.Config{
 		Input:   os.Stdin,
-		Options: input.Options{Format: cmp.Or(c.Format, input.FormatOf(c.Input)), Column: c.Column, KeyColumn: c.KeyColumn, Header: c.Header},
+		Options: input.Options{Format: cmp.Or(c.Format, input.FormatOf(c.Input)), Column: c.Column, KeyColumn: c.KeyColumn, Header: c.Header, Quoting: c.Quoting},
 		Output:  c.Output, Want: c.Satellite.Space.want(), SpaceOf: string(c.SpaceOf), Wait: c.Wait,
 		Source:   func(ctx context.Context, task job.Task) error { return c.fill(ctx, console, task) },
 		Progress: console.err, Log: console.log,
@@ -76,6 +78,9 @@ func (c *embedCmd) Run(ctx context.Context, console *console) error {
 	}
 	if c.Model != "" || c.Skymesh.URL != "" {
 		config.Want.Model = model.ID(cmp.Or(c.Model, model.Default))
+	}
+	if c.Local && c.Model != "" && c.EngineURL+c.Satellite.FatStationURL == "" {
+		config.ModelSource = absoluteIfLocal(c.Model)
 	}
 	if c.Input != "-" {
 		file, err := os.Open(c.Input)
@@ -88,6 +93,9 @@ func (c *embedCmd) Run(ctx context.Context, console *console) error {
 	config.Input = interruptible(ctx, config.Input)
 
 	summary, err := job.Run(ctx, config)
+	if _, ambiguous := errors.AsType[*input.AmbiguousQuoteError](err); ambiguous {
+		err = fmt.Errorf("%w: add --quoting none for separate rows, or --quoting csv for one cell", err)
+	}
 	if err != nil {
 		if summary.Kept {
 			console.say("The work so far is kept: run the same command to carry on.")
@@ -96,13 +104,16 @@ func (c *embedCmd) Run(ctx context.Context, console *console) error {
 	}
 	console.say("%s: %s", c.Output, describeSummary(summary))
 	if summary.Failed > 0 {
-		return fmt.Errorf("%d of the input's keys failed and are not in the output; they are listed above", summary.Failed)
+		return fmt.Errorf("%d of the input's keys failed; they are listed above", summary.Failed)
 	}
 	return nil
 }
 
 func describeSummary(summary job.Summary) string {
 	text := fmt.Sprintf("%d keys added", summary.Added)
+	if summary.Changed > 0 {
+		text += fmt.Sprintf(", %d changed", summary.Changed)
+	}
 	if summary.Resumed > 0 {
 		text += fmt.Sprintf(" (%d from an earlier run)", summary.Resumed)
 	}
@@ -151,7 +162,13 @@ func (c *embedCmd) fill(ctx context.Context, console *console, task job.Task) er
 func (c *embedCmd) fillLocally(ctx context.Context, console *console, task job.Task) error {
 	config := c.Satellite.config(console, engineFlags{Model: c.Model, EngineURL: c.EngineURL, EngineKey: c.EngineKey})
 	if pinned := task.Ledger.Space(); pinned != nil && pinned.Pooling != space.Unknown && config.FatStationURL == "" {
-		config.Model = cmp.Or(c.Model, pinned.Model)
+		if c.Model == "" && c.EngineURL == "" {
+			config.Model = findModel(pinned.Model, task.ModelSource)
+			if config.Model == "" {
+				return fmt.Errorf("%s was made with the model %.80q, which is not on this machine: give its path or repo with --model", c.Output, pinned.Model)
+			}
+		}
+		config.Model = cmp.Or(config.Model, pinned.Model)
 		config.Layer, config.Lead, config.Pooling, config.Raw = pinned.Layer, &pinned.Lead, pinned.Pooling, pinned.Raw
 	}
 	satellite, err := embedsat.New(config)
@@ -174,4 +191,36 @@ func (c *embedCmd) fillLocally(ctx context.Context, console *console, task job.T
 		return err
 	}
 	return task.Locally(ctx, satellite.Embed)
+}
+
+// absoluteIfLocal makes a model's path independent of the working folder. A hub repo stays as it is.
+func absoluteIfLocal(ref string) string {
+	path, err := filepath.Abs(ref)
+	if _, statErr := os.Stat(path); err != nil || statErr != nil {
+		return ref
+	}
+	return path
+}
+
+// findModel returns the path or repo of the model with a short name, or "". It prefers the source that an
+// output records, and then a repo that has been downloaded. The probes show whether it has the right weights.
+func findModel(id, recorded string) string {
+	if _, err := os.Stat(recorded); recorded != "" && (err == nil || !filepath.IsAbs(recorded)) {
+		return recorded
+	}
+	repos := []string{model.Default, model.Demo}
+	if client, err := hub.FromEnv("", nil); err == nil {
+		folders, _ := os.ReadDir(client.CacheDir) // A cache that cannot be read holds no model.
+		for _, folder := range folders {
+			if name, isModel := strings.CutPrefix(folder.Name(), "models--"); isModel {
+				repos = append(repos, strings.Replace(name, "--", "/", 1))
+			}
+		}
+	}
+	for _, repo := range repos {
+		if strings.EqualFold(model.ID(repo), id) {
+			return repo
+		}
+	}
+	return ""
 }

@@ -12,16 +12,16 @@ const maxCellLines = 10_000
 
 var errQuote = errors.New(`a cell starts with a quote and does not end with one: quote the whole cell, and write each " in it as ""`)
 
-// splitCells reads the row that starts at first, taking more lines for a quoted cell that spans them.
-// Unlike encoding/csv it gives those lines back when the quote is never closed, so that one bad row costs no other.
-func splitCells(first string, delimiter rune, more *lines) (cells []string, err error) {
-	var taken []line
+// splitQuoted reads the row that starts at first, and returns the further lines that a quoted cell has taken.
+// Unlike encoding/csv it gives those lines back when the row is bad, so that one bad row costs no other.
+func splitQuoted(first string, delimiter rune, more *lines) (cells []string, taken []line, err error) {
 	separator, rest := string(delimiter), first
 	for found := true; found; {
 		quoted, isQuoted := strings.CutPrefix(strings.TrimLeft(rest, " \ufeff"), `"`)
 		var cell string
 		if isQuoted {
-			if cell, rest, err = unquote(quoted, more, &taken); err == nil {
+			cell, rest, err = unquote(quoted, more, &taken)
+			if err == nil {
 				rest, found = strings.CutPrefix(strings.TrimLeft(rest, " "), separator)
 			}
 			if err == nil && !found && clean(rest) != "" {
@@ -32,16 +32,17 @@ func splitCells(first string, delimiter rune, more *lines) (cells []string, err 
 		}
 		if err != nil {
 			more.unread(taken)
-			return nil, err
+			return nil, nil, err
 		}
 		cells = append(cells, tidy(cell))
 	}
 	for _, line := range taken {
 		if line.err != nil {
-			return nil, line.err
+			more.unread(taken)
+			return nil, nil, line.err
 		}
 	}
-	return cells, nil
+	return cells, taken, nil
 }
 
 // unquote reads from after an opening quote to after its closing one.
@@ -51,9 +52,10 @@ func unquote(text string, more *lines, taken *[]line) (cell, rest string, err er
 		before, after, closed := strings.Cut(text, `"`)
 		built.WriteString(before)
 		if closed {
-			if text, closed = strings.CutPrefix(after, `"`); !closed {
+			if !strings.HasPrefix(after, `"`) {
 				return built.String(), after, nil
 			}
+			text = after[1:]
 			built.WriteByte('"')
 			continue
 		}

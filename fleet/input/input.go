@@ -54,6 +54,7 @@ type Options struct {
 	Header bool
 	// Delimiter separates a table's cells. Zero finds it from the first rows.
 	Delimiter rune
+	Quoting   Quoting
 }
 
 // Record is one input with the line that it starts on. If its Err is set, the rest may be missing.
@@ -78,7 +79,9 @@ func Read(r io.Reader, options Options) iter.Seq2[Record, error] {
 					continue
 				}
 			}
-			if !yield(record, nil) {
+			if _, ambiguous := errors.AsType[*AmbiguousQuoteError](record.Err); ambiguous {
+				err = record.Err
+			} else if !yield(record, nil) {
 				return
 			}
 		}
@@ -102,8 +105,10 @@ func (o Options) parser(lines *lines) (parser, error) {
 			first, first.text = line, clean(line.text)
 		}
 	}
-	tabular := o.Column != "" || o.KeyColumn != "" || o.Header || o.Delimiter != 0
+	tabular := o.Column != "" || o.KeyColumn != "" || o.Header || o.Delimiter != 0 || o.Quoting != ""
 	switch {
+	case o.Quoting != "" && o.Quoting != QuotedCells && o.Quoting != NoQuoting:
+		return nil, fmt.Errorf("quoting %q is not csv or none", o.Quoting)
 	case o.Format == CSV || o.Format == TSV || o.Format == "" && tabular:
 		return newTable(lines, head, o)
 	case tabular:

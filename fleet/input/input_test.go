@@ -97,6 +97,36 @@ func TestBadLinesAndBadFiles(t *testing.T) {
 	}
 }
 
+func TestQuoteMarksLoseNoRow(t *testing.T) {
+	tsv, csv := Options{Format: TSV, Column: "text"}, Options{Format: CSV, Column: "text"}
+	const rows = `"Come here, she said.|Go|The board measures 12"`
+	const oneColumn = "text\n\"Come here, she said.\nGo\nThe board measures 12\"\n"
+	for _, c := range []struct {
+		text    string
+		options Options
+		want    string
+	}{
+		{"id\ttext\n2\t\"Come here, she said.\n3\tGo\n\n4\tThe board measures 12\"\n", tsv, rows},
+		{"text\tid\n\"Come here, she said.\t2\nGo\t3\nThe board measures 12\"\t4\n", tsv, rows},
+		{"\"a\t1\nb\t2\nc\t3\"\n", Options{Format: TSV, Column: "2"}, `1|2|3"`},
+		{"id\ttext\n1\t\"Stop\"\n2\t\"Come here,\" she said.\n3\t\"open\n", tsv, `"Stop"|"Come here," she said.|"open`},
+		{"text\tsize\n\"Big\t12\"\nb\t1\n", tsv, `"Big|b`},
+		{"id\ttext\n1\t\"Stop\"\n2\t\"two\nlines\"\n3\t\"a\tb\"\n4\t\"\"\"Go,\"\" I said\"\n", tsv, "Stop|two\nlines|a\tb|\"Go,\" I said"},
+		{"id\ttext\tn\n1\t\"two\nlines\"\t5\n", tsv, "two\nlines"},
+		{oneColumn + "\"Go,\" I said\n", tsv, rows + `|"Go," I said`},
+		{"text\n\"two\nlines\"\n\"12\"\"\"\n", tsv, "two\nlines|12\""},
+		{oneColumn, tsv, "the quote mark on line 2 may open a cell that ends on line 4, or these may be separate rows"},
+		{oneColumn, Options{Format: TSV, Column: "text", Quoting: NoQuoting}, rows},
+		{oneColumn, Options{Format: TSV, Column: "text", Quoting: QuotedCells}, "Come here, she said.\nGo\nThe board measures 12"},
+		{"id,text\n2,\"Come here\n3,Go\n4,12\"\n", csv, "the quote mark on line 2 may open a cell that ends on line 4, or these may be separate rows"},
+		{"id,text\n1,\"Dear Ann\nwell, hello\"\n", csv, "Dear Ann\nwell, hello"},
+	} {
+		if got := describe(c.text, c.options); got != c.want {
+			t.Errorf("%q: got %q, want %q", c.text, got, c.want)
+		}
+	}
+}
+
 func FuzzRead(f *testing.F) {
 	f.Add("id,word\n1,\"a\"\"\nb\"\n", "word")
 	f.Add(`{"key":1,"tokens":[1]}`, "")
@@ -123,7 +153,7 @@ func FuzzCellsAgreeWithEncodingCSV(f *testing.F) {
 		_ = csv.NewWriter(&text).WriteAll([][]string{want})
 		lines := newLines(strings.NewReader(text.String()))
 		first, _ := lines.next()
-		if got, err := splitCells(first.text, ',', lines); err != nil || !slices.Equal(got, want) {
+		if got, _, err := splitQuoted(first.text, ',', lines); err != nil || !slices.Equal(got, want) {
 			t.Errorf("got %q, %v, want %q", got, err, want)
 		}
 	})

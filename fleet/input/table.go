@@ -17,6 +17,8 @@ import (
 type table struct {
 	lines     *lines
 	delimiter rune
+	quoting   Quoting
+	evidence  quoteEvidence
 	header    []string
 	// Data starts after line skip.
 	skip      int
@@ -49,8 +51,8 @@ func newTable(lines *lines, head []line, o Options) (parser, error) {
 	var best, rival *table
 	var firstErr error
 	for _, delimiter := range delimiters {
-		t := &table{lines: lines, delimiter: delimiter, skip: skip}
-		if err := t.layOut(headRows(head, delimiter), o); err != nil {
+		t := &table{lines: lines, delimiter: delimiter, quoting: o.Quoting, skip: skip}
+		if err := t.layOut(t.headRows(head), o); err != nil {
 			firstErr = cmp.Or(firstErr, err)
 		} else if best == nil || t.support > best.support {
 			best, rival = t, nil
@@ -67,18 +69,24 @@ func newTable(lines *lines, head []line, o Options) (parser, error) {
 	case rival != nil:
 		return nil, fmt.Errorf("the first lines split as well at %q as at %q: choose with --delimiter", best.delimiter, rival.delimiter)
 	case o.Column == "" && best.width > 1:
-		first := headRows(head, best.delimiter)[0]
+		first := best.headRows(head)[0]
 		return nil, fmt.Errorf("the table has %d columns (line %d: %.200q): choose one by name or number with --column", best.width, first.line, first.cells)
 	}
 	return best.parse, nil
 }
 
 // headRows splits the first lines, leaving out rows that are empty or cannot be split.
-func headRows(head []line, delimiter rune) (rows []row) {
+func (t *table) headRows(head []line) (rows []row) {
 	ahead := newLines(strings.NewReader(""))
 	ahead.unread(head)
 	for next, ok := ahead.next(); ok; next, ok = ahead.next() {
-		if cells, _ := splitCells(next.text, delimiter, ahead); filled(cells) > 0 {
+		cells, taken, err := splitQuoted(next.text, t.delimiter, ahead)
+		swallowsRows := len(taken) > 0 && slices.ContainsFunc(cells, func(cell string) bool { return strings.Contains(cell, "\t") })
+		if t.quoting == NoQuoting || t.quoting == "" && t.delimiter == '\t' && (err != nil || swallowsRows) {
+			ahead.unread(taken)
+			cells = splitPlain(next.text, t.delimiter)
+		}
+		if filled(cells) > 0 {
 			rows = append(rows, row{next.number, cells})
 		}
 	}
@@ -156,9 +164,10 @@ func namesGroups(rows []row) bool {
 func holdsNumbers(rows []row, column int) (found bool) {
 	for _, r := range rows {
 		if column < len(r.cells) && r.cells[column] != "" {
-			if found = strings.Trim(r.cells[column], "0123456789.,+-") == ""; !found {
+			if !isNumber(r.cells[column]) {
 				return false
 			}
+			found = true
 		}
 	}
 	return found
@@ -191,7 +200,7 @@ func (t *table) find(column string) (int, error) {
 }
 
 func (t *table) parse(first line) (wire.Item, bool) {
-	cells, err := splitCells(first.text, t.delimiter, t.lines)
+	cells, err := t.split(first)
 	used := filled(cells)
 	switch {
 	case first.number <= t.skip:

@@ -26,7 +26,9 @@ type Task struct {
 	Ledger   *ledger.Ledger
 	Choice   schedule.Choice
 	Patience schedule.Patience
-	Log      *slog.Logger
+	// ModelSource is the path or hub repo of the model that made the output, if that is recorded.
+	ModelSource string
+	Log         *slog.Logger
 }
 
 // Source does a Task. It is not called when the output and the journal hold every key already.
@@ -41,6 +43,8 @@ type Config struct {
 	// Want and SpaceOf choose the space of a new output. What Want states must also hold for an old one.
 	Want    space.Want
 	SpaceOf string
+	// ModelSource is the path or hub repo of a model that runs here. The output records it for later jobs.
+	ModelSource string
 	// Wait is how long to go on with nobody at work. The default is short at the start, where it is
 	// likely to be a mistake, and long midway, where it is likely to be an outage.
 	Wait time.Duration
@@ -60,8 +64,10 @@ type Failure struct {
 
 // Summary counts a job's keys. A repeated key counts once.
 type Summary struct {
-	// Added keys are new in the output; Resumed of them were computed by an earlier run.
-	Added, Resumed int
+	// Added keys are new in the output. Changed ones had another input there, or a damaged vector.
+	Added, Changed int
+	// Resumed of those keys were computed by an earlier run.
+	Resumed int
 	// Skipped keys were in the output already.
 	Skipped int
 	Failed  int
@@ -79,7 +85,7 @@ type job struct {
 	Config
 	ledger  *ledger.Ledger
 	old     *output.File
-	inInput []bool // by row of old
+	inputs  []output.Digest // what the input gives for each row of old, or zero
 	places  []place
 	known   reservoir
 	summary Summary
@@ -97,6 +103,7 @@ func Run(ctx context.Context, config Config) (Summary, error) {
 	if j.ledger, err = ledger.Open(workDir); err != nil {
 		return Summary{}, err
 	}
+	j.ledger.ReportRepairs(j.Log)
 	err = j.run(ctx, workDir)
 	if j.summary.Kept = j.journalMatters(err); j.summary.Kept {
 		return j.summary, cmp.Or(err, j.ledger.Close()) // On a full disk they are the same.
@@ -142,7 +149,7 @@ func (j *job) run(ctx context.Context, workDir string) (err error) {
 }
 
 func (j *job) read(ctx context.Context) error {
-	j.inInput = make([]bool, len(j.old.Keys()))
+	j.inputs = make([]output.Digest, len(j.old.Keys()))
 	for record, err := range input.Read(j.Input, j.Options) {
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return err
@@ -158,6 +165,11 @@ func (j *job) read(ctx context.Context) error {
 	if len(j.places)+j.summary.Failed == 0 {
 		return errors.New("the input holds no keys")
 	}
+	for row, key := range j.old.Keys() {
+		if j.old.Damaged(row) {
+			j.Log.Warn("a vector in the output is not the one that was written", "key", fmt.Sprintf("%.200s", key), "embedded_again", j.inputs[row] != 0)
+		}
+	}
 	return j.ledger.Flush()
 }
 
@@ -166,13 +178,22 @@ func (j *job) add(record input.Record) error {
 		return err
 	}
 	if row, held := j.old.Row(record.Key); held {
-		if !j.inInput[row] {
-			j.inInput[row] = true
+		if err := record.Check(); err != nil {
+			return err
+		}
+		digest, repeated := output.DigestOf(record.Item), j.inputs[row] != 0
+		if repeated && digest != j.inputs[row] {
+			return ledger.ErrConflict
+		} else if repeated {
+			return nil
+		}
+		j.inputs[row] = digest
+		if cmp.Or(j.old.Input(row), digest) == digest && !j.old.Damaged(row) {
 			j.summary.Skipped++
 			j.places = append(j.places, place{index: int32(row)})
 			j.known.offer(record.Item)
+			return nil
 		}
-		return nil
 	}
 	id, first, err := j.ledger.Add(record.Item)
 	if first {
@@ -212,7 +233,7 @@ func (j *job) adoptSpace(workDir string) error {
 }
 
 func (j *job) fill(ctx context.Context) error {
-	task := Task{Ledger: j.ledger, Choice: schedule.Choice{Want: j.Want, SpaceOf: j.SpaceOf}, Log: j.Log}
+	task := Task{Ledger: j.ledger, Choice: schedule.Choice{Want: j.Want, SpaceOf: j.SpaceOf}, ModelSource: j.old.Source(), Log: j.Log}
 	task.Patience = schedule.Patience{AtStart: cmp.Or(j.Wait, 30*time.Second), Midway: cmp.Or(j.Wait, 10*time.Minute)}
 	if len(j.old.Keys()) > 0 && j.old.Space() == nil {
 		var err error
@@ -240,39 +261,52 @@ func (j *job) fill(ctx context.Context) error {
 
 // write puts the old keys that the input lacks first, and then the input's keys in its order.
 func (j *job) write(ctx context.Context) error {
-	rows := make([]place, 0, len(j.places)+len(j.inInput)-j.summary.Skipped)
-	for row, listed := range j.inInput {
-		if !listed {
+	rows := make([]place, 0, len(j.places)+len(j.inputs)-j.summary.Skipped)
+	for row, digest := range j.inputs {
+		if digest == 0 {
 			rows = append(rows, place{index: int32(row)})
 		}
 	}
 	for _, p := range j.places {
-		if p.line != 0 {
-			if reason := j.ledger.Failure(ledger.ID(p.index)); reason != "" {
-				item, err := j.ledger.Item(ledger.ID(p.index))
-				if err != nil {
-					return err
-				}
-				j.fail(int(p.line), item.Key, reason)
-				continue
-			}
-			j.summary.Added++
+		if p.line == 0 {
+			rows = append(rows, p)
+			continue
 		}
-		rows = append(rows, p)
+		item, err := j.ledger.Item(ledger.ID(p.index))
+		if err != nil {
+			return err
+		}
+		oldRow, held := j.old.Row(item.Key)
+		switch reason := j.ledger.Failure(ledger.ID(p.index)); {
+		case reason != "" && held:
+			j.fail(int(p.line), item.Key, reason+"; it keeps its old vector")
+			rows = append(rows, place{index: int32(oldRow)})
+		case reason != "":
+			j.fail(int(p.line), item.Key, reason)
+		case held:
+			j.summary.Changed++
+			rows = append(rows, p)
+		default:
+			j.summary.Added++
+			rows = append(rows, p)
+		}
 	}
-	if j.summary.Added == 0 {
+	if j.summary.Added+j.summary.Changed == 0 {
 		return nil
 	}
 	return j.old.Replace(ctx, output.Content{
-		Space: *cmp.Or(j.old.Space(), j.ledger.Space()),
-		Rows:  len(rows),
-		Row: func(i int) (string, space.Vector, error) {
-			if rows[i].line == 0 {
-				return j.old.Keys()[rows[i].index], nil, nil
-			}
-			item, itemErr := j.ledger.Item(ledger.ID(rows[i].index))
-			v, err := j.ledger.Vector(ledger.ID(rows[i].index))
-			return item.Key, v, cmp.Or(itemErr, err)
-		},
+		Space:  *cmp.Or(j.old.Space(), j.ledger.Space()),
+		Source: cmp.Or(j.ModelSource, j.old.Source()),
+		Rows:   len(rows),
+		Row:    func(i int) (output.Row, error) { return j.row(rows[i]) },
 	})
+}
+
+func (j *job) row(p place) (output.Row, error) {
+	if p.line == 0 {
+		return output.Row{Key: j.old.Keys()[p.index], Input: j.inputs[p.index]}, nil
+	}
+	item, itemErr := j.ledger.Item(ledger.ID(p.index))
+	v, err := j.ledger.Vector(ledger.ID(p.index))
+	return output.Row{Key: item.Key, Vector: v, Input: output.DigestOf(item)}, cmp.Or(itemErr, err)
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
 	"github.com/fhsnode/fhsnode/fleet/embedtest"
+	"github.com/fhsnode/fhsnode/fleet/input"
 	"github.com/fhsnode/fhsnode/fleet/job"
 	"github.com/fhsnode/fhsnode/fleet/output"
 )
@@ -169,6 +171,58 @@ func TestFailedKeysAreListedAndTriedAgain(t *testing.T) {
 	}
 	mustRun(t, configFor(path, &embedtest.Engine{}, "a", "b", "c"), job.Summary{Added: 1, Skipped: 2})
 	mustHold(t, path, "a", "b", "c")
+}
+
+func TestAKeyWhoseTextChangesIsEmbeddedAgain(t *testing.T) {
+	for _, extension := range []string{".json", ".jsonl", ".npy"} {
+		path, engine := filepath.Join(t.TempDir(), "out"+extension), &embedtest.Engine{}
+		line := func(key, text string) string { return fmt.Sprintf(`{"key":%q,"text":%q}`, key, text) }
+		mustRun(t, configFor(path, engine, line("a", "draft"), line("b", "b"), line("c", "draft")), job.Summary{Added: 3})
+		mustRun(t, configFor(path, engine, line("a", "a"), line("b", "b"), line("b", "other")), job.Summary{Changed: 1, Skipped: 1, Failed: 1})
+		refusing := &embedtest.Engine{Alter: embedtest.Lying(func(string) space.Vector { return nil })}
+		mustRun(t, configFor(path, refusing, "c"), job.Summary{Failed: 1})
+		mustRun(t, configFor(path, engine, "a", "b", "c"), job.Summary{Changed: 1, Skipped: 2})
+		mustHold(t, path, "a", "b", "c")
+
+		// An output with no record of its texts is taken as it is, and has one once it is written again.
+		if err := os.Remove(path + ".origins"); err != nil {
+			t.Fatal(err)
+		}
+		mustRun(t, configFor(path, engine, line("a", "unknown"), line("d", "d")), job.Summary{Added: 1, Skipped: 1})
+		mustRun(t, configFor(path, engine, "a", "b"), job.Summary{Changed: 1, Skipped: 1})
+	}
+}
+
+func TestADamagedVectorIsReportedAndEmbeddedAgain(t *testing.T) {
+	for _, extension := range []string{".json", ".jsonl", ".npy"} {
+		path, engine := filepath.Join(t.TempDir(), "out"+extension), &embedtest.Engine{}
+		mustRun(t, configFor(path, engine, "a", "b", "c"), job.Summary{Added: 3})
+		content, _ := os.ReadFile(path)
+		at := len(content)/2 + bytes.IndexAny(content[len(content)/2:], "2345")
+		if extension == ".json" {
+			at = len(content)/2 + bytes.Index(content[len(content)/2:], []byte(",0.0")) + 3
+		}
+		content[at] ^= 1
+		if err := os.WriteFile(path, content, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		var log strings.Builder
+		config := configFor(path, engine, "a", "b", "c")
+		config.Log = slog.New(slog.NewTextHandler(&log, nil))
+		mustRun(t, config, job.Summary{Changed: 1, Skipped: 2})
+		mustHold(t, path, "a", "b", "c")
+		if !strings.Contains(log.String(), "key=b") {
+			t.Errorf("the log says %q", &log)
+		}
+	}
+}
+
+func TestEveryRowOfATableWithQuoteMarksGetsItsVector(t *testing.T) {
+	path, texts := filepath.Join(t.TempDir(), "out.jsonl"), []string{`"Come here, she said.`, "Go", `The board measures 12"`}
+	config := configFor(path, &embedtest.Engine{}, "id\ttext", "2\t"+texts[0], "3\t"+texts[1], "4\t"+texts[2])
+	config.Options = input.Options{Format: input.TSV, Column: "text"}
+	mustRun(t, config, job.Summary{Added: 3})
+	mustHold(t, path, texts...)
 }
 
 func TestProgressShowsEachShare(t *testing.T) {

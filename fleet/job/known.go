@@ -32,8 +32,10 @@ func (r *reservoir) offer(item wire.Item) {
 // samples pairs the items with a file's vectors for them. With no items, it takes the file's keys as their own text.
 func (r *reservoir) samples(file *output.File) ([]schedule.Sample, error) {
 	if r.offered == 0 {
-		for _, key := range file.Keys() {
-			r.offer(wire.Item{Key: key, Text: key})
+		for row, key := range file.Keys() {
+			if !file.Damaged(row) {
+				r.offer(wire.Item{Key: key, Text: key})
+			}
 		}
 	}
 	samples := make([]schedule.Sample, len(r.items))

@@ -1,16 +1,11 @@
 package ledger
 
 import (
-	"bufio"
-	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"hash/crc32"
-	"io"
 	"os"
 	"slices"
-	"strings"
 )
 
 const (
@@ -30,54 +25,9 @@ type journal struct {
 	written int64
 	buffer  []byte
 	err     error
+	// repaired counts the records in which replay has put a flipped bit right.
+	repaired int
 }
-
-// replay passes each whole record to apply, and cuts off what a kill or a power cut left after them.
-func (j *journal) replay(apply func(at int64, body []byte) error) error {
-	reader := bufio.NewReaderSize(j.file, 256<<10)
-	start := make([]byte, len(magic))
-	n, err := io.ReadFull(reader, start)
-	switch {
-	case err != nil && !isShort(err):
-		return err
-	case !strings.HasPrefix(magic, string(start[:n])):
-		return fmt.Errorf("%s is not a journal of this version of fhsnode: finish it with the version that began it, or delete it", j.file.Name())
-	case n < len(magic):
-		j.buffer = append(j.buffer, magic...)
-		return j.flush()
-	}
-	j.written = int64(n)
-	var body bytes.Buffer
-	for {
-		sound, err := readRecord(reader, &body)
-		if err != nil && !isShort(err) {
-			return err
-		}
-		if !sound {
-			return j.file.Truncate(j.written)
-		}
-		if err := apply(j.written+headerBytes, body.Bytes()); err != nil {
-			return fmt.Errorf("%s is damaged at byte %d (%w): delete it to start again", j.file.Name(), j.written, err)
-		}
-		j.written += int64(headerBytes + body.Len())
-	}
-}
-
-func readRecord(reader *bufio.Reader, body *bytes.Buffer) (sound bool, err error) {
-	var header [headerBytes]byte
-	if _, err := io.ReadFull(reader, header[:]); err != nil {
-		return false, err
-	}
-	size, sum := binary.LittleEndian.Uint32(header[:]), binary.LittleEndian.Uint32(header[4:])
-	if size == 0 || size > maxBodyBytes {
-		return false, nil
-	}
-	body.Reset()
-	_, err = io.CopyN(body, reader, int64(size))
-	return err == nil && crc32.ChecksumIEEE(body.Bytes()) == sum, err
-}
-
-func isShort(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) }
 
 // append buffers a record and returns where its body will be.
 func (j *journal) append(body []byte) int64 {
@@ -107,15 +57,16 @@ type window struct {
 	data []byte
 }
 
-// read returns bytes that hold until the window's next read.
+// read returns the body of a record, which holds until the window's next read. A damaged one fails the journal.
 func (j *journal) read(w *window, at int64, size int) ([]byte, error) {
 	// Also when the window has the bytes: nobody may be shown what a kill would take back.
 	if err := j.flush(); err != nil {
 		return nil, err
 	}
+	at, size = at-headerBytes, size+headerBytes
 	if end := w.at + int64(len(w.data)); at < w.at || at+int64(size) > end {
 		length := size
-		if follows := at >= w.at && at <= end+headerBytes+dataStart; follows {
+		if follows := at >= w.at && at <= end; follows {
 			length = max(size, int(min(int64(size)*windowRecords, maxWindowBytes, j.written-at)))
 		}
 		w.at, w.data = at, slices.Grow(w.data[:0], length)[:length]
@@ -124,5 +75,10 @@ func (j *journal) read(w *window, at int64, size int) ([]byte, error) {
 			return nil, err
 		}
 	}
-	return w.data[at-w.at:][:size], nil
+	record := w.data[at-w.at:][:size]
+	if checksumError(record) != 0 {
+		j.err = fmt.Errorf("%s has been damaged at byte %d while it was in use", j.file.Name(), at)
+		return nil, j.err
+	}
+	return record[headerBytes:], nil
 }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"sync"
@@ -86,6 +87,13 @@ func Open(dir string) (*Ledger, error) {
 		l.journal.file.Close()
 	}
 	return nil, errors.Join(err, l.lock.Unlock())
+}
+
+// ReportRepairs warns of the damage that Open has put right, since the disk may do more.
+func (l *Ledger) ReportRepairs(log *slog.Logger) {
+	if l.journal.repaired > 0 {
+		log.Warn("repaired flipped bits in a journal; check the disk", "file", l.journal.file.Name(), "bits", l.journal.repaired)
+	}
 }
 
 // Flush makes every change so far survive a kill.
@@ -276,11 +284,11 @@ func (l *Ledger) vector(id ID) (space.Vector, error) {
 	if l.entries[id].vectorAt == 0 {
 		return nil, nil
 	}
-	raw, err := l.journal.read(&l.vectors, l.entries[id].vectorAt, 4*l.space.Dim)
+	raw, err := l.journal.read(&l.vectors, l.entries[id].vectorAt, dataStart+4*l.space.Dim)
 	if err != nil {
 		return nil, err
 	}
-	return space.FromBytes(raw)
+	return space.FromBytes(raw[dataStart:])
 }
 
 // Fail gives up on a key that needs a vector. Failures are not stored: the next run tries again.

@@ -3,6 +3,7 @@ package ledger
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -99,6 +100,51 @@ func TestAJournalCutAnywhereCarriesOn(t *testing.T) {
 			t.Fatalf("cut at %d: got %+v, %v", size, item, err)
 		}
 		_ = errors.Join(l.journal.file.Close(), l.lock.Unlock())
+	}
+}
+
+func TestAnyFlippedBitIsRepaired(t *testing.T) {
+	journal, dir := history(t), t.TempDir()
+	for at := len(magic); at < len(journal); at++ {
+		damaged := slices.Clone(journal)
+		damaged[at] ^= 1 << (at % 8)
+		l, err := restore(t, dir, damaged)
+		if err != nil {
+			t.Fatalf("byte %d: %v", at, err)
+		}
+		var log strings.Builder
+		l.ReportRepairs(slog.New(slog.NewTextHandler(&log, nil)))
+		after, _ := os.ReadFile(l.journal.file.Name())
+		if !slices.Equal(after, journal) || l.Work("right").Made != 3 || !strings.Contains(log.String(), "bits=1") {
+			t.Fatalf("byte %d: %d of %d bytes are left, and the log says %q", at, len(after), len(journal), &log)
+		}
+		_ = errors.Join(l.journal.file.Close(), l.lock.Unlock())
+	}
+}
+
+func TestWorseDamageIsReportedAndDestroysNothing(t *testing.T) {
+	journal, dir := history(t), t.TempDir()
+	for at := 0; at < len(journal)-60; at += 7 {
+		damaged := slices.Clone(journal)
+		for i := range 12 {
+			damaged[at+i] ^= 0xa5
+		}
+		_, err := restore(t, dir, damaged)
+		after, _ := os.ReadFile(filepath.Join(dir, "journal"))
+		if err == nil || !strings.Contains(err.Error(), "damaged") || !slices.Equal(after, damaged) {
+			t.Fatalf("byte %d: %v, and %d of %d bytes are left", at, err, len(after), len(journal))
+		}
+	}
+}
+
+func TestDamageWhileOpenIsNeverRead(t *testing.T) {
+	l, _ := restore(t, t.TempDir(), history(t))
+	defer l.Close()
+	if _, err := l.journal.file.WriteAt([]byte{1}, l.entries[0].vectorAt+dataStart); err != nil {
+		t.Fatal(err)
+	}
+	if v, err := l.Vector(0); err == nil {
+		t.Errorf("got %v", v)
 	}
 }
 

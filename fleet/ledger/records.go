@@ -73,7 +73,7 @@ func (l *Ledger) apply(at int64, body []byte) error {
 		l.authorIndex[string(data)] = len(l.authors)
 		l.authors = append(l.authors, &author{name: string(data)})
 	case kind == kindVector && first < len(l.entries) && second < len(l.authors) && l.space != nil && len(data) == 4*l.space.Dim:
-		l.applyVector(ID(first), second, at+dataStart)
+		l.applyVector(ID(first), second, at)
 	case kind == kindShow && onWork:
 		l.show(first, second)
 	case kind == kindVouch && onWork:

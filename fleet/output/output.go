@@ -1,5 +1,6 @@
 // Package output reads and replaces a file of vectors (.json, .jsonl, or .npy with a keys file)
-// together with the record of its space. A file is only ever replaced by a whole new one.
+// together with the records of its space and of its inputs.
+// A file is only ever replaced by a whole new one.
 package output
 
 import (
@@ -34,14 +35,15 @@ type span struct {
 
 // File is an output as it was when it was opened. It need not exist.
 type File struct {
-	path   string
-	format format
-	file   *os.File
-	keys   []string
-	spans  []span
-	index  map[string]int32
-	dim    int
-	record *record
+	path    string
+	format  format
+	file    *os.File
+	keys    []string
+	spans   []span
+	index   map[string]int32
+	dim     int
+	record  *record
+	origins []origin // by row
 }
 
 // Locate checks an output's name, and returns the file that it stands for and the folder for its unfinished work.
@@ -61,6 +63,8 @@ func Locate(name string) (path, workDir string, err error) {
 
 func workDirOf(path string) string { return path + ".partial" }
 
+func keysPath(path string) string { return strings.TrimSuffix(path, filepath.Ext(path)) + ".keys.txt" }
+
 func formatOf(path string) (format, error) {
 	switch strings.ToLower(filepath.Ext(path)) {
 	case ".json":
@@ -68,7 +72,7 @@ func formatOf(path string) (format, error) {
 	case ".jsonl":
 		return jsonLines{}, nil
 	case ".npy":
-		return npy{keysPath: strings.TrimSuffix(path, filepath.Ext(path)) + ".keys.txt"}, nil
+		return npy{keysPath(path)}, nil
 	}
 	return nil, fmt.Errorf("%s must end in .json, .jsonl or .npy, which chooses its format", path)
 }
@@ -93,7 +97,11 @@ func Open(path string) (*File, error) {
 		f.Close()
 		return nil, fmt.Errorf("%s cannot be read as vectors, and is left as it is: %w", path, err)
 	}
-	if err := f.readRecord(); err != nil {
+	err = f.readOrigins()
+	if err == nil {
+		err = f.readRecord()
+	}
+	if err != nil {
 		f.Close()
 		return nil, err
 	}

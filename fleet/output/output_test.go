@@ -36,11 +36,11 @@ func prepare(t *testing.T, path, key string) (*File, Content) {
 	}
 	t.Cleanup(f.Close)
 	s := space.Space{Settings: space.Settings{Dim: 2, Pooling: space.Mean}, Probes: slices.Repeat([]space.Vector{{1, 0}}, len(space.Probes()))}
-	return f, Content{Space: s, Rows: len(f.Keys()) + 1, Row: func(i int) (string, space.Vector, error) {
+	return f, Content{Space: s, Rows: len(f.Keys()) + 1, Row: func(i int) (Row, error) {
 		if i < len(f.Keys()) {
-			return f.Keys()[i], nil, nil
+			return Row{Key: f.Keys()[i]}, nil
 		}
-		return key, space.Vector{1, -2}, nil
+		return Row{Key: key, Vector: space.Vector{1, -2}}, nil
 	}}
 }
 
@@ -99,6 +99,22 @@ func TestALaterRecordIsRefused(t *testing.T) {
 	}
 }
 
+func TestADamagedRecordIsReported(t *testing.T) {
+	for suffix, at := range map[string]int{".space.json": 200, ".origins": 40} {
+		path := filepath.Join(t.TempDir(), "o.json")
+		add(t, path, "a")
+		content := []byte(read(path + suffix))
+		if suffix == ".space.json" {
+			at = strings.Index(string(content), "AACAPw") + 1
+		}
+		content[at] ^= 2
+		write(t, path+suffix, string(content))
+		if _, err := Open(path); err == nil || !strings.Contains(err.Error(), suffix) || !strings.Contains(err.Error(), "damaged") {
+			t.Errorf("%s: got %v", suffix, err)
+		}
+	}
+}
+
 func TestTheRecordOutlastsAKeyThatIsTakenOutAndMadeAgain(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "o.jsonl")
 	add(t, path, "a")
@@ -107,11 +123,11 @@ func TestTheRecordOutlastsAKeyThatIsTakenOutAndMadeAgain(t *testing.T) {
 	write(t, path, onlyA)
 	f, content := prepare(t, path, "b")
 	// Among many new rows, b gets no new mark.
-	content.Rows, content.Row = 100, func(i int) (string, space.Vector, error) {
+	content.Rows, content.Row = 100, func(i int) (Row, error) {
 		if i == 0 {
-			return "a", nil, nil
+			return Row{Key: "a"}, nil
 		}
-		return cmp.Or(map[int]string{1: "b"}[i], fmt.Sprint(i)), space.Vector{1, 3}, nil
+		return Row{Key: cmp.Or(map[int]string{1: "b"}[i], fmt.Sprint(i)), Vector: space.Vector{1, 3}}, nil
 	}
 	if err := f.Replace(t.Context(), content); err != nil {
 		t.Fatal(err)
@@ -122,14 +138,14 @@ func TestTheRecordOutlastsAKeyThatIsTakenOutAndMadeAgain(t *testing.T) {
 }
 
 func TestAKillBetweenAnyTwoMovesLeavesAWholeOutput(t *testing.T) {
-	for moves, want := range [][]string{{"a"}, {"a"}, {"a", "b"}} {
+	for moves, want := range [][]string{{"a"}, {"a", "b"}, {"a", "b"}} {
 		dir := t.TempDir()
 		path := filepath.Join(dir, "o.npy")
 		add(t, path, "a")
 		f, content := prepare(t, path, "b")
 		err := f.stageAll(t.Context(), content)
 		f.Close()
-		for _, move := range [][2]string{{stagedRecord, f.recordPath()}, {stagedVectors, path}}[:moves] {
+		for _, move := range [][2]string{{stagedVectors, path}, {stagedRecord, recordPath(path)}}[:moves] {
 			err = errors.Join(err, os.Rename(staged(path, move[0]), move[1]))
 		}
 		if f, _ = prepare(t, path, ""); err != nil || !slices.Equal(f.Keys(), want) || f.Space() == nil {

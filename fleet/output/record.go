@@ -9,22 +9,21 @@ import (
 	"os"
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
+	"github.com/fhsnode/fhsnode/fleet/spacefile"
 )
 
-const (
-	recordVersion = 1
-	maxMarks      = 8
-)
+const maxMarks = 8
 
 // record is the file beside an output that holds its space.
 type record struct {
-	Version int `json:"version"`
-	space.Space
+	spacefile.Record
+	// Source is the path or hub repo of the model, if the vectors were made on this machine.
+	Source string `json:"source,omitempty"`
 	// Marks are checksums of a few keys' vectors. They show a record that was left behind by another file.
 	Marks map[string]uint32 `json:"marks"`
 }
 
-func (f *File) recordPath() string { return f.path + ".space.json" }
+func recordPath(path string) string { return path + ".space.json" }
 
 func markOf(v space.Vector) uint32 { return crc32.ChecksumIEEE(v.AppendBytes(nil)) }
 
@@ -36,8 +35,16 @@ func (f *File) Space() *space.Space {
 	return &f.record.Space
 }
 
+// Source returns the path or hub repo of the model that made the vectors, or "" if that is not recorded.
+func (f *File) Source() string {
+	if f.record == nil {
+		return ""
+	}
+	return f.record.Source
+}
+
 func (f *File) readRecord() error {
-	text, err := os.ReadFile(f.recordPath())
+	text, err := os.ReadFile(recordPath(f.path))
 	if errors.Is(err, fs.ErrNotExist) || len(f.keys) == 0 {
 		return nil
 	}
@@ -45,19 +52,16 @@ func (f *File) readRecord() error {
 	if err == nil {
 		err = json.Unmarshal(text, &r)
 	}
-	if err == nil && r.Version != recordVersion {
-		err = fmt.Errorf("it has version %d, and this fhsnode reads %d", r.Version, recordVersion)
-	}
 	if err == nil {
-		err = r.Validate()
+		err = r.Check()
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w; delete it to have the space checked against the output's own vectors", f.recordPath(), err)
+		return fmt.Errorf("%s: %w; delete it to have the space checked against the output's own vectors", recordPath(f.path), err)
 	}
 	recognised := false
 	for key, mark := range r.Marks {
 		row, found := f.Row(key)
-		if !found {
+		if !found || f.Damaged(row) {
 			continue
 		}
 		v, err := f.Vector(row)

@@ -2,53 +2,76 @@ package output
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
+	"github.com/fhsnode/fhsnode/fleet/spacefile"
 )
 
 // Content is what a new file holds.
 type Content struct {
 	Space space.Space
-	Rows  int
-	// Row returns a row's key and vector. A nil vector keeps the key's row of the old file, byte for byte.
-	Row func(index int) (string, space.Vector, error)
+	// Source is the path or hub repo of the model, if it is known.
+	Source string
+	Rows   int
+	Row    func(index int) (Row, error)
 }
 
-// The new files wait in the work folder under these names.
+// Row is a key of a new file. A nil Vector keeps the key's row of the old file, byte for byte.
+type Row struct {
+	Key    string
+	Vector space.Vector
+	// Input is what the vector was made from. For a row that is kept, a recorded input comes first.
+	Input Digest
+}
+
+// The new files wait in the work folder under these names. The vectors are staged first and moved
+// first, so any other file that is staged without them belongs to the output that is in place.
 const (
 	stagedVectors = "vectors"
 	stagedKeys    = "keys"
 	stagedRecord  = "space"
+	stagedOrigins = "origins"
 )
 
 // Recover finishes or undoes a Replace that a kill interrupted, and refuses to go on if the next would
 // overwrite a file that is not ours. Call it before Open, with the work folder locked.
 func Recover(path string) error {
-	format, err := formatOf(path)
-	if err != nil {
+	if exists(staged(path, stagedVectors)) {
+		if err := unstage(path); err != nil {
+			return err
+		}
+	}
+	if err := moveCompanions(path); err != nil {
 		return err
 	}
-	if n, isNpy := format.(npy); isNpy {
-		// The vectors are staged before the keys and moved before them, so keys alone belong to the file in place.
-		if exists(staged(path, stagedKeys)) && !exists(staged(path, stagedVectors)) {
-			return os.Rename(staged(path, stagedKeys), n.keysPath)
-		}
-		if exists(n.keysPath) && !exists(path) && !exists((&File{path: path}).recordPath()) {
-			return fmt.Errorf("%s would be overwritten with the output's keys: move it, or name the output otherwise", n.keysPath)
+	if strings.EqualFold(filepath.Ext(path), ".npy") && exists(keysPath(path)) && !exists(path) && !exists(recordPath(path)) {
+		return fmt.Errorf("%s would be overwritten with the output's keys: move it, or name the output otherwise", keysPath(path))
+	}
+	return nil
+}
+
+func moveCompanions(path string) error {
+	for name, target := range map[string]string{stagedKeys: keysPath(path), stagedRecord: recordPath(path), stagedOrigins: originsPath(path)} {
+		if err := os.Rename(staged(path, name), target); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
 		}
 	}
-	return unstage(path)
+	return nil
 }
 
 func staged(path, name string) string { return filepath.Join(workDirOf(path), name) }
@@ -59,7 +82,7 @@ func exists(path string) bool {
 }
 
 func unstage(path string) error {
-	for _, name := range []string{stagedKeys, stagedVectors, stagedRecord} {
+	for _, name := range []string{stagedKeys, stagedRecord, stagedOrigins, stagedVectors} {
 		if err := os.Remove(staged(path, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
@@ -74,12 +97,9 @@ func (f *File) Replace(ctx context.Context, content Content) error {
 	if err != nil {
 		return errors.Join(err, unstage(f.path))
 	}
-	err = os.Rename(staged(f.path, stagedRecord), f.recordPath())
+	err = os.Rename(staged(f.path, stagedVectors), f.path)
 	if err == nil {
-		err = os.Rename(staged(f.path, stagedVectors), f.path)
-	}
-	if n, isNpy := f.format.(npy); isNpy && err == nil {
-		err = os.Rename(staged(f.path, stagedKeys), n.keysPath)
+		err = moveCompanions(f.path)
 	}
 	// The moves must be on disk before the journal goes. Not every system can sync a folder.
 	if dir, openErr := os.Open(filepath.Dir(f.path)); openErr == nil {
@@ -90,11 +110,19 @@ func (f *File) Replace(ctx context.Context, content Content) error {
 }
 
 func (f *File) stageAll(ctx context.Context, content Content) error {
+	origins := bytes.NewBufferString(originsMagic)
 	err := f.stage(stagedVectors, func(vectors io.Writer) error {
 		if _, isNpy := f.format.(npy); !isNpy {
-			return f.writeRows(ctx, content, vectors, io.Discard)
+			return f.writeRows(ctx, content, vectors, io.Discard, origins)
 		}
-		return f.stage(stagedKeys, func(keys io.Writer) error { return f.writeRows(ctx, content, vectors, keys) })
+		return f.stage(stagedKeys, func(keys io.Writer) error { return f.writeRows(ctx, content, vectors, keys, origins) })
+	})
+	if err != nil {
+		return err
+	}
+	err = f.stage(stagedOrigins, func(w io.Writer) error {
+		_, err := w.Write(binary.LittleEndian.AppendUint32(origins.Bytes(), crc32.ChecksumIEEE(origins.Bytes())))
+		return err
 	})
 	if err != nil {
 		return err
@@ -118,7 +146,7 @@ func (f *File) stage(name string, write func(io.Writer) error) error {
 }
 
 // writeRows encodes a few chunks side by side, since spelling out floats takes longer than writing them.
-func (f *File) writeRows(ctx context.Context, content Content, vectors, keys io.Writer) error {
+func (f *File) writeRows(ctx context.Context, content Content, vectors, keys io.Writer, origins *bytes.Buffer) error {
 	const chunkRows = 128
 	var chunks [8]chunk
 	_, err := vectors.Write(f.format.head(content.Rows, content.Space.Dim))
@@ -133,7 +161,9 @@ func (f *File) writeRows(ctx context.Context, content Content, vectors, keys io.
 		}
 		err = cmp.Or(encoding.Wait(), err, ctx.Err())
 		for i := 0; i < len(chunks) && err == nil; i++ {
-			if _, err = vectors.Write(chunks[i].vectors); err == nil {
+			origins.Write(chunks[i].origins)
+			_, err = vectors.Write(chunks[i].vectors)
+			if err == nil {
 				_, err = keys.Write(chunks[i].keys)
 			}
 		}
@@ -144,65 +174,72 @@ func (f *File) writeRows(ctx context.Context, content Content, vectors, keys io.
 	return err
 }
 
-type row struct {
-	index  int
-	key    string
-	vector space.Vector
-}
-
 // chunk is a run of rows, and their part of each file.
 type chunk struct {
-	rows          []row
-	vectors, keys []byte
+	first                  int
+	rows                   []Row
+	vectors, keys, origins []byte
 }
 
 func (c *chunk) fetch(content Content, from, to int) error {
-	c.rows = c.rows[:0]
+	c.first, c.rows = from, c.rows[:0]
 	for index := from; index < to; index++ {
-		key, v, err := content.Row(index)
+		row, err := content.Row(index)
 		if err != nil {
 			return err
 		}
-		c.rows = append(c.rows, row{index, key, v})
+		c.rows = append(c.rows, row)
 	}
 	return nil
 }
 
-func (c *chunk) encode(f *File) (err error) {
-	c.vectors, c.keys = c.vectors[:0], c.keys[:0]
-	for _, r := range c.rows {
-		c.keys = append(append(c.keys, r.key...), '\n')
-		c.vectors = f.format.lead(c.vectors, r.index, r.key)
-		if r.vector != nil {
-			c.vectors = f.format.encode(c.vectors, r.key, r.vector)
-		} else if old, found := f.Row(r.key); !found {
-			return fmt.Errorf("key %.80q has no vector", r.key)
-		} else if c.vectors, err = f.appendRow(c.vectors, old); err != nil {
+func (c *chunk) encode(f *File) error {
+	c.vectors, c.keys, c.origins = c.vectors[:0], c.keys[:0], c.origins[:0]
+	for i, r := range c.rows {
+		c.keys = append(append(c.keys, r.Key...), '\n')
+		c.vectors = f.format.lead(c.vectors, c.first+i, r.Key)
+		o, err := c.appendVector(f, r)
+		if err != nil {
 			return err
 		}
+		c.origins = o.appendEntry(c.origins, r.Key)
 	}
 	return nil
+}
+
+// appendVector adds a new row or copies an old one, and returns what is to be recorded of it.
+func (c *chunk) appendVector(f *File, r Row) (o origin, err error) {
+	start := len(c.vectors)
+	if r.Vector != nil {
+		c.vectors = f.format.encode(c.vectors, r.Key, r.Vector)
+		return origin{input: r.Input, rowSum: crc32.ChecksumIEEE(c.vectors[start:]), vectorSum: markOf(r.Vector)}, nil
+	}
+	old, found := f.Row(r.Key)
+	if !found {
+		return o, fmt.Errorf("key %.80q has no vector", r.Key)
+	}
+	c.vectors, err = f.appendRow(c.vectors, old)
+	o = f.origins[old]
+	if err == nil && o == (origin{}) {
+		var v space.Vector
+		v, err = f.Vector(old)
+		o = origin{rowSum: crc32.ChecksumIEEE(c.vectors[start:]), vectorSum: markOf(v)}
+	}
+	o.input = cmp.Or(o.input, r.Input)
+	return o, err
 }
 
 func (f *File) writeRecord(content Content, w io.Writer) error {
-	r := record{Version: recordVersion, Space: content.Space, Marks: map[string]uint32{}}
-	if f.record != nil {
-		// The record moves first, so it must know the old file too.
-		for key, mark := range f.record.Marks {
-			if _, kept := f.Row(key); kept { // One that the user took out may come back rounded otherwise.
-				r.Marks[key] = mark
-			}
-		}
-	}
-	for i := 0; i < maxMarks && len(r.Marks) < maxMarks; i++ {
-		key, v, err := content.Row(content.Rows * i / maxMarks)
-		if row, _ := f.Row(key); err == nil && v == nil {
-			v, err = f.Vector(row)
+	r := record{Record: spacefile.New(content.Space), Source: content.Source, Marks: map[string]uint32{}}
+	for i := range maxMarks {
+		row, err := content.Row(content.Rows * i / maxMarks)
+		if old, _ := f.Row(row.Key); err == nil && row.Vector == nil {
+			row.Vector, err = f.Vector(old)
 		}
 		if err != nil {
 			return err
 		}
-		r.Marks[key] = markOf(v)
+		r.Marks[row.Key] = markOf(row.Vector)
 	}
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", " ")

@@ -4,6 +4,8 @@ import (
 	"context"
 	"maps"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -163,6 +165,22 @@ func TestTheQueueSurvivesAKill(t *testing.T) {
 		if all, _ := s.results("b"); !slices.Equal(all[:len(seen)], seen) || len(acked)+len(again) > 1000+2*len(space.Probes())+30 {
 			t.Errorf("%d and then %d claims, or the first %d results changed their order", len(acked), len(again), len(seen))
 		}
+	})
+}
+
+func TestAFlippedBitCostsTheQueueNoKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, words := serve(t, stationSpace()), embedtest.Words(1000)
+		s.offerWords("b", words...)
+		path := filepath.Join(s.config.Dir, "journal")
+		journal, _ := os.ReadFile(path)
+		journal[600] ^= 4
+		if err := os.WriteFile(path, journal, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		s = s.afterKill()
+		s.drain("a", truth, nil)
+		s.mustHave("b", words...)
 	})
 }
 

@@ -39,6 +39,7 @@ func openQueue(config Config) (*queue, error) {
 			return nil, errors.Join(fmt.Errorf("the queue in %s is of another space (%w): change the flags, or delete that folder", config.Dir, err), stored.Close())
 		}
 	}
+	stored.ReportRepairs(config.Log)
 	stored.WantAll()
 	q := &queue{config: config, ledger: stored, routes: http.NewServeMux()}
 	q.scheduler = schedule.New(schedule.Config{

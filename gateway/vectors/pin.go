@@ -10,15 +10,9 @@ import (
 	"path/filepath"
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
+	"github.com/fhsnode/fhsnode/fleet/spacefile"
 	"github.com/fhsnode/fhsnode/internal/atomicfile"
 )
-
-const pinVersion = 1
-
-type pinFile struct {
-	Version int `json:"version"`
-	space.Space
-}
 
 // pinPath hashes the name, which a peer chose.
 func (p *Pool) pinPath(name string) string {
@@ -32,15 +26,12 @@ func readPin(path string, want space.Want) (*space.Space, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	var pin pinFile
+	var pin spacefile.Record
 	if err == nil {
 		err = json.Unmarshal(text, &pin)
 	}
-	if err == nil && pin.Version != pinVersion {
-		err = fmt.Errorf("it has version %d, and this fhsnode reads %d", pin.Version, pinVersion)
-	}
 	if err == nil {
-		err = pin.Validate()
+		err = pin.Check()
 	}
 	if err == nil {
 		err = want.Check(pin.Settings)
@@ -53,7 +44,7 @@ func readPin(path string, want space.Want) (*space.Space, error) {
 
 // writePin returns once the pin would survive a power cut: no vector may go out before that.
 func writePin(path string, pinned space.Space) error {
-	text, err := json.Marshal(pinFile{pinVersion, pinned})
+	text, err := json.Marshal(spacefile.New(pinned))
 	if err != nil {
 		return err
 	}

@@ -163,7 +163,9 @@ func TestANameKeepsItsSpaceThroughRestartsOfEitherSide(t *testing.T) {
 		r.add(&embedtest.Engine{})
 		r.succeeds(pool, 100)
 
-		for content, saying := range map[string]string{`{"version":2}`: "version 2", `{"vers`: "unexpected end"} {
+		pin, _ := os.ReadFile(pool.pinPath(name))
+		flipped := strings.Replace(string(pin), `"layer":0`, `"layer":1`, 1)
+		for content, saying := range map[string]string{flipped: "damaged", `{"version":2}`: "version 2", `{"vers`: "unexpected end"} {
 			if err := os.WriteFile(pool.pinPath(name), []byte(content), 0o600); err != nil {
 				t.Fatal(err)
 			}

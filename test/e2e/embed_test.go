@@ -157,6 +157,15 @@ func TestEmbedReadsTablesAndTokensAndListsFailures(t *testing.T) {
 	m.fails("of another space", append([]string{"embed", "table.csv", "--column", "id", "-o", "table.jsonl", "--pooling", "last"}, local...)...)
 }
 
+func TestEmbedExtendsAnOutputWithoutBeingToldItsModelAgain(t *testing.T) {
+	m, model := newMachine(t), modeltest.TinyQwen2(t)
+	m.output("embed", m.writeList("first.txt", []string{"cat"}), "-o", "out.jsonl", "--local", "--model", model, "--layer", "1")
+	for _, words := range [][]string{{"cat", "dog"}, {"cat", "dog", "owl"}} {
+		m.output("embed", m.writeList("more.txt", words), "-o", "out.jsonl", "--local")
+	}
+	m.mustEqualLocal("out.jsonl", []string{"cat", "dog", "owl"}, "--model", model, "--layer", "1")
+}
+
 // queueOn starts a gateway at addr, and waits until it answers.
 func (m *machine) queueOn(addr string, hub *process, flags ...string) *process {
 	m.tb.Helper()

@@ -1,0 +1,42 @@
+// Package spacefile is the form in which a vector space is stored: beside an output, or as a gateway's pin.
+package spacefile
+
+import (
+	"errors"
+	"fmt"
+	"hash/crc32"
+
+	"github.com/fhsnode/fhsnode/embedsat/space"
+)
+
+const version = 1
+
+// Record is a space with its format's version and a checksum. It is stored as JSON.
+type Record struct {
+	Version int `json:"version"`
+	space.Space
+	// Checksum is missing from the records of the first release.
+	Checksum string `json:"checksum,omitempty"`
+}
+
+// New returns the record of a space.
+func New(s space.Space) Record { return Record{version, s, checksum(s)} }
+
+// Check reports why a record that was read from a file cannot be used.
+func (r Record) Check() error {
+	switch {
+	case r.Version != version:
+		return fmt.Errorf("it has version %d, and this fhsnode reads %d", r.Version, version)
+	case r.Checksum != "" && r.Checksum != checksum(r.Space):
+		return errors.New("it is damaged: its checksum is wrong")
+	}
+	return r.Validate()
+}
+
+func checksum(s space.Space) string {
+	content := fmt.Appendf(nil, "%s\x00%d %d %s %t\x00%s\x00", s.Model, s.Dim, s.Layer, s.Pooling, s.Raw, s.Lead)
+	for _, probe := range s.Probes {
+		content = probe.AppendBytes(content)
+	}
+	return fmt.Sprintf("%08x", crc32.ChecksumIEEE(content))
+}
