@@ -22,22 +22,22 @@ const (
 
 var errLongHeaders = errors.New("too many requests have long headers")
 
-// waryListener gives connections that limit long headers, and drop a client which has stopped reading.
+// limitedListener gives connections that limit long headers, and drop a client which has stopped reading.
 // http.Server's WriteTimeout would cut a long answer short instead.
-type waryListener struct {
+type limitedListener struct {
 	net.Listener
 	longHeaders *semaphore.Weighted
 }
 
-func (l waryListener) Accept() (net.Conn, error) {
+func (l limitedListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
-	return &waryConn{Conn: conn, longHeaders: l.longHeaders}, nil
+	return &limitedConn{Conn: conn, longHeaders: l.longHeaders}, nil
 }
 
-type waryConn struct {
+type limitedConn struct {
 	net.Conn
 	longHeaders *semaphore.Weighted
 
@@ -48,7 +48,7 @@ type waryConn struct {
 }
 
 // enter follows http.Server's states.
-func (c *waryConn) enter(state http.ConnState) {
+func (c *limitedConn) enter(state http.ConnState) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if state == http.StateActive {
@@ -61,26 +61,29 @@ func (c *waryConn) enter(state http.ConnState) {
 	c.headerBytes, c.active, c.holdsLong = 0, false, false
 }
 
-func (c *waryConn) Read(data []byte) (int, error) {
+func (c *limitedConn) Read(data []byte) (int, error) {
 	n, err := c.Conn.Read(data)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.active || c.holdsLong {
 		return n, err
 	}
-	if c.headerBytes += n; c.headerBytes > shortHeaderBytes {
-		if c.holdsLong = c.longHeaders.TryAcquire(1); !c.holdsLong {
+	c.headerBytes += n
+	if c.headerBytes > shortHeaderBytes {
+		c.holdsLong = c.longHeaders.TryAcquire(1)
+		if !c.holdsLong {
 			return 0, errLongHeaders
 		}
 	}
 	return n, err
 }
 
-func (c *waryConn) Write(data []byte) (written int, err error) {
+func (c *limitedConn) Write(data []byte) (written int, err error) {
 	for chunk := range slices.Chunk(data, writeChunk) {
 		_ = c.SetWriteDeadline(time.Now().Add(writeTimeout)) // If that fails, so does the write.
 		n, err := c.Conn.Write(chunk)
-		if written += n; err != nil {
+		written += n
+		if err != nil {
 			return written, err
 		}
 	}

@@ -62,7 +62,7 @@ func Listen(config Config) (*Server, error) {
 	}
 	listener, err := net.ListenTCP(network, addr)
 	if err != nil {
-		return nil, fmt.Errorf("%w; choose another address with --http", err)
+		return nil, fmt.Errorf("%w; choose another address with Config.Addr", err)
 	}
 	return &Server{config, listener}, nil
 }
@@ -78,9 +78,9 @@ func (c Config) address() (*net.TCPAddr, error) {
 	addr, err := net.ResolveTCPAddr("tcp", text)
 	switch {
 	case err != nil:
-		return nil, fmt.Errorf("--http takes PORT or HOST:PORT, such as 127.0.0.1:8080: %w", err)
+		return nil, fmt.Errorf("Config.Addr takes PORT or HOST:PORT, such as 127.0.0.1:8080: %w", err)
 	case c.Token == "" && !addr.IP.IsLoopback():
-		return nil, fmt.Errorf("other machines can reach --http %s, so it needs a token: set FHSNODE_HTTP_TOKEN to the output of `openssl rand -hex 16`", c.Addr)
+		return nil, fmt.Errorf("other machines can reach Config.Addr %s, so it needs a token: set FHSNODE_HTTP_TOKEN to the output of `openssl rand -hex 16`", c.Addr)
 	case c.Token != "" && (len(c.Token) < minTokenLength || strings.ContainsFunc(c.Token, func(r rune) bool { return r <= ' ' || r > '~' })):
 		return nil, fmt.Errorf("the HTTP token needs at least %d ASCII characters and no spaces: use the output of `openssl rand -hex 16`", minTokenLength)
 	}
@@ -110,7 +110,7 @@ func (s *Server) Run(ctx context.Context) error {
 		ErrorLog:    slog.NewLogLogger(s.config.Log.Handler(), slog.LevelWarn),
 		BaseContext: func(net.Listener) context.Context { return requests },
 		ConnState: func(conn net.Conn, state http.ConnState) {
-			conn.(*waryConn).enter(state)
+			conn.(*limitedConn).enter(state)
 			switch state {
 			case http.StateNew:
 				running.Add(1)
@@ -137,7 +137,7 @@ func (s *Server) Run(ctx context.Context) error {
 		_ = server.Close()
 	})
 	s.config.Log.Info("serving HTTP", "url", s.URL())
-	err := server.Serve(waryListener{netutil.LimitListener(s.listener, maxConnections), semaphore.NewWeighted(maxLongHeaders)})
+	err := server.Serve(limitedListener{netutil.LimitListener(s.listener, maxConnections), semaphore.NewWeighted(maxLongHeaders)})
 	stop()
 	<-stopped
 	running.Wait()

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/fhsnode/fhsnode/cachegossip"
+	"github.com/fhsnode/fhsnode/gateway/internal/reply"
 )
 
 // Prefix is the pattern under which to mount the handler.
@@ -53,7 +54,7 @@ type lookupReply struct {
 func (h *handler) lookup(w http.ResponseWriter, r *http.Request) {
 	query := r.URL.Query()
 	if qspec := query.Get("qspec"); h.cache == nil || qspec != "" && qspec != h.cache.QSpec() {
-		reply(w, http.StatusOK, lookupReply{})
+		reply.JSON(w, http.StatusOK, lookupReply{})
 		return
 	}
 	queryHash := strings.ToLower(query.Get("q"))
@@ -62,7 +63,7 @@ func (h *handler) lookup(w http.ResponseWriter, r *http.Request) {
 		err = errors.New("give the prompt's token ids as tokens=1,2,3, or its queryHash as q")
 	}
 	if err != nil {
-		reply(w, http.StatusBadRequest, lookupReply{Error: err.Error()})
+		reply.JSON(w, http.StatusBadRequest, lookupReply{Error: err.Error()})
 		return
 	}
 	var (
@@ -77,7 +78,7 @@ func (h *handler) lookup(w http.ResponseWriter, r *http.Request) {
 	if result.Hit {
 		result.Entry = entryOf(hit)
 	}
-	reply(w, http.StatusOK, result)
+	reply.JSON(w, http.StatusOK, result)
 }
 
 func parseTokens(list string) ([]uint32, error) {
@@ -103,7 +104,7 @@ type putReply struct {
 
 func (h *handler) put(w http.ResponseWriter, r *http.Request) {
 	if h.cache == nil {
-		reply(w, http.StatusServiceUnavailable, putReply{Error: "the cache is off; start the node with --cache"})
+		reply.JSON(w, http.StatusServiceUnavailable, putReply{Error: "the cache is off; its operator has not turned it on"})
 		return
 	}
 	if !h.enter() {
@@ -133,11 +134,11 @@ func (h *handler) put(w http.ResponseWriter, r *http.Request) {
 	}
 	switch cid, err := h.cache.Import(posted.Sealed, posted.QueryTokens, posted.matches); {
 	case err == nil:
-		reply(w, http.StatusCreated, putReply{Stored: true, BlockHash: cid})
+		reply.JSON(w, http.StatusCreated, putReply{Stored: true, BlockHash: cid})
 	case errors.Is(err, errAltered):
 		h.refuse(w, "bad_signature", err.Error())
 	default:
-		reply(w, statusOf(cachegossip.Reason(err)), putReply{Error: err.Error()})
+		reply.JSON(w, statusOf(cachegossip.Reason(err)), putReply{Error: err.Error()})
 	}
 }
 
@@ -156,7 +157,7 @@ func (h *handler) enter() bool {
 // refuse turns down a put that the cache has not seen, and so has not counted.
 func (h *handler) refuse(w http.ResponseWriter, reason, detail string) {
 	h.cache.CountRefusal(reason)
-	reply(w, statusOf(reason), putReply{Error: reason + ": " + detail})
+	reply.JSON(w, statusOf(reason), putReply{Error: reason + ": " + detail})
 }
 
 func statusOf(reason string) int {
@@ -180,13 +181,5 @@ func (h *handler) stats(w http.ResponseWriter, _ *http.Request) {
 	if h.cache != nil {
 		stats = h.cache.Stats()
 	}
-	reply(w, http.StatusOK, stats)
-}
-
-func reply[T lookupReply | putReply | cachegossip.Stats](w http.ResponseWriter, status int, body T) {
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Cache-Control", "no-store")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // the client has gone
+	reply.JSON(w, http.StatusOK, stats)
 }

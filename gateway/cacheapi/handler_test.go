@@ -88,7 +88,7 @@ func TestLookupGivesSkyMeshsEntry(t *testing.T) {
 
 func TestWhenOff(t *testing.T) {
 	expect(t, New(nil), byTokens, "", 200, `{"hit":false}`)
-	expect(t, New(nil), "put", exportedEntry(t), 503, `"stored":false`, "--cache")
+	expect(t, New(nil), "put", exportedEntry(t), 503, `"stored":false`, "the cache is off")
 	expect(t, New(nil), "stats", "", 200, `"optIn":false`)
 }
 

@@ -8,6 +8,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/fhsnode/fhsnode/gateway/embeddings"
 	"github.com/fhsnode/fhsnode/gateway/internal/reply"
 	"github.com/fhsnode/fhsnode/gateway/vectors"
 	"github.com/fhsnode/fhsnode/node"
@@ -17,7 +18,7 @@ import (
 const Prefix = "/v1/"
 
 const (
-	headerProvider = "X-FHS-Provider"
+	headerProvider = reply.HeaderProvider
 	headerCache    = "X-FHS-Cache"
 	headerProducer = "X-FHS-Producer"
 	headerEntry    = "X-FHS-Cache-Entry"
@@ -31,7 +32,6 @@ const (
 type API struct {
 	http.Handler
 	node     *node.Node
-	vectors  *vectors.Pool
 	affinity *affinity
 	// bidModels are those that a Star has bid with. One of them that draws no bid is busy or down, not misspelt.
 	bidModels *lru.Cache[string, struct{}]
@@ -44,11 +44,15 @@ type API struct {
 func New(n *node.Node, pool *vectors.Pool) *API {
 	bidModels, _ := lru.New[string, struct{}](rememberedModels) // It fails only for a size below one.
 	mux := http.NewServeMux()
-	api := &API{Handler: http.MaxBytesHandler(mux, maxBodyBytes), node: n, vectors: pool, affinity: newAffinity(), bidModels: bidModels, started: time.Now(), acquainted: make(chan struct{})}
+	api := &API{Handler: http.MaxBytesHandler(mux, maxBodyBytes), node: n, affinity: newAffinity(), bidModels: bidModels, started: time.Now(), acquainted: make(chan struct{})}
 	mux.Handle("GET /v1/models", route(api.listModels))
 	mux.Handle("GET /v1/models/{id...}", route(api.showModel))
 	mux.Handle("POST /v1/chat/completions", route(api.chat))
-	mux.Handle("POST /v1/embeddings", route(api.embed))
+	embedder := embeddings.Service{Pool: pool, Models: func() []string { return api.modelNames(servesEmbeddings) }}
+	mux.Handle("POST /v1/embeddings", route(func(w http.ResponseWriter, r *http.Request) error {
+		api.awaitRoster(r.Context())
+		return embedder.ServeEmbeddings(w, r)
+	}))
 	mux.Handle("/", route(func(http.ResponseWriter, *http.Request) error {
 		return &reply.Error{Status: http.StatusNotFound, Code: "unknown_url", Message: "this gateway serves GET /v1/models, POST /v1/chat/completions and POST /v1/embeddings"}
 	}))
@@ -78,6 +82,6 @@ type route func(http.ResponseWriter, *http.Request) error
 
 func (serve route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err := serve(w, r); err != nil {
-		reply.Fail(w, explain(err))
+		reply.Fail(w, reply.Explain(err))
 	}
 }

@@ -79,10 +79,10 @@ func (a *API) chat(w http.ResponseWriter, r *http.Request) error {
 	}
 	switch {
 	case err != nil && events.begun:
-		events.fail(explain(err))
+		events.fail(reply.Explain(err))
 		return nil
 	case proto.CodeOf(err) == proto.BidTimeout && a.isUnknownChatModel(q.Model):
-		return a.noSuchModel(q.Model, servesChat)
+		return reply.NoSuchModel(q.Model, servesChat, a.modelNames(servesChat))
 	case err != nil:
 		return err
 	}

@@ -229,7 +229,7 @@ func TestOnlyTrustedProvidersAreListedAndAsked(t *testing.T) {
 	if got := r.expect(`{`+hello+`}`, 200, `"finish_reason":"stop"}]}`); got != string(trusted.DID()) {
 		t.Errorf("answered by %s", got)
 	}
-	r.expect(`{`+hello+`,"model":"org/stranger"}`, 404, "model_not_found")
+	r.expect(`{`+hello+`,"model":"org/stranger"}`, 403, "not trusted")
 	if model, err := serve(t, swarm.Add(node.Config{}), stranger).Models.Get(t.Context(), "org/stranger"); err != nil || model.ID != "org/stranger" {
 		t.Errorf("%v, %v", model, err)
 	}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fhsnode/fhsnode/gateway/internal/body"
+	"github.com/fhsnode/fhsnode/gateway/internal/reply"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -22,11 +24,11 @@ type messageBody struct {
 	ToolCalls  json.RawMessage `json:"tool_calls"`
 
 	// Clients send an answer back as they hold it, with these fields empty.
-	Refusal          nothing `json:"refusal"`
-	Annotations      nothing `json:"annotations"`
-	Audio            nothing `json:"audio"`
-	FunctionCall     nothing `json:"function_call"`
-	ReasoningContent nothing `json:"reasoning_content"`
+	Refusal          body.Nothing `json:"refusal"`
+	Annotations      body.Nothing `json:"annotations"`
+	Audio            body.Nothing `json:"audio"`
+	FunctionCall     body.Nothing `json:"function_call"`
+	ReasoningContent body.Nothing `json:"reasoning_content"`
 	// Parsed is the Python client's own copy of Content.
 	Parsed json.RawMessage `json:"parsed"`
 }
@@ -44,34 +46,34 @@ type toolCall struct {
 	} `json:"function"`
 }
 
-func (q *question) addMessage(path string, body messageBody) (err error) {
+func (q *question) addMessage(path string, given messageBody) (err error) {
 	switch {
-	case !slices.Contains([]string{"system", "developer", "user", "assistant", "tool"}, body.Role):
-		return invalid(path+".role", "must be system, developer, user, assistant or tool")
-	case body.Name != "" && body.Role != "tool": // A result's name repeats what its tool_call_id says.
-		return unsupported(path+".name", "put the name in the content")
-	case body.Role != "assistant" && !isEmpty(body.ToolCalls):
-		return invalid(path+".tool_calls", "belongs in a message of the assistant")
-	case body.Role != "tool" && body.ToolCallID != "":
-		return invalid(path+".tool_call_id", "belongs in a message of a tool")
-	case body.Role != "assistant" && isEmpty(body.Content):
-		return invalid(path+".content", "is missing")
+	case !slices.Contains([]string{"system", "developer", "user", "assistant", "tool"}, given.Role):
+		return reply.Invalid(path+".role", "must be system, developer, user, assistant or tool")
+	case given.Name != "" && given.Role != "tool": // A result's name repeats what its tool_call_id says.
+		return reply.Unsupported(path+".name", "put the name in the content")
+	case given.Role != "assistant" && !body.IsEmpty(given.ToolCalls):
+		return reply.Invalid(path+".tool_calls", "belongs in a message of the assistant")
+	case given.Role != "tool" && given.ToolCallID != "":
+		return reply.Invalid(path+".tool_call_id", "belongs in a message of a tool")
+	case given.Role != "assistant" && body.IsEmpty(given.Content):
+		return reply.Invalid(path+".content", "is missing")
 	}
-	if err := refuseAsked(path, body); err != nil {
+	if err := body.RefuseAsked(path, given); err != nil {
 		return err
 	}
-	message := &proto.Message{Role: body.Role, ToolCallId: body.ToolCallID}
+	message := &proto.Message{Role: given.Role, ToolCallId: given.ToolCallID}
 	if message.Role == "developer" {
 		message.Role = "system"
 	}
-	if message.Content, err = readContent(body.Content, path+".content"); err != nil {
+	if message.Content, err = readContent(given.Content, path+".content"); err != nil {
 		return err
 	}
 	q.Messages = append(q.Messages, message)
-	return each(body.ToolCalls, path+".tool_calls", maxTools, func(path string, call toolCall) error {
+	return body.Each(given.ToolCalls, path+".tool_calls", maxTools, func(path string, call toolCall) error {
 		arguments, err := proto.ValueFromJSON([]byte(cmp.Or(call.Function.Arguments, "{}")))
 		if err != nil {
-			return invalid(path+".function.arguments", "must hold a JSON object: %s", proto.AsError(err).Message)
+			return reply.Invalid(path+".function.arguments", "must hold a JSON object: %s", proto.AsError(err).Message)
 		}
 		message.ToolCalls = append(message.ToolCalls, &proto.ToolCall{
 			Id: call.ID, Type: "function", Function: &proto.ToolCallFunction{Name: call.Function.Name, Arguments: arguments},
@@ -82,17 +84,17 @@ func (q *question) addMessage(path string, body messageBody) (err error) {
 
 // readContent joins a message's parts with line feeds, as llama.cpp and vLLM do.
 func readContent(content json.RawMessage, path string) (string, error) {
-	if isString(content) {
-		return unquote(content), nil
+	if body.IsString(content) {
+		return body.Unquote(content), nil
 	}
 	var texts []string
-	err := each(content, path, maxParts, func(path string, value json.RawMessage) error {
+	err := body.Each(content, path, maxParts, func(path string, value json.RawMessage) error {
 		var part struct{ Type, Text string }
 		if json.Unmarshal(value, &part) == nil && part.Type != "text" {
-			return unsupported(path, `Stars read only parts of the type "text"`)
+			return reply.Unsupported(path, `Stars read only parts of the type "text"`)
 		}
 		texts = append(texts, part.Text)
-		return decode(value, path, &part)
+		return body.Decode(value, path, &part)
 	})
 	return strings.Join(texts, "\n"), err
 }

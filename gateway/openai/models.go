@@ -1,7 +1,6 @@
 package openai
 
 import (
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -72,7 +71,7 @@ func (a *API) showModel(w http.ResponseWriter, r *http.Request) error {
 			return nil
 		}
 	}
-	return a.noSuchModel(r.PathValue("id"), servesChat)
+	return reply.NoSuchModel(r.PathValue("id"), servesChat, a.modelNames(servesChat))
 }
 
 // isUnknownChatModel is true if the swarm has Stars, and none has been seen with that model.
@@ -80,13 +79,4 @@ func (a *API) isUnknownChatModel(name string) bool {
 	names := a.modelNames(servesChat)
 	return name != "" && name != anyModel && len(names) > 0 && !a.bidModels.Contains(strings.ToLower(name)) &&
 		!slices.ContainsFunc(names, func(known string) bool { return strings.EqualFold(known, name) })
-}
-
-func (a *API) noSuchModel(name, capability string) error {
-	const maxListed = 20
-	names := a.modelNames(capability)
-	return &reply.Error{
-		Status: http.StatusNotFound, Code: "model_not_found", Param: "model",
-		Message: fmt.Sprintf("the swarm has no model %.80q for %s; it has %.80q", name, capability, names[:min(len(names), maxListed)]),
-	}
 }

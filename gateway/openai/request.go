@@ -9,6 +9,9 @@ import (
 
 	pb "google.golang.org/protobuf/proto"
 
+	"github.com/fhsnode/fhsnode/gateway/internal/body"
+	"github.com/fhsnode/fhsnode/gateway/internal/reply"
+	"github.com/fhsnode/fhsnode/internal/schemacheck"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -44,50 +47,50 @@ type chatBody struct {
 	PromptCacheKey   string `json:"prompt_cache_key"`
 
 	// These are taken only at their defaults.
-	N               *int    `json:"n"`
-	Store           *bool   `json:"store"`
-	Logprobs        nothing `json:"logprobs"`
-	TopLogprobs     nothing `json:"top_logprobs"`
-	Metadata        nothing `json:"metadata"`
-	Functions       nothing `json:"functions"`
-	FunctionCall    nothing `json:"function_call"`
-	ReasoningEffort nothing `json:"reasoning_effort"`
-	ServiceTier     nothing `json:"service_tier"`
+	N               *int         `json:"n"`
+	Store           *bool        `json:"store"`
+	Logprobs        body.Nothing `json:"logprobs"`
+	TopLogprobs     body.Nothing `json:"top_logprobs"`
+	Metadata        body.Nothing `json:"metadata"`
+	Functions       body.Nothing `json:"functions"`
+	FunctionCall    body.Nothing `json:"function_call"`
+	ReasoningEffort body.Nothing `json:"reasoning_effort"`
+	ServiceTier     body.Nothing `json:"service_tier"`
 }
 
 // question is a chat request in FHS's terms.
 type question struct {
 	*proto.ChatRequestMessage
 	stream, streamUsage bool
-	strict              strictTools
+	strict              map[string]*schemacheck.Checker
 	asker               string
 }
 
 func readQuestion(r *http.Request) (*question, error) {
-	var body chatBody
-	if err := readBody(r, &body); err != nil {
+	var given chatBody
+	if err := body.Read(r, &given); err != nil {
 		return nil, err
 	}
-	options, err := body.options()
+	options, err := given.options()
 	if err != nil {
 		return nil, err
 	}
 	directives := strings.FieldsFunc(strings.ToLower(strings.Join(r.Header.Values("Cache-Control"), ",")), func(r rune) bool { return r == ',' || r == ' ' || r == '\t' })
 	options.NoCache = slices.Contains(directives, "no-cache") || slices.Contains(directives, "max-age=0")
-	options.NoStore = slices.Contains(directives, "no-store") || (body.Store != nil && !*body.Store)
+	options.NoStore = slices.Contains(directives, "no-store") || (given.Store != nil && !*given.Store)
 
 	q := &question{
-		ChatRequestMessage: &proto.ChatRequestMessage{Model: body.Model, Options: options},
-		stream:             body.Stream, streamUsage: body.StreamOptions.IncludeUsage,
-		strict: strictTools{}, asker: cmp.Or(body.PromptCacheKey, body.SafetyIdentifier, body.User),
+		ChatRequestMessage: &proto.ChatRequestMessage{Model: given.Model, Options: options},
+		stream:             given.Stream, streamUsage: given.StreamOptions.IncludeUsage,
+		strict: map[string]*schemacheck.Checker{}, asker: cmp.Or(given.PromptCacheKey, given.SafetyIdentifier, given.User),
 	}
-	if err := each(body.Messages, "messages", maxMessages, q.addMessage); err != nil {
+	if err := body.Each(given.Messages, "messages", maxMessages, q.addMessage); err != nil {
 		return nil, err
 	}
 	if len(q.Messages) == 0 {
-		return nil, invalid("messages", "must have at least one message")
+		return nil, reply.Invalid("messages", "must have at least one message")
 	}
-	if err := each(body.Tools, "tools", maxTools, q.addTool); err != nil {
+	if err := body.Each(given.Tools, "tools", maxTools, q.addTool); err != nil {
 		return nil, err
 	}
 	if pb.Size(options) == 0 {
@@ -100,22 +103,22 @@ func readQuestion(r *http.Request) (*question, error) {
 func (b *chatBody) options() (*proto.ChatOptions, error) {
 	switch {
 	case b.N != nil && *b.N != 1:
-		return nil, unsupported("n", "send one request for each answer")
+		return nil, reply.Unsupported("n", "send one request for each answer")
 	case b.Store != nil && *b.Store:
-		return nil, unsupported("store", "the gateway keeps no answers")
+		return nil, reply.Unsupported("store", "the gateway keeps no answers")
 	case b.MaxTokens != nil && b.MaxCompletionTokens != nil && *b.MaxTokens != *b.MaxCompletionTokens:
-		return nil, invalid("max_tokens", "differs from max_completion_tokens: give one of them")
+		return nil, reply.Invalid("max_tokens", "differs from max_completion_tokens: give one of them")
 	}
-	if err := refuseAsked("", *b); err != nil {
+	if err := body.RefuseAsked("", *b); err != nil {
 		return nil, err
 	}
-	stop, err := oneOrMore(b.Stop, "stop", maxStops)
+	stop, err := body.OneOrMore(b.Stop, "stop", maxStops)
 	options := &proto.ChatOptions{
 		Temperature: b.Temperature, TopP: b.TopP, TopK: b.TopK, MinP: b.MinP, MaxTokens: cmp.Or(b.MaxCompletionTokens, b.MaxTokens), Seed: b.Seed,
 		FrequencyPenalty: b.FrequencyPenalty, PresencePenalty: b.PresencePenalty, Stop: stop,
 		ToolChoice: unless(b.ToolChoice, `"auto"`), ResponseFormat: unless(b.ResponseFormat, `{"type":"text"}`), LogitBias: unless(b.LogitBias, ""),
 	}
-	if b.ParallelToolCalls != nil && !*b.ParallelToolCalls && !isEmpty(b.Tools) {
+	if b.ParallelToolCalls != nil && !*b.ParallelToolCalls && !body.IsEmpty(b.Tools) {
 		options.ParallelToolCalls = b.ParallelToolCalls
 	}
 	return options, err
@@ -123,7 +126,7 @@ func (b *chatBody) options() (*proto.ChatOptions, error) {
 
 // unless returns value as text, or "" if it is empty or the default.
 func unless(value json.RawMessage, byDefault string) string {
-	if compact, _ := json.Marshal(value); !isEmpty(value) && string(compact) != byDefault { // It was parsed already.
+	if compact, _ := json.Marshal(value); !body.IsEmpty(value) && string(compact) != byDefault { // It was parsed already.
 		return string(value)
 	}
 	return ""

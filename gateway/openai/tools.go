@@ -7,6 +7,9 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/fhsnode/fhsnode/gateway/internal/body"
+	"github.com/fhsnode/fhsnode/gateway/internal/reply"
+	"github.com/fhsnode/fhsnode/internal/schemacheck"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -22,28 +25,29 @@ type toolBody struct {
 	} `json:"function"`
 }
 
-func (q *question) addTool(path string, body toolBody) error {
-	function := body.Function
-	if body.Type != "function" {
-		return unsupported(path+".type", `only "function" is`)
+func (q *question) addTool(path string, given toolBody) error {
+	function := given.Function
+	if given.Type != "function" {
+		return reply.Unsupported(path+".type", `only "function" is`)
 	}
 	if function.Name == "" {
-		return invalid(path+".function.name", "is missing")
+		return reply.Invalid(path+".function.name", "is missing")
 	}
-	if isEmpty(function.Parameters) {
+	if body.IsEmpty(function.Parameters) {
 		function.Parameters = (*proto.ToolInputSchema)(nil).JSON()
 	}
 	schema, err := proto.SchemaFromJSON(function.Parameters)
 	if err != nil {
-		return invalid(path+".function.parameters", "cannot be used: %s", proto.AsError(err).Message)
+		return reply.Invalid(path+".function.parameters", "cannot be used: %s", proto.AsError(err).Message)
 	}
 	q.Tools = append(q.Tools, &proto.ToolDefinition{Name: function.Name, Description: function.Description, InputSchema: schema})
 	q.Options.ToolSchemas = append(q.Options.ToolSchemas, string(function.Parameters))
 	if !function.Strict {
 		return nil
 	}
-	if err := q.strict.add(function.Name, function.Parameters); err != nil {
-		return invalid(path+".function.parameters", "cannot be checked (%v): change it, or turn strict off", err)
+	q.strict[function.Name], err = schemacheck.Compile(string(function.Parameters))
+	if err != nil {
+		return reply.Invalid(path+".function.parameters", "cannot be checked (%v): change it, or turn strict off", err)
 	}
 	return nil
 }
@@ -61,7 +65,13 @@ func (q *question) toolCalls(calls []*proto.ToolCall) ([]toolCall, error) {
 		if q.stream {
 			next.Index = &i
 		}
-		if err := q.strict.check(next.Function.Name, next.Function.Arguments); err != nil {
+		schema := q.strict[next.Function.Name]
+		if schema == nil {
+			continue
+		}
+		var arguments any
+		err := json.Unmarshal([]byte(next.Function.Arguments), &arguments)
+		if err := cmp.Or(err, schema.Check(arguments)); err != nil {
 			return nil, proto.Errorf(proto.InternalError, "the model's call of %s does not fit its strict schema: %v", next.Function.Name, err)
 		}
 	}

@@ -2,49 +2,16 @@ package toolbox
 
 import (
 	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
 	"strings"
 
-	"github.com/google/jsonschema-go/jsonschema"
-
+	"github.com/fhsnode/fhsnode/internal/schemacheck"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
-// checker is a schema that is fit to be run on a peer's arguments.
-type checker struct {
-	schema *jsonschema.Resolved
-	refs   map[string]*jsonschema.Schema
-}
-
-func compile(text string) (*checker, error) {
-	var schema jsonschema.Schema
-	if err := json.Unmarshal([]byte(text), &schema); err != nil {
-		return nil, fmt.Errorf("its schema is not JSON Schema: %w", err)
-	}
-	// The validator knows each draft by one spelling, and would refuse any other only when it is called.
-	switch draft := schema.Schema; {
-	case draft == "" || strings.Contains(draft, "/2020-12/"):
-		schema.Schema = ""
-	case strings.Contains(draft, "/draft-07/"):
-		schema.Schema = "http://json-schema.org/draft-07/schema#"
-	default:
-		return nil, fmt.Errorf("its schema is %.80q; use draft 2020-12 or draft-07", draft)
-	}
-	refs, err := checkRefs(&schema)
-	if err != nil {
-		return nil, fmt.Errorf("its schema cannot be used: %w", err)
-	}
-	resolved, err := schema.Resolve(nil) // With no loader, nothing is opened.
-	if err != nil {
-		return nil, fmt.Errorf("its schema cannot be used: %w", err)
-	}
-	return &checker{resolved, refs}, nil
-}
-
-func (c *checker) check(arguments *proto.DynamicValue) error {
+func checkArguments(schema *schemacheck.Checker, arguments *proto.DynamicValue) error {
 	if arguments.GetObjectValue() == nil {
 		return errors.New("they must be an object")
 	}
@@ -52,10 +19,7 @@ func (c *checker) check(arguments *proto.DynamicValue) error {
 	if err != nil {
 		return err
 	}
-	if m := (meter{c.refs, maxCost}); !m.affords(c.schema.Schema(), instance, 0) {
-		return errTooCostly
-	}
-	return c.schema.Validate(instance)
+	return schema.Check(instance)
 }
 
 // instanceOf gives the validator what the value's JSON would, with whole numbers exact. It refuses what

@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"runtime"
 
+	"github.com/fhsnode/fhsnode/internal/schemacheck"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -36,7 +37,7 @@ type Box struct {
 
 type checkedTool struct {
 	Tool
-	schema *checker
+	schema *schemacheck.Checker
 }
 
 // New checks the tools and their schemas. The Box runs as many calls at once as there are cores;
@@ -66,7 +67,7 @@ func (b *Box) add(tool Tool) error {
 	case tool.Call == nil:
 		return errors.New("it has no function")
 	}
-	schema, err := compile(tool.Schema)
+	schema, err := schemacheck.Compile(tool.Schema)
 	if err != nil {
 		return err
 	}
@@ -99,7 +100,7 @@ func (b *Box) CallTool(ctx context.Context, name string, arguments *proto.Dynami
 	if arguments.GetKind() == nil {
 		arguments = proto.Object()
 	}
-	if err := tool.schema.check(arguments); err != nil {
+	if err := checkArguments(tool.schema, arguments); err != nil {
 		return nil, invalidArguments(err)
 	}
 	return tool.Call(ctx, arguments)

@@ -7,6 +7,9 @@ import (
 	"net/http"
 )
 
+// HeaderProvider names each provider that worked on a reply.
+const HeaderProvider = "X-FHS-Provider"
+
 // Error is a refused or failed request.
 type Error struct {
 	Status        int

@@ -1,4 +1,5 @@
-package openai
+// Package embeddings serves a swarm's Satellites over HTTP.
+package embeddings
 
 import (
 	"encoding/json"
@@ -8,6 +9,7 @@ import (
 	"regexp"
 
 	"github.com/fhsnode/fhsnode/embedsat/wire"
+	"github.com/fhsnode/fhsnode/gateway/internal/body"
 	"github.com/fhsnode/fhsnode/gateway/internal/reply"
 	"github.com/fhsnode/fhsnode/gateway/vectors"
 )
@@ -47,20 +49,20 @@ type embeddingList struct {
 
 func (b *embeddingsBody) items() ([]wire.Item, error) {
 	switch {
-	case b.Model == "" || b.Model == anyModel:
-		return nil, invalid("model", "must name a model of /v1/models: vectors of different models cannot be compared")
+	case b.Model == "" || b.Model == "auto":
+		return nil, reply.Invalid("model", "must name a model of /v1/models: vectors of different models cannot be compared")
 	case b.EncodingFormat != "" && b.EncodingFormat != "float" && b.EncodingFormat != "base64":
-		return nil, invalid("encoding_format", `must be "float" or "base64"`)
+		return nil, reply.Invalid("encoding_format", `must be "float" or "base64"`)
 	case tokenInput.Match(b.Input):
 		// Clients that send ids use OpenAI's tokenizer, whatever the model, and would get vectors of nonsense.
-		return nil, unsupported("input", "as token ids, which may be another model's; send text (in LangChain, set check_embedding_ctx_length=False)")
+		return nil, reply.Unsupported("input", "as token ids, which may be another model's; send text (in LangChain, set check_embedding_ctx_length=False)")
 	}
-	texts, err := oneOrMore(b.Input, "input", maxInputs)
+	texts, err := body.OneOrMore(b.Input, "input", maxInputs)
 	if err != nil {
 		return nil, err
 	}
 	if len(texts) == 0 {
-		return nil, invalid("input", "must be a string, or a list of at least one")
+		return nil, reply.Invalid("input", "must be a string, or a list of at least one")
 	}
 	items := make([]wire.Item, len(texts))
 	for i, text := range texts {
@@ -73,37 +75,48 @@ func (b *embeddingsBody) items() ([]wire.Item, error) {
 }
 
 func badInput(index int, cause error) error {
-	return invalid(fmt.Sprintf("input[%d]", index), "cannot be embedded: %v", cause)
+	return reply.Invalid(fmt.Sprintf("input[%d]", index), "cannot be embedded: %v", cause)
 }
 
-func (a *API) embed(w http.ResponseWriter, r *http.Request) error {
-	var body embeddingsBody
-	if err := readBody(r, &body); err != nil {
+// Service has the routes of a pool of Satellites.
+type Service struct {
+	Pool *vectors.Pool
+	// Models lists, sorted, the names of the models that embed.
+	Models func() []string
+}
+
+// ServeEmbeddings is POST /v1/embeddings. It returns an error only if it has written nothing.
+func (s Service) ServeEmbeddings(w http.ResponseWriter, r *http.Request) error {
+	var given embeddingsBody
+	if err := body.Read(r, &given); err != nil {
 		return err
 	}
-	items, err := body.items()
+	items, err := given.items()
 	if err != nil {
 		return err
 	}
-	a.awaitRoster(r.Context())
-	results, satellites, err := a.vectors.Embed(r.Context(), body.Model, body.Dimensions, items)
-	if errors.Is(err, vectors.ErrUnknownModel) {
-		return a.noSuchModel(body.Model, servesEmbeddings)
-	} else if err != nil {
+	results, satellites, err := s.Pool.Embed(r.Context(), given.Model, given.Dimensions, items)
+	switch {
+	case errors.Is(err, vectors.ErrUnknownModel):
+		return reply.NoSuchModel(given.Model, wire.Tool, s.Models())
+	case errors.Is(err, vectors.ErrNoSpace):
+		// Clients try again after a 409 or a 5xx, and only the operator can mend this.
+		return &reply.Error{Status: http.StatusUnprocessableEntity, Code: "vector_space_mismatch", Param: "model", Message: err.Error()}
+	case err != nil:
 		return err
 	}
-	list := embeddingList{Object: "list", Model: body.Model, Data: make([]embedding, len(results))}
+	list := embeddingList{Object: "list", Model: given.Model, Data: make([]embedding, len(results))}
 	for i, result := range results {
 		if result.Err != nil {
 			return badInput(i, result.Err)
 		}
 		list.Data[i] = embedding{Object: "embedding", Index: i, Embedding: []float32(result.Vector)}
-		if body.EncodingFormat == "base64" {
+		if given.EncodingFormat == "base64" {
 			list.Data[i].Embedding = result.Vector
 		}
 	}
 	for _, did := range satellites {
-		w.Header().Add(headerProvider, string(did))
+		w.Header().Add(reply.HeaderProvider, string(did))
 	}
 	reply.JSON(w, http.StatusOK, list)
 	return nil

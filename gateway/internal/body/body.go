@@ -1,4 +1,5 @@
-package openai
+// Package body reads the JSON of requests, with errors that name the field at fault.
+package body
 
 import (
 	"bytes"
@@ -18,8 +19,8 @@ import (
 	"github.com/fhsnode/fhsnode/gateway/internal/reply"
 )
 
-// readBody decodes a request's JSON, and refuses a field that into does not have.
-func readBody(r *http.Request, into any) error {
+// Read decodes a request's JSON, and refuses a field that into does not have.
+func Read(r *http.Request, into any) error {
 	body, err := io.ReadAll(transform.NewReader(r.Body, unicode.BOMOverride(transform.Nop)))
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return reply.TooLarge(tooLarge.Limit)
@@ -31,15 +32,15 @@ func readBody(r *http.Request, into any) error {
 	if !utf8.Valid(body) {
 		return malformed("it is not UTF-8")
 	}
-	return decode(body, "", into)
+	return Decode(body, "", into)
 }
 
 func malformed(cause string) error {
 	return &reply.Error{Status: http.StatusBadRequest, Code: "invalid_json", Message: "the body must be one JSON object: " + cause}
 }
 
-// decode is json.Unmarshal that refuses unknown fields. path says where text is in the request.
-func decode(text []byte, path string, into any) error {
+// Decode is json.Unmarshal that refuses unknown fields. path says where text is in the request.
+func Decode(text []byte, path string, into any) error {
 	decoder := newDecoder(text)
 	if err := decoder.Decode(into); err != nil {
 		return locate(err, path)
@@ -61,13 +62,13 @@ func locate(err error, path string) error {
 	within := func(field string) string { return strings.Trim(fmt.Sprintf("%s.%.80s", path, field), ".") }
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		if param := within(wrong.Field); param != "" {
-			return invalid(param, "must be %s", describeType(wrong.Type))
+			return reply.Invalid(param, "must be %s", describeType(wrong.Type))
 		}
 		return malformed("it is a JSON " + wrong.Value)
 	}
 	if quoted, ok := strings.CutPrefix(err.Error(), "json: unknown field "); ok { // That error has no type.
 		field, _ := strconv.Unquote(quoted)
-		return unsupported(within(field), "leave it out")
+		return reply.Unsupported(within(field), "leave it out")
 	}
 	return malformed(err.Error())
 }
@@ -89,18 +90,18 @@ func describeType(t reflect.Type) string {
 	}
 }
 
-// each decodes a list an item at a time, so that a long one is refused before it takes memory.
-func each[T any](list json.RawMessage, path string, limit int, take func(path string, item T) error) error {
-	if isEmpty(list) {
+// Each decodes a list an item at a time, so that a long one is refused before it takes memory.
+func Each[T any](list json.RawMessage, path string, limit int, take func(path string, item T) error) error {
+	if IsEmpty(list) {
 		return nil
 	}
 	decoder := newDecoder(list)
 	if opening, _ := decoder.Token(); opening != json.Delim('[') {
-		return invalid(path, "must be a list")
+		return reply.Invalid(path, "must be a list")
 	}
 	for i := 0; decoder.More(); i++ {
 		if i == limit {
-			return invalid(path, "has more than %d items", limit)
+			return reply.Invalid(path, "has more than %d items", limit)
 		}
 		var item T
 		itemPath := path + "[" + strconv.Itoa(i) + "]"
@@ -114,47 +115,48 @@ func each[T any](list json.RawMessage, path string, limit int, take func(path st
 	return nil
 }
 
-// oneOrMore reads a string, or a list of them.
-func oneOrMore(value json.RawMessage, path string, limit int) (texts []string, err error) {
-	if isString(value) {
-		return []string{unquote(value)}, nil
+// OneOrMore reads a string, or a list of them.
+func OneOrMore(value json.RawMessage, path string, limit int) (texts []string, err error) {
+	if IsString(value) {
+		return []string{Unquote(value)}, nil
 	}
-	err = each(value, path, limit, func(_ string, text string) error {
+	err = Each(value, path, limit, func(_ string, text string) error {
 		texts = append(texts, text)
 		return nil
 	})
 	return texts, err
 }
 
-func isString(value json.RawMessage) bool { return bytes.HasPrefix(value, []byte(`"`)) }
+// IsString is true of a JSON string.
+func IsString(value json.RawMessage) bool { return bytes.HasPrefix(value, []byte(`"`)) }
 
-// unquote reads a string that a decoder has checked.
-func unquote(value json.RawMessage) (text string) {
+// Unquote reads a string that a decoder has checked.
+func Unquote(value json.RawMessage) (text string) {
 	_ = json.Unmarshal(value, &text)
 	return text
 }
 
-// isEmpty is true of a field that is absent, null, or an empty list or object.
-func isEmpty(value json.RawMessage) bool {
+// IsEmpty is true of a field that is absent, null, or an empty list or object.
+func IsEmpty(value json.RawMessage) bool {
 	if bytes.HasPrefix(value, []byte("[")) || bytes.HasPrefix(value, []byte("{")) {
 		return len(bytes.TrimSpace(value[1:])) == 1
 	}
 	return len(value) == 0 || string(value) == "null"
 }
 
-// nothing stands for a field that the gateway cannot honour, and that clients send empty when they do not want it.
-type nothing struct{ asked bool }
+// Nothing stands for a field that the gateway cannot honour, and that clients send empty when they do not want it.
+type Nothing struct{ asked bool }
 
-func (n *nothing) UnmarshalJSON(value []byte) error {
-	n.asked = !isEmpty(value) && string(value) != "false" && string(value) != "0" && string(value) != `""`
+func (n *Nothing) UnmarshalJSON(value []byte) error {
+	n.asked = !IsEmpty(value) && string(value) != "false" && string(value) != "0" && string(value) != `""`
 	return nil
 }
 
-// refuseAsked refuses the first of the struct's nothing fields that was asked for.
-func refuseAsked(path string, fields any) error {
+// RefuseAsked refuses the first of the struct's nothing fields that was asked for.
+func RefuseAsked(path string, fields any) error {
 	for field, value := range reflect.ValueOf(fields).Fields() {
-		if n, ok := reflect.TypeAssert[nothing](value); ok && n.asked {
-			return unsupported(strings.TrimPrefix(path+"."+field.Tag.Get("json"), "."), "leave it out")
+		if n, ok := reflect.TypeAssert[Nothing](value); ok && n.asked {
+			return reply.Unsupported(strings.TrimPrefix(path+"."+field.Tag.Get("json"), "."), "leave it out")
 		}
 	}
 	return nil
