@@ -1,7 +1,6 @@
 package embedsat
 
 import (
-	"log/slog"
 	"runtime"
 	"strings"
 	"sync"
@@ -66,7 +65,7 @@ func BenchmarkSmallCalls(b *testing.B) {
 // BenchmarkTenTimesTheBatch compares a call of 500 items with one of 50, for each item, over real libp2p and
 // counting both ends. One layer of the model keeps the engine from hiding the rest.
 func BenchmarkTenTimesTheBatch(b *testing.B) {
-	satellite, err := New(Config{Model: modeltest.SmolLM2(b), Layer: 1, Logger: slog.New(slog.DiscardHandler)})
+	satellite, err := New(Config{Model: modeltest.SmolLM2(b), Layer: 1})
 	if err != nil {
 		b.Fatal(err)
 	}

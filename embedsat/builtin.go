@@ -25,7 +25,7 @@ func (c Config) builtinBackend(ctx context.Context, store model.Store, source mo
 		probes = append(probes, tok.Encode(text))
 	}
 	e, err := embedder.Open(ctx, embedder.Config{
-		Dir: source.Dir, Store: store, Logger: c.Logger,
+		Dir: source.Dir, Store: store, Logger: c.Log,
 		Layer: c.Layer, Lead: tok.Encode(c.settings().Lead), PoolLast: c.Pooling == space.Last,
 		Probes: probes, Agree: func(float, quantised [][]float32) error { return space.Compare(asVectors(float), asVectors(quantised)) },
 	})
@@ -34,7 +34,7 @@ func (c Config) builtinBackend(ctx context.Context, store model.Store, source mo
 	}
 	info := e.Info()
 	conn := connection{
-		vectorEngine: builtinEngine{tok, e}, mergesCalls: true,
+		vectorEngine: builtinEngine{tok, e}, inProcess: true,
 		model: source.ID, dim: info.Dim, layer: info.Layer, vocab: info.Vocab, maxTokens: info.MaxTokens,
 	}
 	return backend{

@@ -50,35 +50,36 @@ type Config struct {
 	Slots int
 	// Progress gets the download's bar or lines. The default is silence.
 	Progress io.Writer
-	// Logger defaults to [slog.Default].
-	Logger *slog.Logger
+	// Log is silent if nil.
+	Log *slog.Logger
 }
 
 func (c Config) validate() error {
-	switch station := c.FatStationURL != ""; {
+	station := c.FatStationURL != ""
+	switch {
 	case c.Engine != "" && c.Engine != Builtin && c.Engine != LlamaCpp:
-		return fmt.Errorf("--engine %q is unknown: use %s or %s", c.Engine, Builtin, LlamaCpp)
+		return fmt.Errorf("Config.Engine %q is unknown: use %s or %s", c.Engine, Builtin, LlamaCpp)
 	case c.Pooling != "" && c.Pooling != space.Mean && c.Pooling != space.Last:
-		return fmt.Errorf("--pooling %q is unknown: use mean or last", c.Pooling)
+		return fmt.Errorf("Config.Pooling %q is unknown: use mean or last", c.Pooling)
 	case c.Layer < 0:
-		return errors.New("--layer must be 1 or more, or 0 for the whole model")
+		return errors.New("Config.Layer must be 1 or more, or 0 for the whole model")
 	case c.Slots < 0:
-		return errors.New("--slots must be 1 or more")
+		return errors.New("Config.Slots must be 1 or more")
 	case c.Lead != nil && (len(*c.Lead) > maxLeadBytes || proto.CheckText(*c.Lead) != nil):
-		return fmt.Errorf("--lead must be text of at most %d bytes", maxLeadBytes)
+		return fmt.Errorf("Config.Lead must be text of at most %d bytes", maxLeadBytes)
 	case station && (c.EngineURL != "" || c.Engine != ""):
-		return errors.New("--fat-station-url is an engine of its own: drop --engine and --engine-url")
+		return errors.New("Config.FatStationURL is an engine of its own: drop Config.Engine and Config.EngineURL")
 	case station && (c.Pooling != "" || c.Layer != 0 || c.Lead != nil && *c.Lead != ""):
-		return errors.New("a fat-station's vectors are taken as they come: drop --pooling, --layer and --lead")
+		return errors.New("a fat-station's vectors are taken as they come: drop Config.Pooling, Config.Layer and Config.Lead")
 	case c.EngineURL != "" && c.Engine == Builtin:
-		return errors.New("--engine builtin runs the model in this process: drop it, or drop --engine-url")
+		return errors.New("Config.Engine builtin runs the model in this process: drop it, or drop Config.EngineURL")
 	case c.Layer != 0 && (c.EngineURL != "" || c.Engine == LlamaCpp):
 		return errLayerNeedsBuiltin
 	}
 	return nil
 }
 
-var errLayerNeedsBuiltin = errors.New("llama.cpp gives only the last layer: drop --layer, or run a safetensors model with --engine builtin")
+var errLayerNeedsBuiltin = errors.New("llama.cpp gives only the last layer: drop Config.Layer, or run a safetensors model with Config.Engine builtin")
 
 // settings is the space that the config asks for. The engine adds the model, dimension and layer.
 func (c Config) settings() space.Settings {

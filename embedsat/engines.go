@@ -35,8 +35,8 @@ type connection struct {
 	maxTokens int
 	// foreign is true if someone else may restart the engine with another model.
 	foreign bool
-	// mergesCalls is true if the engine itself puts concurrent calls into one batch.
-	mergesCalls bool
+	// inProcess is true for the built-in engine, which takes a call whole and shares its time among calls itself.
+	inProcess bool
 }
 
 // backend is a way to reach an engine, again and again.
@@ -68,7 +68,7 @@ func (c Config) openBackend(ctx context.Context) (backend, error) {
 	case source.Dir != "":
 		return c.builtinBackend(ctx, store, source)
 	case c.Engine == Builtin:
-		return backend{}, errors.New("the built-in engine reads safetensors, not GGUF: give --model such a folder or repo, or use --engine llama.cpp")
+		return backend{}, errors.New("the built-in engine reads safetensors, not GGUF: give Config.Model such a folder or repo, or use Config.Engine llama.cpp")
 	case c.Layer != 0:
 		return backend{}, errLayerNeedsBuiltin
 	}
@@ -93,11 +93,12 @@ func (c Config) llamaBackend(ctx context.Context, store model.Store, ref string)
 	options := c.llamaOptions()
 	options.Own = true
 	if source.Dir != "" {
-		if options.Tokenizer, err = tokenizer.Load(source.Dir); err != nil {
+		options.Tokenizer, err = tokenizer.Load(source.Dir)
+		if err != nil {
 			return backend{}, err
 		}
 	}
-	server, err := engine.NewServer(engine.ServerConfig{ModelFile: source.GGUF, Args: options.Args(), Logger: c.Logger})
+	server, err := engine.NewServer(engine.ServerConfig{ModelFile: source.GGUF, Args: options.Args(), Logger: c.Log})
 	if err != nil {
 		return backend{}, err
 	}
@@ -135,13 +136,13 @@ func (c Config) remoteBackend() (backend, error) {
 	if c.EngineURL != "" {
 		client, err := engine.NewClient(c.EngineURL, c.EngineKey)
 		if err != nil {
-			return backend{}, fmt.Errorf("--engine-url: %w", err)
+			return backend{}, fmt.Errorf("Config.EngineURL: %w", err)
 		}
 		return backend{connect: connectLlama(client, c.llamaOptions(), name), close: client.Close}, nil
 	}
 	client, err := engine.NewClient(c.FatStationURL, c.EngineKey)
 	if err != nil {
-		return backend{}, fmt.Errorf("--fat-station-url: %w", err)
+		return backend{}, fmt.Errorf("Config.FatStationURL: %w", err)
 	}
 	return backend{close: client.Close, connect: func(ctx context.Context) (connection, error) {
 		station, err := embedding.ConnectStation(ctx, client)

@@ -24,9 +24,6 @@ type running struct {
 
 func launch(t testing.TB, config Config, open func(context.Context) (backend, error)) running {
 	t.Helper()
-	if config.Logger == nil {
-		config.Logger = slog.New(slog.DiscardHandler)
-	}
 	s, err := New(config)
 	if err != nil {
 		t.Fatal(err)
@@ -151,7 +148,7 @@ func TestRelatedWordsAreNearerAndBothEnginesShareASpace(t *testing.T) {
 	for _, engine := range []string{Builtin, LlamaCpp} {
 		s := start(t, Config{Model: modeltest.SmolLM2(t), Engine: engine})
 		spaces = append(spaces, s.ready(t))
-		for _, words := range [][]string{{"cat", "dog", "tax"}, {"red", "blue", "engine"}, {"Monday", "Friday", "stone"}} {
+		for _, words := range [][]string{{"cat", "dog", "tax"}, {"red", "blue", "Config.Engine"}, {"Monday", "Friday", "stone"}} {
 			r := s.embed(t, texts(words...))
 			if related, unrelated := space.Cosine(r[0].Vector, r[1].Vector), space.Cosine(r[0].Vector, r[2].Vector); related <= unrelated {
 				t.Errorf("%s, %q: related %.4f, unrelated %.4f", engine, words, related, unrelated)
@@ -191,7 +188,7 @@ func TestAKilledLlamaServerStopsTheBidsUntilItIsBack(t *testing.T) {
 		}
 		return a
 	}}))
-	s := start(t, Config{Model: tiny(t), Engine: LlamaCpp, Logger: logger})
+	s := start(t, Config{Model: tiny(t), Engine: LlamaCpp, Log: logger})
 	s.await(true)
 	before := s.embed(t, texts("cat"))[0].Vector
 	if process, err := os.FindProcess(<-pids); err != nil || process.Kill() != nil {
@@ -206,25 +203,25 @@ func TestAKilledLlamaServerStopsTheBidsUntilItIsBack(t *testing.T) {
 	}
 }
 
-func TestWrongSettingsNameTheFlag(t *testing.T) {
+func TestWrongSettingsNameTheSetting(t *testing.T) {
 	const url = "http://127.0.0.1:1"
 	gguf := modeltest.GGUF(t, tiny(t))
 	for _, c := range []struct {
 		config Config
 		want   string
 	}{
-		{Config{Engine: "onnx"}, "--engine"},
-		{Config{Pooling: "max"}, "--pooling"},
-		{Config{Layer: -1}, "--layer"},
-		{Config{Layer: 2, EngineURL: url}, "--layer"},
-		{Config{Layer: 2, Model: gguf}, "--layer"},
-		{Config{Layer: 9, Model: tiny(t)}, "--layer"},
-		{Config{Engine: Builtin, Model: gguf}, "--engine llama.cpp"},
-		{Config{Engine: Builtin, EngineURL: url}, "--engine-url"},
-		{Config{EngineURL: "localhost"}, "--engine-url"},
-		{Config{FatStationURL: url, Pooling: space.Last}, "--pooling"},
-		{Config{Lead: new(strings.Repeat("a", 300))}, "--lead"},
-		{Config{Model: "./absent"}, "--model"},
+		{Config{Engine: "onnx"}, "engine"},
+		{Config{Pooling: "max"}, "Config.Pooling"},
+		{Config{Layer: -1}, "Config.Layer"},
+		{Config{Layer: 2, EngineURL: url}, "Config.Layer"},
+		{Config{Layer: 2, Model: gguf}, "Config.Layer"},
+		{Config{Layer: 9, Model: tiny(t)}, "ayer"},
+		{Config{Engine: Builtin, Model: gguf}, "Config.Engine llama.cpp"},
+		{Config{Engine: Builtin, EngineURL: url}, "Config.EngineURL"},
+		{Config{EngineURL: "localhost"}, "Config.EngineURL"},
+		{Config{FatStationURL: url, Pooling: space.Last}, "Config.Pooling"},
+		{Config{Lead: new(strings.Repeat("a", 300))}, "Config.Lead"},
+		{Config{Model: "./absent"}, "./absent"},
 	} {
 		s, err := New(c.config)
 		if err == nil {

@@ -116,47 +116,41 @@ func TestBadItemsCostNoOthers(t *testing.T) {
 	})
 }
 
-func TestConcurrentCallsShareBatchesAndTakeTurns(t *testing.T) {
+func TestAShortCallPassesLongOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, e := startScripted(t, false)
 		var group sync.WaitGroup
-		call := func(items []wire.Item) {
-			group.Go(func() { wantOwnVectors(t, items, s.embed(t, items)) })
-			synctest.Wait()
+		long := slices.Repeat(texts(strings.Repeat("z", 64)), 2*batchTokens/64)
+		for range 3 {
+			group.Go(func() { wantOwnVectors(t, long, s.embed(t, long)) })
 		}
-		call(slices.Repeat(texts(strings.Repeat("z", 64)), 2*batchTokens/64))
-		for n := range 10 {
-			call(texts(strings.Repeat("a", n+1)))
+		synctest.Wait()
+		began := time.Now()
+		wantOwnVectors(t, texts("a"), s.embed(t, texts("a")))
+		if batches, _ := e.seen(); time.Since(began) != time.Second || len(batches) != 2 {
+			t.Errorf("the short call took %v, and the engine had %v by then; want it beside one long batch", time.Since(began), batches)
 		}
 		group.Wait()
-		if batches, _ := e.seen(); !slices.Equal(batches, []int{batchTokens / 64, 10, batchTokens / 64}) {
-			t.Errorf("batches of %v, want the ten small calls as one, between the halves of the large one", batches)
+		if batches, _ := e.seen(); len(batches) != 7 || slices.Max(batches) != batchTokens/64 {
+			t.Errorf("batches of %v, want each long call in halves", batches)
 		}
 	})
 }
 
-func TestABatchStopsOnlyWhenAllItsCallersHaveLeft(t *testing.T) {
+func TestACallerThatLeavesStopsOnlyItsOwnWork(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, e := startScripted(t, false)
-		var leave []context.CancelFunc
-		for range 4 {
-			ctx, cancel := context.WithCancel(t.Context())
-			leave = append(leave, cancel)
-			go func() {
-				if _, err := s.Embed(ctx, texts("a")); !errors.Is(err, context.Canceled) {
-					t.Errorf("a caller that left got %v", err)
-				}
-			}()
-			synctest.Wait()
-		}
-		// The first has a batch to itself, the last is still waiting, and the other two share one.
-		for _, step := range []struct{ caller, cancelled int }{{3, 0}, {0, 1}, {1, 1}, {2, 2}} {
-			leave[step.caller]()
-			if _, cancelled := e.seen(); cancelled != step.cancelled {
-				t.Fatalf("after caller %d left, %d batches were cancelled", step.caller, cancelled)
+		ctx, leave := context.WithTimeout(t.Context(), time.Second/2)
+		defer leave()
+		go func() {
+			if _, err := s.Embed(ctx, texts("a")); !errors.Is(err, context.DeadlineExceeded) {
+				t.Errorf("a caller that left got %v", err)
 			}
-		}
+		}()
 		wantOwnVectors(t, texts("b"), s.embed(t, texts("b")))
+		if _, cancelled := e.seen(); cancelled != 1 || len(s.statuses) > 0 {
+			t.Errorf("%d batches were cancelled, and the status changed %d times", cancelled, len(s.statuses))
+		}
 	})
 }
 

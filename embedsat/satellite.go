@@ -18,17 +18,14 @@ import (
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
+	"github.com/fhsnode/fhsnode/internal/backoff"
 	"github.com/fhsnode/fhsnode/internal/engine"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
-const (
-	firstRetryDelay = 100 * time.Millisecond
-	lastRetryDelay  = 5 * time.Second
-	// Examining an engine that is set up wrongly costs it real work, so that is done seldom.
-	refusedRetryDelay = 30 * time.Second
-)
+// Examining an engine that is set up wrongly costs it real work, so that is done seldom.
+const refusedRetryDelay = 30 * time.Second
 
 var errStopped = errors.New("the Satellite has stopped")
 
@@ -49,7 +46,7 @@ func New(config Config) (*Satellite, error) {
 		return nil, err
 	}
 	config.Slots = cmp.Or(config.Slots, defaultSlots)
-	config.Logger = cmp.Or(config.Logger, slog.Default())
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	return &Satellite{config: config, open: config.openBackend, changed: make(chan struct{})}, nil
 }
 
@@ -77,20 +74,23 @@ func (s *Satellite) Run(ctx context.Context, report func(mission.Status)) (err e
 
 func (s *Satellite) supervise(ctx context.Context, b backend, report func(mission.Status)) error {
 	var problem string
-	everReady, delay := false, firstRetryDelay
+	everReady, pauses := false, backoff.Backoff{Min: 100 * time.Millisecond, Max: 5 * time.Second}
 	for {
 		current, err := startSession(ctx, b, s.config.settings())
-		switch {
-		case err == nil:
-			everReady, problem, delay = true, "", firstRetryDelay
-			s.config.Logger.Info("ready to embed", "space", current.space.String(), "max_tokens", current.maxTokens)
+		if err == nil {
+			everReady, problem = true, ""
+			pauses.Reset()
+			s.config.Log.Info("ready to embed", "space", current.space.String(), "max_tokens", current.maxTokens)
 			s.publish(current, nil)
 			report(current.status(s.config.Slots))
-			err = current.serve(ctx, b.changes)
+			err = current.watch(b.changes)
 			s.publish(nil, nil)
-		case engine.KindOf(err) == engine.Refused && !everReady:
-			return err
-		case engine.KindOf(err) == engine.Refused:
+		}
+		delay := pauses.Next()
+		if current == nil && engine.KindOf(err) == engine.Refused {
+			if !everReady {
+				return err
+			}
 			delay = refusedRetryDelay
 		}
 		if ctx.Err() != nil {
@@ -98,14 +98,13 @@ func (s *Satellite) supervise(ctx context.Context, b backend, report func(missio
 		}
 		if err.Error() != problem {
 			if problem != "" || !everReady { // The node logs the change from ready to not.
-				s.config.Logger.Warn("waiting for the embedding engine", "cause", err.Error())
+				s.config.Log.Warn("waiting for the embedding engine", "cause", err.Error())
 			}
 			problem = err.Error()
 			report(mission.Status{Problem: problem})
 		}
 		select {
 		case <-time.After(delay):
-			delay = min(2*delay, lastRetryDelay)
 		case <-b.changes:
 		case <-ctx.Done():
 			return nil

@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
@@ -27,7 +30,17 @@ type session struct {
 	canary       []int32
 	canaryVector space.Vector
 
-	queue *queue
+	// alive ends with the session, and its cause is the engine's failure.
+	alive    context.Context
+	end      context.CancelCauseFunc
+	calls    atomic.Int64
+	longTurn *semaphore.Weighted
+}
+
+// input is one item on its way through the engine.
+type input struct {
+	tokens []int32
+	result *wire.Result
 }
 
 func startSession(ctx context.Context, b backend, settings space.Settings) (*session, error) {
@@ -35,7 +48,7 @@ func startSession(ctx context.Context, b backend, settings space.Settings) (*ses
 	if err != nil {
 		return nil, err
 	}
-	s := &session{connection: conn, queue: newQueue()}
+	s := &session{connection: conn, longTurn: semaphore.NewWeighted(1)}
 	settings.Model, settings.Dim, settings.Layer = conn.model, conn.dim, conn.layer
 	var inputs [][]int32
 	canary := 0
@@ -67,6 +80,7 @@ func startSession(ctx context.Context, b backend, settings space.Settings) (*ses
 		return nil, &engine.Error{Kind: engine.Refused, Reason: fmt.Sprintf("the engine gives unusable vectors, so check its model: %v", err)}
 	}
 	s.label = s.space.Label()
+	s.alive, s.end = context.WithCancelCause(ctx)
 	return s, nil
 }
 
@@ -127,7 +141,6 @@ func (s *session) embed(ctx context.Context, items []wire.Item) (wire.Reply, err
 	if err := s.submit(ctx, work); err != nil {
 		return wire.Reply{}, err
 	}
-	// Here and not in serve, so that the engine need not wait for it.
 	for _, in := range work {
 		if result := in.result; result.Err == nil {
 			if err := result.Vector.Check(s.dim); err != nil {
@@ -138,16 +151,6 @@ func (s *session) embed(ctx context.Context, items []wire.Item) (wire.Reply, err
 		}
 	}
 	return wire.Reply{Space: s.label, Results: results}, nil
-}
-
-func (s *session) submit(ctx context.Context, work []input) error {
-	if !s.mergesCalls {
-		return s.queue.submit(ctx, work)
-	}
-	if err := s.run(ctx, work, false); err != nil {
-		return cmp.Or(context.Cause(ctx), unavailable(err))
-	}
-	return nil
 }
 
 // engineDown reports whether err says nothing about the input.

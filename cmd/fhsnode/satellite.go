@@ -50,7 +50,7 @@ func (f satelliteFlags) config(console *console, engine engineFlags) embedsat.Co
 	return embedsat.Config{
 		Model: engine.Model, Engine: f.Engine, EngineURL: engine.EngineURL, FatStationURL: f.FatStationURL, EngineKey: engine.EngineKey,
 		Pooling: f.Space.Pooling, Layer: f.Space.Layer, Lead: f.Space.lead(), Raw: f.Space.Raw,
-		Slots: engine.Slots, Progress: console.err, Logger: console.log,
+		Slots: engine.Slots, Progress: console.err, Log: console.log,
 	}
 }
 

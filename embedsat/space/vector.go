@@ -1,6 +1,7 @@
 package space
 
 import (
+	"cmp"
 	"encoding/base64"
 	"encoding/binary"
 	"errors"
@@ -46,15 +47,7 @@ func Cosine(a, b Vector) float64 {
 	if len(a) != len(b) {
 		return 0
 	}
-	var ab, aa, bb float64
-	for i := range a {
-		x, y := float64(a[i]), float64(b[i])
-		ab, aa, bb = ab+x*y, aa+x*x, bb+y*y
-	}
-	if aa == 0 || bb == 0 {
-		return 0
-	}
-	return ab / (math.Sqrt(aa) * math.Sqrt(bb))
+	return dot(a, b) / cmp.Or(a.Length()*b.Length(), 1)
 }
 
 func dot(a, b Vector) float64 {

@@ -70,7 +70,7 @@ func BenchmarkEmbedAgainstItsEngine(b *testing.B) {
 func againstEngine(b *testing.B, name string, count int) {
 	m, model, words := newMachine(b), modeltest.SmolLM2(b), dictionary(b)
 	satellite := m.node("satellite", "--model", model, "--engine", name)
-	engine, err := embedsat.New(embedsat.Config{Model: model, Engine: name, Logger: slog.New(slog.DiscardHandler)})
+	engine, err := embedsat.New(embedsat.Config{Model: model, Engine: name, Log: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		b.Fatal(err)
 	}

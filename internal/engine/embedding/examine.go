@@ -11,7 +11,7 @@ import (
 )
 
 // A llama-server does not say how it pools, and some settings give wrong vectors with no error.
-// So one that we did not start sits an exam.
+// So one that we did not start is tested with a few inputs before it is used.
 
 const (
 	examLength = 48
@@ -77,9 +77,9 @@ func (l *Llama) examinePooling(ctx context.Context, tokens []int32) error {
 	case distance(1, whole, 1, short) < 0.05*ordinary:
 		return l.misconfigured("it pools by the first token")
 	case last && !l.options.Last:
-		return l.misconfigured("it pools by the last token, and --pooling is mean")
+		return l.misconfigured("it pools by the last token, and Config.Pooling is mean")
 	case !last && l.options.Last:
-		return l.misconfigured("it pools by the mean, and --pooling is last")
+		return l.misconfigured("it pools by the mean, and Config.Pooling is last")
 	}
 	return nil
 }

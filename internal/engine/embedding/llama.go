@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -197,11 +196,8 @@ func (l *Llama) pooled(ctx context.Context, inputs [][]int32) ([][]float32, erro
 		if item.Index < 0 || item.Index >= len(vectors) || vectors[item.Index] != nil || len(item.Embedding) != 4*l.Model.Meta.Width {
 			return nil, garbled
 		}
-		vector := make([]float32, l.Model.Meta.Width)
-		for j := range vector {
-			vector[j] = math.Float32frombits(binary.LittleEndian.Uint32(item.Embedding[4*j:]))
-		}
-		vectors[item.Index] = vector
+		vectors[item.Index] = make([]float32, l.Model.Meta.Width)
+		_, _ = binary.Decode(item.Embedding, binary.LittleEndian, vectors[item.Index]) // The length has been checked.
 	}
 	return vectors, nil
 }

@@ -1,0 +1,119 @@
+package embedsat
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/fhsnode/fhsnode/internal/engine"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+const (
+	// idleCheckInterval is how long an engine that has no work may be gone unnoticed.
+	idleCheckInterval = 3 * time.Second
+	// batchTokens is the most that one request to an outside engine holds. It fills the engine,
+	// and bounds how long a short call waits behind a long one.
+	batchTokens = 2048
+	// A call of up to shortCallTokens goes to the engine at once, which batches it with whatever else it has.
+	shortCallTokens = 256
+)
+
+// watch returns when the engine has failed or the session has been ended, and says why.
+func (s *session) watch(changes <-chan struct{}) error {
+	for {
+		select {
+		case <-changes:
+		case <-time.After(idleCheckInterval):
+			if s.calls.Load() > 0 {
+				continue // A busy engine may be slow to answer, and its calls show if it fails.
+			}
+		case <-s.alive.Done():
+			return context.Cause(s.alive)
+		}
+		if err := s.Check(s.alive); err != nil {
+			s.end(err)
+		}
+	}
+}
+
+// submit gives every input its result. Long calls take turns on an outside engine, a batch at a time.
+// If the engine proves unfit, the session ends.
+func (s *session) submit(ctx context.Context, inputs []input) error {
+	s.calls.Add(1)
+	defer s.calls.Add(-1)
+	work, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(s.alive, func() { cancel(context.Cause(s.alive)) })()
+	for len(inputs) > 0 {
+		count, size := 0, 0
+		for count < len(inputs) && (count == 0 || s.inProcess || size+len(inputs[count].tokens) <= batchTokens) {
+			size += len(inputs[count].tokens)
+			count++
+		}
+		if err := s.fillInTurn(work, inputs[:count], size > shortCallTokens && !s.inProcess); err != nil {
+			if ctx.Err() == nil {
+				s.end(err)
+			}
+			return cmp.Or(context.Cause(ctx), unavailable(err))
+		}
+		inputs = inputs[count:]
+	}
+	return nil
+}
+
+func (s *session) fillInTurn(ctx context.Context, inputs []input, long bool) error {
+	if long {
+		if err := s.longTurn.Acquire(ctx, 1); err != nil {
+			return context.Cause(ctx)
+		}
+		defer s.longTurn.Release(1)
+	}
+	return s.fill(ctx, inputs)
+}
+
+// fill gives each input its result, or returns why the engine is unfit. An engine fails a whole
+// batch for one input, so a failed batch is halved until that input is alone.
+func (s *session) fill(ctx context.Context, inputs []input) error {
+	failure := s.run(ctx, inputs, s.foreign)
+	if failure == nil || ctx.Err() != nil || engineDown(failure) {
+		return failure
+	}
+	if err := s.run(ctx, nil, true); err != nil {
+		return err
+	}
+	if half := len(inputs) / 2; half > 0 {
+		if err := s.fill(ctx, inputs[:half]); err != nil {
+			return err
+		}
+		return s.fill(ctx, inputs[half:])
+	}
+	if engine.KindOf(failure) == engine.TooLong {
+		inputs[0].result.Err = failure
+	} else {
+		inputs[0].result.Err = proto.Errorf(proto.InternalError, "the engine fails on this input")
+	}
+	return nil
+}
+
+// run makes one call to the engine.
+func (s *session) run(ctx context.Context, inputs []input, withCanary bool) error {
+	tokens := make([][]int32, len(inputs), len(inputs)+1)
+	for i, in := range inputs {
+		tokens[i] = in.tokens
+	}
+	if withCanary {
+		tokens = append(tokens, s.canary)
+	}
+	vectors, err := s.Embed(ctx, tokens)
+	if err == nil && withCanary {
+		err = s.checkCanary(vectors[len(inputs)])
+	}
+	if err != nil {
+		return err
+	}
+	for i, in := range inputs {
+		in.result.Vector = vectors[i]
+	}
+	return nil
+}
