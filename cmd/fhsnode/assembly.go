@@ -26,6 +26,8 @@ type assembly struct {
 	// config is open to change until openNode has made node from it.
 	config node.Config
 	node   *node.Node
+	// wasReady may be read once run has returned.
+	wasReady bool
 
 	// These are nil unless the node has one.
 	cache     *cachegossip.Cache

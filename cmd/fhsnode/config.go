@@ -38,6 +38,7 @@ func (c *cli) BeforeResolve(parsed *kong.Context) error {
 	if path == "" {
 		return nil
 	}
+	c.readsFile = true
 	settings, err := readSettings(path, parsed.Model)
 	if err != nil {
 		return fmt.Errorf("config file %s: %w", path, err)

@@ -22,12 +22,6 @@ import (
 // version is stamped by the release build.
 var version string
 
-const (
-	exitFailure     = 1
-	exitUsage       = 2
-	exitInterrupted = 130
-)
-
 type cli struct {
 	Config  string           `help:"A TOML file of settings. Flags and the environment come before it." placeholder:"FILE" type:"path"`
 	Verbose bool             `help:"Log more." short:"v"`
@@ -44,6 +38,8 @@ type cli struct {
 	Cache      cacheCmd                  `cmd:"" help:"Look after a running Star's answer cache."`
 	Doctor     doctorCmd                 `cmd:"" help:"Find out why a node does not work, and name the fix."`
 	Completion kongcompletion.Completion `cmd:"" help:"Print the line that sets up completion in bash, zsh or fish."`
+
+	readsFile bool
 }
 
 func main() {
@@ -66,6 +62,9 @@ func execute(args []string) int {
 	parsed, err := parser.Parse(args)
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "fhsnode: %s\nSee fhsnode --help. A node starts with fhsnode --type star|satellite|bootstrap, and fhsnode run --help lists its flags.\n", printable(err.Error()))
+		if commands.readsFile {
+			return exitSettings
+		}
 		return exitUsage
 	}
 
@@ -79,6 +78,9 @@ func execute(args []string) int {
 		return exitInterrupted
 	}
 	fmt.Fprintln(os.Stderr, "fhsnode:", printable(withFlagNames(err.Error())))
+	if errors.As(err, new(settingsError)) {
+		return exitSettings
+	}
 	return exitFailure
 }
 

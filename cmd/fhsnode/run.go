@@ -63,17 +63,24 @@ func (c *runCmd) Validate(parsed *kong.Context) error {
 	return nil
 }
 
-func (c *runCmd) Run(ctx context.Context, console *console) (err error) {
+func (c *runCmd) Run(ctx context.Context, console *console) error {
 	if c.Type == "" {
-		return errors.New("say what to run: --type star, --type satellite or --type bootstrap; or try fhsnode demo, and see fhsnode --help")
+		return settingsError{errors.New("say what to run: --type star, --type satellite or --type bootstrap; or try fhsnode demo, and see fhsnode --help")}
 	}
 	limitGarbage(nodeHeapGrowth)
 	a, err := newAssembly(console, c.Type, c.State, c.nodeConfig())
 	if err != nil {
-		return err
+		return blameSettings(err)
 	}
-	defer func() { err = errors.Join(err, a.close()) }()
+	a.users = append(a.users, a.noteReadiness)
+	err = c.serve(ctx, a)
+	if !a.wasReady {
+		err = blameSettings(err)
+	}
+	return errors.Join(err, a.close())
+}
 
+func (c *runCmd) serve(ctx context.Context, a *assembly) (err error) {
 	if err := c.Cache.open(a); err != nil {
 		return err
 	}
