@@ -33,7 +33,7 @@ func (s Store) ResolveGGUF(ctx context.Context, ref string) (Source, error) {
 		return source, nil
 	}
 	if source.GGUF, err = s.convert(ctx, source); err != nil {
-		return Source{}, fmt.Errorf("--model %s: %w", ref, err)
+		return Source{}, fmt.Errorf("Config.Model %s: %w", ref, err)
 	}
 	return source, nil
 }

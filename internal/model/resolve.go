@@ -75,7 +75,7 @@ func ID(ref string) string {
 func (s Store) Resolve(ctx context.Context, ref string) (Source, error) {
 	source, err := s.resolve(ctx, ref)
 	if err != nil {
-		return Source{}, fmt.Errorf("--model %s: %w", ref, err)
+		return Source{}, fmt.Errorf("Config.Model %s: %w", ref, err)
 	}
 	source.ID = ID(ref)
 	return source, nil

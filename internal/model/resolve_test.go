@@ -81,7 +81,7 @@ func TestLocalReferences(t *testing.T) {
 		"./typo":                          "give a GGUF file",
 	} {
 		_, err := model.Store{}.Resolve(t.Context(), ref)
-		wantError(t, err, "--model", want)
+		wantError(t, err, "Config.Model", want)
 	}
 	if n := hub.Requests.Load(); n != 0 {
 		t.Errorf("local paths made %d requests to the hub", n)
@@ -130,7 +130,7 @@ func TestGGUFRepos(t *testing.T) {
 	_, err := model.Store{}.Resolve(t.Context(), "owner/M-GGUF:Q2_K")
 	wantError(t, err, "m-Q4_K_M.gguf")
 	_, err = model.Store{}.Resolve(t.Context(), "owner/absent")
-	wantError(t, err, "--model owner/absent", "no repo")
+	wantError(t, err, "Config.Model owner/absent", "no repo")
 }
 
 func TestAnUnsupportedRepoIsRefusedBeforeItsWeightsCome(t *testing.T) {
@@ -206,5 +206,5 @@ func TestATokenizerComesWithoutTheWeights(t *testing.T) {
 		}
 	}
 	_, _, err := model.Store{}.ResolveTokenizer(t.Context(), "model.gguf")
-	wantError(t, err, "--model", "folder or repo")
+	wantError(t, err, "Config.Model", "folder or repo")
 }

@@ -25,7 +25,7 @@ func (s Store) ResolveTokenizer(ctx context.Context, ref string) (tok *tokenizer
 		tok, err = tokenizer.Load(dir)
 	}
 	if err != nil {
-		return nil, 0, fmt.Errorf("--model %s: %w", ref, err)
+		return nil, 0, fmt.Errorf("Config.Model %s: %w", ref, err)
 	}
 	return tok, config.Hidden, nil
 }
