@@ -43,19 +43,19 @@ func (p *pass) prepareAttention() {
 		}
 	}
 	half := p.HeadDim / 2
-	for position := len(p.turns) / p.HeadDim; position < p.longest; position++ {
-		turn := make([]float32, p.HeadDim)
+	for position := len(p.rotations) / p.HeadDim; position < p.longest; position++ {
+		rotation := make([]float32, p.HeadDim)
 		for i := range half {
 			// The angle is rounded to float32, as it was when the model was trained.
 			frequency := 1 / float32(math.Pow(p.RopeTheta, float64(i)/float64(half)))
 			sin, cos := math.Sincos(float64(float32(position) * frequency))
-			turn[i], turn[half+i] = float32(cos), float32(sin)
+			rotation[i], rotation[half+i] = float32(cos), float32(sin)
 		}
-		p.turns = append(p.turns, turn...)
+		p.rotations = append(p.rotations, rotation...)
 	}
 }
 
-func (p *pass) turn(position int) []float32 { return p.turns[position*p.HeadDim:][:p.HeadDim] }
+func (p *pass) rotation(position int) []float32 { return p.rotations[position*p.HeadDim:][:p.HeadDim] }
 
 // attend fills the chunk's mixed rows from its queries.
 func (l *lane) attend() {
@@ -85,7 +85,7 @@ func (l *lane) attendChain(w *worker, head, row int, chain []node, last int) {
 
 	scale := float32(math.Log2E / math.Sqrt(float64(l.HeadDim))) // Softmax works in powers of two
 	for i, n := range chain {
-		l.kernels.RoPE(w.heads[i*width:], l.queries.At(row+i, head*width).Data[:width], l.turn(n.position), scale)
+		l.kernels.RoPE(w.heads[i*width:], l.queries.At(row+i, head*width).Data[:width], l.rotation(n.position), scale)
 	}
 	w.pathKeys.multiply(l.kernels, scores, heads, queries, l.HeadDim, positions)
 	for i, n := range chain {
@@ -109,7 +109,7 @@ func (p *pass) loadPath(w *worker, head, n int) {
 	key := w.row[:p.HeadDim]
 	for position := len(w.path) - 1; position >= known || position >= 0 && w.path[position] != n; position-- {
 		w.path[position] = n
-		p.kernels.RoPE(key, p.keys.At(n, head*p.HeadDim).Data[:p.HeadDim], p.turn(position), 1)
+		p.kernels.RoPE(key, p.keys.At(n, head*p.HeadDim).Data[:p.HeadDim], p.rotation(position), 1)
 		w.pathKeys.set(position, key)
 		copy(w.pathValues[position*p.HeadDim:], p.values.At(n, head*p.HeadDim).Data[:p.HeadDim])
 		n = p.nodes[n].parent

@@ -85,13 +85,13 @@ func mapCacheFile(path string, size int) (mmap.MMap, error) {
 		return nil, errDamaged
 	}
 	file, err := mmap.Map(f, mmap.RDONLY, 0)
-	if err == nil {
-		if err = checkCacheFile(file, size); err == nil {
-			return file, nil
-		}
-		err = errors.Join(err, file.Unmap())
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return nil, fmt.Errorf("%s: %w", path, err)
+	if err := checkCacheFile(file, size); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, errors.Join(err, file.Unmap()))
+	}
+	return file, nil
 }
 
 func checkCacheFile(data []byte, size int) error {

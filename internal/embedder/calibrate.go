@@ -33,7 +33,7 @@ func (p *pass) calibrate(ctx context.Context, config Config) (quantised bool, er
 		return false, err
 	}
 	_, err = binary.Decode(file[cacheHeader:], binary.LittleEndian, values)
-	if err = errors.Join(err, file.Unmap()); err != nil {
+	if err := errors.Join(err, file.Unmap()); err != nil {
 		return false, err
 	}
 	p.lead, p.leadState = slices.Clone(config.Lead), values[:leadSize]
@@ -76,16 +76,16 @@ func (p *pass) measure(ctx context.Context, files cache, config Config) ([]float
 
 func (p *pass) useFloat() {
 	for _, l := range p.lanes {
-		l.arithmetic = &floatArithmetic{p.weights, p.kernels, newColumns(chunkRows, p.deepest())}
+		l.arithmetic = &floatArithmetic{p.weights, p.kernels, newColumns(chunkRows, p.widest())}
 	}
 }
 
 // useInt8 maps each layer's quantised weights. A layer has a file of its own, which all
 // spaces of the model share.
 func (p *pass) useInt8(ctx context.Context, files cache) error {
-	ones := slices.Repeat([]float32{1}, p.deepest())
+	ones := slices.Repeat([]float32{1}, p.widest())
 	for _, l := range p.lanes {
-		l.arithmetic = &int8Arithmetic{p.weights, p.kernels.NewInputs(chunkRows, p.deepest()), ones}
+		l.arithmetic = &int8Arithmetic{p.weights, p.kernels.NewInputs(chunkRows, p.widest()), ones}
 	}
 	for i := len(p.mapped); i < len(p.layers); i++ {
 		l := &p.layers[i]
@@ -106,7 +106,7 @@ func (p *pass) useInt8(ctx context.Context, files cache) error {
 }
 
 func (p *pass) quantise(l *layer, ones []float32) error {
-	defer p.team.assemble()()
+	defer p.team.startHelpers()()
 	for _, m := range l.matrices() {
 		size := kernel.PanelWidth * m.depth
 		p.each(leader, m.panels(), func(w *worker, panel int) {

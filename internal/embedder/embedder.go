@@ -101,7 +101,8 @@ func Open(ctx context.Context, config Config) (*Embedder, error) {
 	if w.finalNorm == nil {
 		e.info.Layer = len(w.layers)
 	}
-	if err = e.checkConfig(config); err == nil {
+	err = e.checkConfig(config)
+	if err == nil {
 		e.info.Quantised, err = p.calibrate(ctx, config)
 	}
 	if err != nil {
@@ -118,7 +119,7 @@ func Open(ctx context.Context, config Config) (*Embedder, error) {
 
 func (e *Embedder) checkConfig(config Config) error {
 	if limit := min(maxLeadTokens, e.weights.Context-1); len(config.Lead) > limit {
-		return fmt.Errorf("the lead has %d tokens: give --lead at most %d", len(config.Lead), limit)
+		return fmt.Errorf("the lead has %d tokens: give Config.Lead at most %d", len(config.Lead), limit)
 	}
 	if err := e.checkIDs(config.Lead); err != nil {
 		return fmt.Errorf("the lead does not fit the model: %w", err)

@@ -169,16 +169,16 @@ func TestAShortContextLowersTheLimit(t *testing.T) {
 
 func TestOpenNamesWhatIsWrong(t *testing.T) {
 	for want, change := range map[string]func(*Config){
-		"no layer 4: give --layer from 1 to 3": func(c *Config) { c.Layer = 4 },
-		"no layer -1":                          func(c *Config) { c.Layer = -1 },
-		"give --lead at most 512":              func(c *Config) { c.Lead = make([]int32, 513) },
-		"the lead does not fit":                func(c *Config) { c.Lead = []int32{704} },
-		"a probe does not fit":                 func(c *Config) { c.Probes = [][]int32{{}} },
-		"needs probes":                         func(c *Config) { c.Agree = nil },
-		`no kernel "mmx"`:                      func(c *Config) { c.Kernel = "mmx" },
-		"config.json":                          func(c *Config) { c.Dir = t.TempDir() },
-		"hidden_size is 96":                    func(c *Config) { c.Dir = randomModel(t, func(c *model.Config) { c.Hidden = 96 }) },
-		"head_dim is 48":                       func(c *Config) { c.Dir = randomModel(t, func(c *model.Config) { c.HeadDim = 48 }) },
+		"no layer 4: set Config.Layer from 1 to 3": func(c *Config) { c.Layer = 4 },
+		"no layer -1":                  func(c *Config) { c.Layer = -1 },
+		"give Config.Lead at most 512": func(c *Config) { c.Lead = make([]int32, 513) },
+		"the lead does not fit":        func(c *Config) { c.Lead = []int32{704} },
+		"a probe does not fit":         func(c *Config) { c.Probes = [][]int32{{}} },
+		"needs probes":                 func(c *Config) { c.Agree = nil },
+		`no kernel "mmx"`:              func(c *Config) { c.Kernel = "mmx" },
+		"config.json":                  func(c *Config) { c.Dir = t.TempDir() },
+		"hidden_size is 96":            func(c *Config) { c.Dir = randomModel(t, func(c *model.Config) { c.Hidden = 96 }) },
+		"head_dim is 48":               func(c *Config) { c.Dir = randomModel(t, func(c *model.Config) { c.HeadDim = 48 }) },
 	} {
 		config := tinyConfig(t)
 		change(&config)

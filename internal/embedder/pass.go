@@ -21,7 +21,7 @@ type pass struct {
 
 	lead      []int32
 	leadState []float32 // for each layer, the lead's keys and then its values
-	turns     []float32 // for each position, RoPE's cosines and then its sines
+	rotations []float32 // for each position, RoPE's cosines and then its sines
 
 	tree
 	states, keys, values kernel.Rows // a row for each node
@@ -43,7 +43,7 @@ func newPass(w *weights, kernels *kernel.Set, config Config) *pass {
 	}
 	for range config.Threads {
 		p.workers = append(p.workers, &worker{
-			row:  make([]float32, w.deepest()),
+			row:  make([]float32, w.widest()),
 			gate: newRows(chunkRows, kernel.PanelWidth), up: newRows(chunkRows, kernel.PanelWidth),
 			transposed: make([]float32, kernel.PanelWidth*kernel.RoundUp(chunkRows, kernel.Lanes)),
 		})
@@ -63,7 +63,7 @@ func padded(width int) int { return width | kernel.Lanes }
 
 // embed returns the inputs' pooled states, unless stop returns an error first.
 func (p *pass) embed(inputs [][]int32, stop func() error) ([][]float32, error) {
-	defer p.team.assemble()()
+	defer p.team.startHelpers()()
 	if err := p.start(inputs); err != nil {
 		return nil, err
 	}
@@ -88,7 +88,7 @@ func (p *pass) computeLead(lead []int32, stop func() error) ([]float32, error) {
 	if len(lead) == 0 {
 		return nil, nil
 	}
-	defer p.team.assemble()()
+	defer p.team.startHelpers()()
 	if err := p.start([][]int32{lead}); err != nil {
 		return nil, err
 	}

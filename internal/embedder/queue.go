@@ -23,7 +23,8 @@ type item struct {
 func newRequest(ctx context.Context, inputs [][]int32, check func([]int32) error) *request {
 	r := &request{ctx: ctx, results: make([]Result, len(inputs)), done: make(chan struct{})}
 	for i, input := range inputs {
-		if r.results[i].Err = check(input); r.results[i].Err == nil {
+		r.results[i].Err = check(input)
+		if r.results[i].Err == nil {
 			// A copy, because a caller that cancels has its inputs back at once.
 			r.waiting = append(r.waiting, item{slices.Clone(input), &r.results[i]})
 		}

@@ -111,13 +111,13 @@ func TestAPassStopsWithinAChunk(t *testing.T) {
 
 func TestATeamRunsEveryTaskOnceAndAMemberOneAtATime(t *testing.T) {
 	for size := 1; size <= 5; size++ {
-		crew, busy := newTeam(size), make([]atomic.Bool, size)
-		dismiss := crew.assemble()
+		threads, busy := newTeam(size), make([]atomic.Bool, size)
+		stop := threads.startHelpers()
 		for round := range 200 {
 			lanes, tasks := 1+round%4, round%23
 			runs := make([]int, lanes*tasks)
-			crew.eachLane(lanes, func(member, lane int) {
-				crew.each(member, tasks, func(member, task int) {
+			threads.eachLane(lanes, func(member, lane int) {
+				threads.each(member, tasks, func(member, task int) {
 					if busy[member].Swap(true) {
 						t.Error("two tasks have one member's memory")
 					}
@@ -129,6 +129,6 @@ func TestATeamRunsEveryTaskOnceAndAMemberOneAtATime(t *testing.T) {
 				t.Errorf("%d members ran the tasks %v times", size, runs)
 			}
 		}
-		dismiss()
+		stop()
 	}
 }

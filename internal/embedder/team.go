@@ -17,7 +17,8 @@ const (
 	yieldInterval = time.Millisecond
 )
 
-// team runs parallel loops on two levels. The outer one gives members whole lanes, so that
+// team is a pool of threads, its members, that runs parallel loops on two levels.
+// The outer one gives members whole lanes, so that
 // their data stays in their own caches. Each lane is a series of inner loops, and a member
 // without a lane helps with those.
 //
@@ -27,13 +28,13 @@ type team struct {
 	members   []member
 	lanes     atomic.Pointer[loop]
 	published atomic.Uint64 // changes whenever there is something new to look at
-	dismissed atomic.Bool
+	stopped   atomic.Bool
 }
 
 type member struct {
 	inner   atomic.Pointer[loop]
 	asleep  atomic.Bool
-	alarm   chan struct{}
+	wakeup  chan struct{}
 	yielded time.Time
 	_       [64]byte // members write to different cache lines
 }
@@ -56,20 +57,20 @@ type taskRange struct {
 func newTeam(size int) *team {
 	t := &team{members: make([]member, size)}
 	for i := range t.members {
-		t.members[i].alarm = make(chan struct{}, 1)
+		t.members[i].wakeup = make(chan struct{}, 1)
 	}
 	return t
 }
 
-// assemble starts the helpers, which stay until dismiss.
-func (t *team) assemble() (dismiss func()) {
-	t.dismissed.Store(false)
+// startHelpers starts a goroutine for each member but the leader. They run until stop is called.
+func (t *team) startHelpers() (stop func()) {
+	t.stopped.Store(false)
 	var helpers sync.WaitGroup
 	for id := 1; id < len(t.members); id++ {
-		helpers.Go(func() { t.helpUntil(id, t.dismissed.Load) })
+		helpers.Go(func() { t.helpUntil(id, t.stopped.Load) })
 	}
 	return func() {
-		t.dismissed.Store(true)
+		t.stopped.Store(true)
 		t.announce()
 		helpers.Wait()
 	}
@@ -169,12 +170,12 @@ func (m *member) await(ready func() bool) {
 		if ready() && m.asleep.CompareAndSwap(true, false) {
 			return
 		}
-		<-m.alarm
+		<-m.wakeup
 	}
 }
 
 func (m *member) wake() {
 	if m.asleep.Load() && m.asleep.CompareAndSwap(true, false) {
-		m.alarm <- struct{}{}
+		m.wakeup <- struct{}{}
 	}
 }

@@ -60,20 +60,15 @@ func openWeights(dir string, layers int) (*weights, error) {
 		return nil, err
 	}
 	w := &weights{Config: checkpoint.Config, checkpoint: checkpoint, embedding: checkpoint.Tensor("model.embed_tokens.weight"), releaseFolder: func() {}}
-	if err = w.checkShape(layers); err != nil {
-		err = fmt.Errorf("%s: %w", dir, err)
-	} else {
-		err = w.load(layers)
-	}
-	if err != nil {
-		return nil, errors.Join(err, w.close())
+	if err := w.load(layers); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", dir, err), w.close())
 	}
 	return w, nil
 }
 
 func (w *weights) checkShape(layers int) error {
 	if layers < 0 || layers > w.Layers {
-		return fmt.Errorf("the model has no layer %d: give --layer from 1 to %d", layers, w.Layers)
+		return fmt.Errorf("the model has no layer %d: set Config.Layer from 1 to %d", layers, w.Layers)
 	}
 	for _, size := range []struct {
 		name        string
@@ -85,20 +80,23 @@ func (w *weights) checkShape(layers int) error {
 		{"num_attention_heads times head_dim", w.Heads * w.HeadDim, kernel.RotationWidth},
 	} {
 		if size.value%size.unit != 0 {
-			return fmt.Errorf("%s is %d, and the built-in engine needs a multiple of %d: use --engine llama.cpp", size.name, size.value, size.unit)
+			return fmt.Errorf("%s is %d, and the built-in engine needs a multiple of %d: run it on llama.cpp", size.name, size.value, size.unit)
 		}
 	}
-	if w.deepest() > kernel.MaxDepth {
-		return fmt.Errorf("the model is %d values wide, and the built-in engine takes %d: use --engine llama.cpp", w.deepest(), kernel.MaxDepth)
+	if w.widest() > kernel.MaxDepth {
+		return fmt.Errorf("the model is %d values wide, and the built-in engine takes %d: run it on llama.cpp", w.widest(), kernel.MaxDepth)
 	}
 	return nil
 }
 
-// deepest is the size of the widest matrix, on either side.
-func (w *weights) deepest() int { return max(w.Hidden, w.Intermediate, w.Heads*w.HeadDim) }
+// widest is the size of the widest matrix, on either side.
+func (w *weights) widest() int { return max(w.Hidden, w.Intermediate, w.Heads*w.HeadDim) }
 
 func (w *weights) load(layers int) (err error) {
-	zeros := make([]float32, w.deepest())
+	if err := w.checkShape(layers); err != nil {
+		return err
+	}
+	zeros := make([]float32, w.widest())
 	vector := func(name string) []float32 {
 		tensor := w.checkpoint.Tensor(name)
 		if tensor == nil || err != nil {

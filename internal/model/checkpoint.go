@@ -47,7 +47,8 @@ func Open(dir string) (*Checkpoint, error) {
 }
 
 func (c *Checkpoint) open() (err error) {
-	if c.raw, c.Config, err = readConfig(c.dir); err != nil {
+	c.raw, c.Config, err = readConfig(c.dir)
+	if err != nil {
 		return err
 	}
 	names, err := shardNames(c.dir)

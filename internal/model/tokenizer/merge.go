@@ -113,7 +113,8 @@ func (m *mergeTable) applyLong(word []int32) int {
 			continue
 		}
 		word[i], word[next[i]] = rule.id, gone
-		if next[i] = next[next[i]]; next[i] < n {
+		next[i] = next[next[i]]
+		if next[i] < n {
 			prev[next[i]] = i
 		}
 		offer(prev[i])
