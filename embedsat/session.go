@@ -61,7 +61,8 @@ func startSession(ctx context.Context, b backend, settings space.Settings) (*ses
 			return nil, &engine.Error{Kind: engine.Refused, Reason: fmt.Sprintf("the model's tokenizer does not fit it: %v", err)}
 		}
 		// On one token all poolings agree, so the canary has more.
-		if inputs = append(inputs, tokens); len(inputs[canary]) == 1 {
+		inputs = append(inputs, tokens)
+		if len(inputs[canary]) == 1 {
 			canary = i
 		}
 	}

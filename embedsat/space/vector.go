@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 )
 
 // Vector is an embedding. As text and in JSON it is base64 of little-endian f32, the form of embedB64.
@@ -69,10 +68,7 @@ func dot(a, b Vector) float64 {
 
 // AppendBytes appends v as little-endian f32.
 func (v Vector) AppendBytes(dst []byte) []byte {
-	dst = slices.Grow(dst, 4*len(v))
-	for _, x := range v {
-		dst = binary.LittleEndian.AppendUint32(dst, math.Float32bits(x))
-	}
+	dst, _ = binary.Append(dst, binary.LittleEndian, []float32(v)) // It cannot fail on floats.
 	return dst
 }
 
@@ -82,10 +78,8 @@ func FromBytes(raw []byte) (Vector, error) {
 		return nil, fmt.Errorf("%d bytes are not a whole number of f32 values", len(raw))
 	}
 	v := make(Vector, len(raw)/4)
-	for i := range v {
-		v[i] = math.Float32frombits(binary.LittleEndian.Uint32(raw[4*i:]))
-	}
-	return v, nil
+	_, err := binary.Decode(raw, binary.LittleEndian, []float32(v))
+	return v, err
 }
 
 // Base64 returns v as embedB64.
