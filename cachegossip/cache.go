@@ -54,9 +54,14 @@ func Open(config Config) (*Cache, error) {
 		return nil, err
 	}
 	mesh := entry.MeshOf(config.Mesh)
-	disk, err := store.Open(filepath.Join(config.Dir, "cache-"+mesh.String()+".db"))
+	path := filepath.Join(config.Dir, "cache-"+mesh.String()+".db")
+	disk, err := store.Open(path)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrStore, err)
+	}
+	if len(disk.Damage) > 0 {
+		config.Logger.Warn("the cache's store was damaged; its sound records were kept, but repeat any admission or revocation that is listed here",
+			"damage", disk.Damage, "original", path+store.DamagedSuffix)
 	}
 	var epoch [8]byte
 	rand.Read(epoch[:])
@@ -99,7 +104,8 @@ func (c *Cache) loadRow(id entry.ID, row *pb.Row) {
 		// A board without a clock of its own starts in the past. Its entries wait, unserved, for the right time.
 		err = c.screen(&meta, time.UnixMicro(max(time.Now().UnixMicro(), meta.Created)))
 	}
-	if err == nil {
+	// The record that admitted the writer may be the damaged one. Its entries then wait, unserved, for a new one.
+	if err == nil || errors.Is(err, entry.ErrUnadmitted) && len(c.store.Damage) > 0 {
 		err = c.add(meta, tier.Usage{Hits: row.GetHits(), LastHit: row.GetLastHitMicros()})
 	}
 	if err != nil {

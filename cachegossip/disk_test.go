@@ -5,18 +5,23 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
+	protobuf "google.golang.org/protobuf/proto"
 
 	"github.com/fhsnode/fhsnode/cachegossip/internal/entry"
+	"github.com/fhsnode/fhsnode/cachegossip/internal/store"
+	"github.com/fhsnode/fhsnode/cachegossip/internal/trust"
 )
 
 func TestARestartKeepsEntriesDecisionsAndHits(t *testing.T) {
@@ -72,7 +77,7 @@ func TestANewQSpecStartsCleanAndAnotherMeshLosesNothing(t *testing.T) {
 }
 
 func TestOpenExplainsAStoreThatItCannotUse(t *testing.T) {
-	for want, spoil := range map[string]func(path string){
+	for want, damage := range map[string]func(path string){
 		`has format "2" and this build reads format 1`: func(path string) {
 			db, err := bolt.Open(path, 0o600, nil)
 			must(t, err)
@@ -85,7 +90,7 @@ func TestOpenExplainsAStoreThatItCannotUse(t *testing.T) {
 		c := mustOpen(t, Config{})
 		put(t, c, chat("Q"), "A")
 		closeChecked(t, c)
-		spoil(storePath(c))
+		damage(storePath(c))
 		before, _ := os.ReadFile(storePath(c))
 		if _, err := Open(c.config); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -96,21 +101,73 @@ func TestOpenExplainsAStoreThatItCannotUse(t *testing.T) {
 	}
 }
 
-func TestCheckFindsARottenEntryAndAReadDropsIt(t *testing.T) {
-	c := mustOpen(t, Config{})
-	put(t, c, chat("Q"), "A")
-	hit := wantText(t, c, chat("Q"), "A")
-	closeChecked(t, c)
+// spoil flips one bit in every copy of a record's bytes in the store, as a failing SD card could.
+func spoil(t *testing.T, c *Cache, record []byte, at int) {
 	file, err := os.ReadFile(storePath(c))
 	must(t, err)
-	must(t, os.WriteFile(storePath(c), bytes.ReplaceAll(file, hit.Signature, make([]byte, len(hit.Signature))), 0o600))
+	flipped := bytes.Clone(record)
+	flipped[at] ^= 1
+	if !bytes.Contains(file, record) {
+		t.Fatal("the store lacks the record")
+	}
+	must(t, os.WriteFile(storePath(c), bytes.ReplaceAll(file, record, flipped), 0o600))
+}
 
-	c = openCache(t, c.config)
-	if problems := c.Check().Problems; len(problems) != 1 || !strings.Contains(problems[0], hit.CID) {
+func TestDamageIsReportedAndDestroysNoSoundRecord(t *testing.T) {
+	const entries = 20
+	c := mustOpen(t, Config{})
+	must(t, c.Admit(identity(1).DID()))
+	must(t, c.Revoke(identity(2).DID()))
+	var victim *entry.Entry
+	for i := range entries {
+		victim = forge(t, identity(1), numbered(i), "A", nil)
+		must(t, replica{c}.TakeRepaired(victim.Raw))
+	}
+	admission := c.trust.Records()[slices.IndexFunc(c.trust.Records(), func(r *trust.Record) bool { return r.Admitted })]
+	closeChecked(t, c)
+	sound, err := os.ReadFile(storePath(c))
+	must(t, err)
+	row, err := protobuf.Marshal(victim.Summary())
+	must(t, err)
+
+	type flip struct {
+		record   []byte
+		at, lost int
+	}
+	flips := []flip{{victim.Signature(), 0, 1}, {victim.ID[:], 0, 0}, {admission.Raw, len(admission.Raw) - 1, 0}}
+	for at := 0; at < len(row); at += 17 {
+		flips = append(flips, flip{row, at, 0})
+	}
+	for i, flip := range flips {
+		must(t, os.WriteFile(storePath(c), sound, 0o600))
+		spoil(t, c, flip.record, flip.at)
+		var log bytes.Buffer
+		config := c.config
+		config.Logger = slog.New(slog.NewTextHandler(&log, nil))
+		reopened := mustOpen(t, config)
+		must(t, reopened.Admit(identity(1).DID()))
+		for n := range entries - flip.lost {
+			wantText(t, reopened, numbered(n), "A")
+		}
+		_, err := os.Stat(storePath(c) + store.DamagedSuffix)
+		if err != nil || !strings.Contains(log.String(), "store was damaged") || !errors.Is(reopened.trust.Check(identity(2).DID()), entry.ErrRevoked) {
+			t.Errorf("flip %d: %v, log %q", i, err, &log)
+		}
+		closeChecked(t, reopened)
+	}
+}
+
+func TestCheckFindsAnEntryThatRotsWhileOpenAndAReadDropsIt(t *testing.T) {
+	c := openCache(t, Config{Trust: dids(1)})
+	stored := forge(t, identity(1), chat("Q"), "A", nil)
+	must(t, replica{c}.TakeRepaired(stored.Raw))
+	must(t, c.flush())
+	spoil(t, c, stored.Signature(), 0)
+	if problems := c.Check().Problems; len(problems) != 1 || !strings.Contains(problems[0], stored.ID.String()) {
 		t.Errorf("problems: %q", problems)
 	}
 	wantText(t, c, chat("Q"), "")
-	must(t, replica{c}.TakeRepaired(hit.Sealed))
+	must(t, replica{c}.TakeRepaired(stored.Raw))
 	wantText(t, c, chat("Q"), "A")
 }
 

@@ -6,17 +6,17 @@ import (
 
 	"github.com/fhsnode/fhsnode/cachegossip/internal/entry"
 	"github.com/fhsnode/fhsnode/cachegossip/internal/tier"
+	"github.com/fhsnode/fhsnode/proto"
 )
 
-// Lookup finds the answer to a question, from a trusted writer whose model has the asker's
-// tokenizer and is at least as large. Any fault is a miss, and nothing is written to disk.
+// Lookup finds the answer to a question, from a trusted writer whose model has the asker's tokenizer, is
+// at least as large and, for a named model, has its name. Any fault is a miss, and nothing is written to disk.
 func (c *Cache) Lookup(q Question) (Hit, bool) {
 	if len(q.Tokens) == 0 {
 		return Hit{}, false
 	}
-	suits := func(origin entry.Origin) bool { return c.suits(origin, q.Model) }
 	key := c.key(q.Tokens)
-	found, from := c.findExact(key, q.Tokens, suits)
+	found, from := c.findExact(key, q.Tokens, &q)
 	form, hasShape := q.shape()
 	if found != nil {
 		if hasShape {
@@ -31,7 +31,7 @@ func (c *Cache) Lookup(q Question) (Hit, bool) {
 	alike, ok := c.opened.aeon.Get(form)
 	c.mu.Unlock()
 	if ok {
-		found, _ = c.find(alike, suits)
+		found, _ = c.find(alike, &q)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -57,7 +57,7 @@ func (c *Cache) LookupHash(queryHash string) (Hit, bool) {
 }
 
 func (c *Cache) lookupAnyModel(key entry.Key, tokens []uint32) (Hit, bool) {
-	found, from := c.findExact(key, tokens, func(entry.Origin) bool { return true })
+	found, from := c.findExact(key, tokens, nil)
 	if found == nil {
 		return Hit{}, false
 	}
@@ -71,21 +71,31 @@ func (c *Cache) key(tokens []uint32) entry.Key {
 	return entry.DeriveKey(c.config.Mesh, c.config.QSpec, tokens)
 }
 
-func (c *Cache) suits(origin entry.Origin, asker Model) bool {
+// suits reports whether a model's answer will do for the question. Any will for a nil one.
+func (c *Cache) suits(origin entry.Origin, q *Question) bool {
 	switch {
-	case origin.Tokenizer != asker.Tokenizer:
+	case q == nil:
+		return true
+	case origin.Tokenizer != q.Model.Tokenizer:
 		return false
 	case c.config.AnyModel:
 		return true
-	case asker.Params == 0:
-		return origin.Model == asker.Name
+	case (q.Named || q.Model.Params == 0) && !proto.SameModel(origin.Model, q.Model.Name):
+		return false
 	}
-	return origin.Params >= asker.Params
+	return origin.Params >= q.Model.Params
+}
+
+// isOutdated reports whether this node wrote the entry with weights that have since been replaced.
+func (c *Cache) isOutdated(found *opened, q *Question) bool {
+	origin := found.entry.Origin()
+	return q != nil && q.Weights != nil && origin.Writer == c.config.Identity.DID() &&
+		proto.SameModel(origin.Model, q.Model.Name) && !q.Weights.wrote(found.body)
 }
 
 // findExact probes fano7 and monster196884. It compares tokens unless they are nil.
-func (c *Cache) findExact(key entry.Key, tokens []uint32, suits func(entry.Origin) bool) (*opened, Tier) {
-	found, from := c.find(key, suits)
+func (c *Cache) findExact(key entry.Key, tokens []uint32, q *Question) (*opened, Tier) {
+	found, from := c.find(key, q)
 	if found != nil && tokens != nil && !slices.Equal(found.body.GetQueryTokens(), tokens) {
 		found, from = nil, ""
 	}
@@ -105,18 +115,21 @@ func (c *Cache) findExact(key entry.Key, tokens []uint32, suits func(entry.Origi
 }
 
 // find returns the first entry in read order that may be served and opens. Disk and signature are dealt with outside the lock.
-func (c *Cache) find(key entry.Key, suits func(entry.Origin) bool) (*opened, Tier) {
+func (c *Cache) find(key entry.Key, q *Question) (*opened, Tier) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	var outdated []entry.ID
 	for {
 		now := time.Now()
 		filed := c.index.Filed(key.Filing)
-		at := slices.IndexFunc(filed, func(item *tier.Item) bool { return suits(item.Origin()) && c.screen(&item.Meta, now) == nil })
+		at := slices.IndexFunc(filed, func(item *tier.Item) bool {
+			return c.suits(item.Origin(), q) && !slices.Contains(outdated, item.ID) && c.screen(&item.Meta, now) == nil
+		})
 		if at < 0 {
 			return nil, ""
 		}
 		item := filed[at]
-		if hot, ok := c.opened.fano.Get(item.ID); ok {
+		if hot, ok := c.opened.fano.Get(item.ID); ok && !c.isOutdated(hot, q) {
 			c.index.Hit(item, now.UnixMicro())
 			return hot, Fano7
 		}
@@ -133,6 +146,8 @@ func (c *Cache) find(key entry.Key, suits func(entry.Origin) bool) (*opened, Tie
 		case c.index.Get(item.ID) != item: // revoked, forgotten or replaced meanwhile
 		case err != nil:
 			c.discard(item, err, readErr != nil)
+		case c.isOutdated(found, q):
+			outdated = append(outdated, item.ID)
 		default:
 			c.index.Hit(item, now.UnixMicro())
 			c.opened.learn(found.queryHash, key)

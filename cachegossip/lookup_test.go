@@ -91,6 +91,45 @@ func TestWhichModelsAnswersAreServed(t *testing.T) {
 	}
 }
 
+func TestANamedModelGetsOnlyItsOwnAnswers(t *testing.T) {
+	for _, anyModel := range []bool{false, true} {
+		c := openCache(t, Config{AnyModel: anyModel})
+		coder, own := chat("Q"), chat("Q")
+		coder.Model = Model{"coder-7b", 7e9, "bytes"}
+		put(t, c, coder, "coder's")
+		wantText(t, c, own, "coder's")
+		own.Named = true
+		if anyModel {
+			wantText(t, c, own, "coder's")
+			continue
+		}
+		wantText(t, c, own, "")
+		put(t, c, own, "own")
+		own.Model.Name = "Small:latest"
+		wantText(t, c, own, "own")
+	}
+}
+
+func TestOwnAnswersOfReplacedWeightsAreNotServed(t *testing.T) {
+	c := openCache(t, Config{Trust: dids(1)})
+	with := func(q Question, fingerprint string, logit float64) Question {
+		q.Weights = &Weights{fingerprint, logit}
+		return q
+	}
+	put(t, c, with(chat("Q"), "old", -0.73), "A")
+	wantText(t, c, with(chat("Q"), "old", -0.74), "A")
+	for _, q := range []Question{chat("Q"), chat("Q ")} {
+		wantText(t, c, with(q, "new", -0.73), "")
+		wantText(t, c, with(q, "old", -0.9), "")
+	}
+	must(t, replica{c}.TakeRepaired(forge(t, identity(1), chat("Q"), "a peer's", nil).Raw))
+	wantText(t, c, with(chat("Q"), "new", -0.73), "a peer's")
+
+	put(t, c, chat("first release"), "B")
+	wantText(t, c, with(chat("first release"), "any", -0.73), "B")
+	wantText(t, c, with(chat("first release"), "any", -0.9), "")
+}
+
 func TestABetterAnswerDisplacesAnOpenedOne(t *testing.T) {
 	c := openCache(t, Config{Trust: dids(1)})
 	q, big := chat("Q"), chat("Q")

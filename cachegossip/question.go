@@ -2,8 +2,10 @@ package cachegossip
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -24,6 +26,22 @@ type Model struct {
 	Tokenizer string
 }
 
+// Weights tells apart the weights that one node has run under one name.
+type Weights struct {
+	// Fingerprint is any text that changes with the weights, such as a hash of their file's size and date.
+	Fingerprint string
+	// Logit is the score that they give in an [Attestation]. It shows a change that the fingerprint misses.
+	Logit float64
+}
+
+// logitNoise is more than batching changes the score of unchanged weights.
+const logitNoise = 0.05
+
+// wrote reports whether the weights can have written the body. Entries of the first release have no fingerprint.
+func (w *Weights) wrote(body *pb.Body) bool {
+	return cmp.Or(body.GetWeights(), w.Fingerprint) == w.Fingerprint && math.Abs(body.GetGateLogit()-w.Logit) <= logitNoise
+}
+
 // Message is one turn of a chat.
 type Message struct{ Role, Content string }
 
@@ -32,6 +50,10 @@ type Question struct {
 	// Tokens is the whole templated prompt.
 	Tokens []uint32
 	Model  Model
+	// Named is true if the user asked for Model by name, and so wants no other model's answer.
+	Named bool
+	// Weights, if set, keeps this node's own answers from being served once other weights have taken Model's name.
+	Weights *Weights
 	// Prompt is the templated text, made from Messages and nothing else that the user gave.
 	// With both, a question also matches others of the same shape.
 	Prompt   string

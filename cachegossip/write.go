@@ -35,6 +35,9 @@ func (c *Cache) seal(key entry.Key, q Question, answer Answer) (*entry.Entry, er
 		QueryTokens: q.Tokens, AnswerTokens: answer.Tokens, AnswerText: answer.Text, FinishReason: answer.FinishReason,
 		GateToken: answer.Attestation.Token, GateLogit: answer.Attestation.Logit,
 	}
+	if q.Weights != nil {
+		body.Weights = q.Weights.Fingerprint
+	}
 	if err := entry.CheckAnswer(body); err != nil {
 		return nil, err
 	}

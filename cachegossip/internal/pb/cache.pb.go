@@ -219,6 +219,7 @@ type Body struct {
 	GateToken     uint32                 `protobuf:"varint,5,opt,name=gate_token,json=gateToken,proto3" json:"gate_token,omitempty"`
 	GateLogit     float64                `protobuf:"fixed64,6,opt,name=gate_logit,json=gateLogit,proto3" json:"gate_logit,omitempty"`
 	Padding       []byte                 `protobuf:"bytes,7,opt,name=padding,proto3" json:"padding,omitempty"`
+	Weights       string                 `protobuf:"bytes,8,opt,name=weights,proto3" json:"weights,omitempty"` // how the writer tells apart the weights that it has run under one name
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -300,6 +301,13 @@ func (x *Body) GetPadding() []byte {
 		return x.Padding
 	}
 	return nil
+}
+
+func (x *Body) GetWeights() string {
+	if x != nil {
+		return x.Weights
+	}
+	return ""
 }
 
 // Admission is one admitter's latest word on one writer.
@@ -850,7 +858,7 @@ const file_cache_proto_rawDesc = "" +
 	"\x0eexpires_micros\x18\n" +
 	" \x01(\x03R\rexpiresMicros\x12\x1f\n" +
 	"\vgate_passed\x18\v \x01(\bR\n" +
-	"gatePassed\"\xec\x01\n" +
+	"gatePassed\"\x86\x02\n" +
 	"\x04Body\x12!\n" +
 	"\fquery_tokens\x18\x01 \x03(\rR\vqueryTokens\x12#\n" +
 	"\ranswer_tokens\x18\x02 \x03(\rR\fanswerTokens\x12\x1f\n" +
@@ -861,7 +869,8 @@ const file_cache_proto_rawDesc = "" +
 	"gate_token\x18\x05 \x01(\rR\tgateToken\x12\x1d\n" +
 	"\n" +
 	"gate_logit\x18\x06 \x01(\x01R\tgateLogit\x12\x18\n" +
-	"\apadding\x18\a \x01(\fR\apadding\"\xa1\x01\n" +
+	"\apadding\x18\a \x01(\fR\apadding\x12\x18\n" +
+	"\aweights\x18\b \x01(\tR\aweights\"\xa1\x01\n" +
 	"\tAdmission\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x12\n" +
 	"\x04mesh\x18\x02 \x01(\fR\x04mesh\x12\x1a\n" +

@@ -33,29 +33,11 @@ func (s *Store) Check() Report {
 	var report Report
 	s.flushing.Lock() // bbolt's check reads the free list, which a commit changes
 	defer s.flushing.Unlock()
-	report.note("store", s.view(func(tx *bolt.Tx) error {
+	err := s.view(func(tx *bolt.Tx) error {
 		if err := s.checkPageSpans(); err != nil {
 			return err
 		}
-		rows, entries := tx.Bucket([]byte(rowBucket)), tx.Bucket([]byte(entryBucket))
-		for id, raw := range records(tx, entryBucket) {
-			report.Entries++
-			report.note(entryName(id), checkEntry(id, raw, rows.Get(id)))
-		}
-		for id := range records(tx, rowBucket) {
-			if entries.Get(id) == nil {
-				report.note(entryName(id), errors.New("it is listed but not stored"))
-			}
-		}
-		for pair, raw := range records(tx, admissionBucket) {
-			report.Admissions++
-			report.note(fmt.Sprintf("admission %.120q", pair), checkAdmission(pair, raw))
-		}
-		for id, until := range records(tx, forgottenBucket) {
-			if len(id) != len(entry.ID{}) || len(until) != forgottenRowSize {
-				report.note("bar on "+entryName(id), entry.ErrMalformed)
-			}
-		}
+		report = checkRecords(tx, true)
 		// bbolt's own check runs on a goroutine that guard cannot protect, so it gets only pages that have read well.
 		if len(report.Problems) > 0 {
 			return nil
@@ -64,8 +46,38 @@ func (s *Store) Check() Report {
 			report.note("pages", err)
 		}
 		return nil
-	}))
+	})
+	report.note("store", err)
 	return report
+}
+
+// checkRecords finds the records that are damaged. An entry's CID already shows that; its signature costs far more.
+func checkRecords(tx *bolt.Tx, verifyEntries bool) Report {
+	var report Report
+	rows, entries := tx.Bucket([]byte(rowBucket)), tx.Bucket([]byte(entryBucket))
+	for id, raw := range records(tx, entryBucket) {
+		report.Entries++
+		report.note(entryName(id), checkEntry(id, raw, rows.Get(id), verifyEntries))
+	}
+	for id := range records(tx, rowBucket) {
+		if entries.Get(id) == nil {
+			report.note(entryName(id), errors.New("it is listed but not stored"))
+		}
+	}
+	for pair, raw := range records(tx, admissionBucket) {
+		report.Admissions++
+		report.note(fmt.Sprintf("admission %.120q", pair), checkAdmission(pair, raw))
+	}
+	for id, until := range records(tx, forgottenBucket) {
+		if !isBar(id, until) {
+			report.note("bar on "+entryName(id), entry.ErrMalformed)
+		}
+	}
+	return report
+}
+
+func isBar(id, until []byte) bool {
+	return len(id) == len(entry.ID{}) && len(until) == forgottenRowSize
 }
 
 func entryName(id []byte) string {
@@ -75,7 +87,7 @@ func entryName(id []byte) string {
 	return "entry " + entry.ID(id).String()
 }
 
-func checkEntry(id, raw, encodedRow []byte) error {
+func checkEntry(id, raw, encodedRow []byte, verify bool) error {
 	stored, err := entry.Parse(raw)
 	if err != nil {
 		return err
@@ -86,6 +98,9 @@ func checkEntry(id, raw, encodedRow []byte) error {
 	var row pb.Row
 	if protobuf.Unmarshal(encodedRow, &row) != nil || !protobuf.Equal(row.GetSummary(), stored.Summary()) {
 		return errors.New("it is not listed as it is stored")
+	}
+	if !verify {
+		return nil
 	}
 	return stored.Verify()
 }

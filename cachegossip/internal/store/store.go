@@ -31,7 +31,7 @@ const (
 
 	metaBucket       = "meta"
 	entryBucket      = "entries"    // ID to entry
-	rowBucket        = "rows"       // ID to pb.Row, so that starting up reads no entry
+	rowBucket        = "rows"       // ID to pb.Row
 	admissionBucket  = "admissions" // admitter and writer to record
 	forgottenBucket  = "forgotten"  // ID to when its bar ends, in Unix microseconds
 	forgottenRowSize = 8
@@ -43,6 +43,9 @@ func dataBuckets() []string {
 
 // Store is safe for concurrent use.
 type Store struct {
+	// Damage lists the damaged records that Open found and left out.
+	Damage []string
+
 	db *bolt.DB
 
 	flushing sync.Mutex
@@ -58,15 +61,11 @@ func Open(path string) (*Store, error) {
 	}
 	_, statErr := os.Stat(path)
 	s := &Store{pending: map[address]*write{}}
-	err := guard(func() (err error) {
-		if s.db, err = bolt.Open(path, 0o600, &bolt.Options{Timeout: lockWait, FreelistType: bolt.FreelistMapType}); err != nil {
+	err := guard(func() error {
+		if err := s.open(path); err != nil {
 			return err
 		}
-		s.db.AllocSize = growthStep
-		if err := s.checkPageSpans(); err != nil {
-			return err
-		}
-		return s.prepare()
+		return s.salvage()
 	})
 	if err == nil {
 		return s, nil
@@ -76,12 +75,24 @@ func Open(path string) (*Store, error) {
 	}
 	switch {
 	case errors.Is(err, bolterrors.ErrTimeout):
-		return nil, fmt.Errorf("another process is using %s; give each node its own --data-dir", path)
+		return nil, fmt.Errorf("another process is using %s; give each node its own Config.DataDir", path)
 	case errors.Is(statErr, fs.ErrNotExist):
 		os.Remove(path) // half a new file would look like damage next time
 		return nil, fmt.Errorf("creating %s: %w", path, err)
 	}
 	return nil, unreadable(path, err)
+}
+
+func (s *Store) open(path string) error {
+	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: lockWait, FreelistType: bolt.FreelistMapType})
+	if err != nil {
+		return err
+	}
+	s.db, db.AllocSize = db, growthStep
+	if err := s.checkPageSpans(); err != nil {
+		return err
+	}
+	return s.prepare()
 }
 
 func unreadable(path string, cause error) error {
@@ -152,11 +163,11 @@ func (s *Store) Entry(id entry.ID) ([]byte, error) {
 // copyValue stops just past the largest valid size, since a damaged page can claim gigabytes.
 func copyValue(value []byte) []byte { return bytes.Clone(value[:min(len(value), entry.MaxSize+1)]) }
 
-// Contents receives what is on disk, none of it proven.
+// Contents receives what is on disk. Open has checked it for damage, but not entries' signatures.
 type Contents struct {
 	Admission func(raw []byte)
 	Forgotten func(id entry.ID, untilMicros int64)
-	Row       func(id entry.ID, row *pb.Row) // row is empty if it cannot be decoded
+	Row       func(id entry.ID, row *pb.Row)
 }
 
 // Load reads admission records, then bars, then the row of each entry.
@@ -166,18 +177,16 @@ func (s *Store) Load(into Contents) error {
 			into.Admission(copyValue(raw))
 		}
 		for id, until := range records(tx, forgottenBucket) {
-			if len(id) == len(entry.ID{}) && len(until) == forgottenRowSize {
+			if isBar(id, until) {
 				into.Forgotten(entry.ID(id), int64(binary.BigEndian.Uint64(until)))
 			}
 		}
 		for id, encoded := range records(tx, rowBucket) {
 			row := new(pb.Row)
-			if protobuf.Unmarshal(encoded, row) != nil || !bytes.Equal(row.GetSummary().GetId(), id) {
-				row.Reset()
+			if err := protobuf.Unmarshal(encoded, row); err != nil {
+				return err
 			}
-			if len(id) == len(entry.ID{}) {
-				into.Row(entry.ID(id), row)
-			}
+			into.Row(entry.ID(id), row)
 		}
 		return nil
 	})
