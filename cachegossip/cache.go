@@ -75,6 +75,7 @@ func Open(config Config) (*Cache, error) {
 		forgotten: map[entry.ID]int64{},
 		counts:    counts{refused: map[string]uint64{}},
 	}
+	c.trust.TrustsUnlisted = config.Private
 	err = disk.Load(store.Contents{
 		Admission: c.loadAdmission,
 		Forgotten: func(id entry.ID, until int64) { c.forgotten[id] = until },

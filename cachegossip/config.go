@@ -36,7 +36,10 @@ type Config struct {
 	QSpec string
 	// Trust lists the nodes whose answers and admissions count here.
 	Trust []proto.DID
-	// AnyModel lets Lookup give the answer of a model smaller than the asker's.
+	// Private says that Mesh is a secret of one swarm, and that Network.Admits lets only its members in.
+	// Every writer is then trusted unless it is revoked, also while it is switched off.
+	Private bool
+	// AnyModel lets Lookup give the answer of any model, even a smaller one or one that was not named.
 	AnyModel bool
 	// MaxEntries and MaxBytes cap the sealed entries.
 	MaxEntries int
@@ -56,6 +59,8 @@ func (c *Config) validate() error {
 	switch {
 	case c.Dir == "" || c.Identity == nil:
 		return errors.New("the cache needs a folder and an identity")
+	case c.Private && c.Mesh == DefaultMesh:
+		return errors.New("a private cache needs a secret mesh name")
 	case len(c.QSpec) > entry.MaxName:
 		return fmt.Errorf("a quality spec id has at most %d bytes", entry.MaxName)
 	case c.MaxEntries < 0 || c.MaxBytes < 0:

@@ -2,6 +2,7 @@ package cachegossip
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -30,14 +31,23 @@ type Network struct {
 	PubSub *pubsub.PubSub
 	// Peers lists the live peers whose adverts carry the cache's Tag. It is called twice a second.
 	Peers func() []peer.AddrInfo
+	// Admits, if set, says which peers may give or fetch entries. A private cache needs it, and a
+	// PubSub that only those peers can join.
+	Admits func(peer.ID) bool
 }
 
 // Run saves, expires, gossips and repairs entries until ctx ends, and then returns nil.
 func (c *Cache) Run(ctx context.Context, network Network) error {
 	var spreading sync.WaitGroup
 	if network.Host != nil {
+		if network.Admits == nil {
+			if c.config.Private {
+				return errors.New("a private cache needs Network.Admits")
+			}
+			network.Admits = func(peer.ID) bool { return true }
+		}
 		spreader, err := spread.Join(spread.Config{
-			Host: network.Host, PubSub: network.PubSub, Peers: network.Peers,
+			Host: network.Host, PubSub: network.PubSub, Peers: network.Peers, Admits: network.Admits,
 			Mesh: c.mesh, Replica: replica{c}, Logger: c.config.Logger,
 		})
 		if err != nil {

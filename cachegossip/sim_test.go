@@ -34,6 +34,7 @@ type sim struct {
 	t           *testing.T
 	network     *simnet.Simnet
 	bootstrap   *member
+	stranger    peer.ID // the one peer that private caches do not admit
 	repairBytes repairMeter
 
 	mu                     sync.Mutex
@@ -146,7 +147,11 @@ func (s *sim) join(n int, config Config) *member {
 	config.Identity = identity(n)
 	m.Cache = mustOpen(s.t, config)
 	s.advertise(*host.InfoFromHost(m.host))
-	stopRunning, stopHost := runCache(s.t, m.Cache, Network{Host: m.host, PubSub: m.pubsub, Peers: s.advertised}), m.stop
+	network := Network{Host: m.host, PubSub: m.pubsub, Peers: s.advertised}
+	if config.Private {
+		network.Admits = func(id peer.ID) bool { return id != s.stranger }
+	}
+	stopRunning, stopHost := runCache(s.t, m.Cache, network), m.stop
 	m.stop = sync.OnceFunc(func() {
 		stopRunning()
 		closeChecked(s.t, m.Cache)

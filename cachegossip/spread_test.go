@@ -43,6 +43,31 @@ func TestAnAnswerReachesPresentLateAndRestartedNodes(t *testing.T) {
 	})
 }
 
+func TestAPrivateMeshTrustsItsMembersAndDealsWithNoStranger(t *testing.T) {
+	simulate(t, func(t *testing.T, s *sim) {
+		s.stranger, _ = peer.IDFromPrivateKey(identity(9).PrivKey())
+		private := Config{Mesh: "secret", Private: true}
+		a, b := s.join(0, private), s.join(1, private)
+		put(t, a.Cache, chat("Q"), "A")
+		settle()
+		a.stop()
+		b.stop()
+		b = s.join(1, b.config)
+		wantText(t, b.Cache, chat("Q"), "A")
+
+		late, stranger := s.join(2, private), s.join(9, Config{Mesh: "secret", Trust: dids(0)})
+		settle()
+		put(t, stranger.Cache, chat("planted"), "B")
+		time.Sleep(2 * spread.Round)
+		wantText(t, late.Cache, chat("Q"), "A")
+		wantText(t, stranger.Cache, chat("Q"), "")
+		wantText(t, late.Cache, chat("planted"), "")
+
+		must(t, late.Revoke(identity(0).DID()))
+		wantText(t, late.Cache, chat("Q"), "")
+	})
+}
+
 func TestAdmissionAndRevocationSpread(t *testing.T) {
 	simulate(t, func(t *testing.T, s *sim) {
 		var log bytes.Buffer

@@ -68,6 +68,9 @@ func (s *Spreader) validate(_ context.Context, from peer.ID, message *pubsub.Mes
 }
 
 func (s *Spreader) receive(from peer.ID, data []byte) error {
+	if !s.config.Admits(from) {
+		return entry.ErrUnadmitted
+	}
 	if len(data) > maxPutSize {
 		return entry.ErrTooLarge
 	}

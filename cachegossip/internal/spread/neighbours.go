@@ -110,6 +110,9 @@ func (n *neighbours) choose() {
 	}
 	var order []ranked
 	for id, info := range candidates {
+		if !n.config.Admits(id) {
+			continue
+		}
 		if known, ok := n.links.Peek(id); ok && known.failures > 0 && time.Now().Before(known.due) {
 			continue
 		}

@@ -41,6 +41,10 @@ func newServer(config Config) *server {
 func (s *server) run(ctx context.Context) {
 	s.config.Host.SetStreamHandler(Protocol(s.config.Mesh), func(stream network.Stream) {
 		from := stream.Conn().RemotePeer()
+		if !s.config.Admits(from) {
+			_ = stream.Reset()
+			return
+		}
 		if !s.enter(from) {
 			s.config.Replica.Refuse(entry.ErrRateLimited)
 			_ = stream.Reset()

@@ -54,6 +54,7 @@ type Config struct {
 	Host    host.Host
 	PubSub  *pubsub.PubSub
 	Peers   func() []peer.AddrInfo
+	Admits  func(peer.ID) bool
 	Mesh    entry.MeshID
 	Replica Replica
 	Logger  *slog.Logger

@@ -19,6 +19,9 @@ const (
 
 // Table holds the winning record of each admitter and writer. It is not safe for concurrent use.
 type Table struct {
+	// TrustsUnlisted makes a writer trusted although no one has admitted it.
+	TrustsUnlisted bool
+
 	self    proto.DID
 	records map[proto.DID]map[proto.DID]*Record // by admitter: the node and those listed
 	changes uint64
@@ -49,6 +52,9 @@ func (t *Table) Check(writer proto.DID) error {
 		return nil
 	}
 	var verdict error = entry.ErrUnadmitted
+	if t.TrustsUnlisted {
+		verdict = nil
+	}
 	for admitter, records := range t.records {
 		switch record := records[writer]; {
 		case record == nil:
