@@ -2,9 +2,12 @@
 // It needs tesseract on PATH, and Poppler's pdftotext and pdftoppm for PDFs.
 //
 //	go run ./examples/ocr -listen /ip4/0.0.0.0/tcp/4003/ws BOOTSTRAP_MULTIADDR
+//
+// It reads the variables of galaxIA's own providers, so it starts in their lab with no flags.
 package main
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -12,6 +15,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/fhsnode/fhsnode/mission/toolbox"
@@ -33,14 +37,26 @@ const schema = `{
 }`
 
 func main() {
-	listen := flag.String("listen", "/ip4/127.0.0.1/tcp/0/ws", "the multiaddr to listen on; /ip4/0.0.0.0/tcp/4003/ws serves other machines")
-	identity := flag.String("identity", "ocr-identity.json", "the key file, made if it is missing")
+	config := node.Config{Name: cmp.Or(os.Getenv("PROVIDER_NAME"), "Tesseract OCR"), Log: slog.Default()}
+	listen := flag.String("listen", cmp.Or(os.Getenv("FHS_LISTEN_ADDRS"), "/ip4/127.0.0.1/tcp/0/ws"),
+		"the multiaddrs to listen on, with commas between; /ip4/0.0.0.0/tcp/4003/ws serves other machines")
+	announce := flag.String("announce", os.Getenv("FHS_ANNOUNCE_ADDRS"), "the multiaddrs to tell others instead")
+	identity := flag.String("identity", cmp.Or(os.Getenv("IDENTITY_KEY_PATH"), "ocr-identity.json"), "the key file, made if it is missing")
 	language := flag.String("lang", "eng", "the languages to read unless a call names others, such as spa+eng")
+	flag.StringVar(&config.CAFile, "tls-ca", os.Getenv("NODE_EXTRA_CA_CERTS"), "a PEM file of certificates to trust for /tls/ws")
+	flag.StringVar(&config.CertFile, "tls-cert", os.Getenv("TLS_CERT_PATH"), "a PEM certificate, to serve /tls/ws")
+	flag.StringVar(&config.KeyFile, "tls-key", os.Getenv("TLS_KEY_PATH"), "its PEM key")
 	flag.Parse()
-	if err := run(*identity, *language, node.Config{Name: "Tesseract OCR", Listen: []string{*listen}, Bootstrap: flag.Args(), Log: slog.Default()}); err != nil {
+	config.Listen, config.Announce, config.Bootstrap = commaList(*listen), commaList(*announce), flag.Args()
+	if len(config.Bootstrap) == 0 {
+		config.Bootstrap = commaList(os.Getenv("FHS_BOOTSTRAP_ADDRS"))
+	}
+	if err := run(*identity, *language, config); err != nil {
 		log.Fatal(err)
 	}
 }
+
+func commaList(text string) []string { return strings.Fields(strings.ReplaceAll(text, ",", " ")) }
 
 func run(identityFile, language string, config node.Config) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)

@@ -7,6 +7,9 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/fhsnode/fhsnode/node/nodetest"
 )
 
 const examplesDir = "../../examples"
@@ -27,7 +30,7 @@ func (m *machine) example(t *testing.T, dir string, buildFlags ...string) func(a
 	runGo(t, dir, append([]string{"build", "-o", program}, buildFlags...)...)
 	return func(args ...string) *exec.Cmd {
 		command := exec.Command(program, args...)
-		command.Dir = m.dir
+		command.Dir, command.Env = m.dir, m.command(t.Context()).Env
 		return command
 	}
 }
@@ -99,4 +102,17 @@ func TestExampleOCRReadsWhatANavigatorSends(t *testing.T) {
 	m.fails("damaged", "call", "extract_text", inline(page[:100]))
 	m.fails("fetches nothing", "call", "extract_text", `{"file": {"transport": "ipfs", "cid": "x", "gatewayUrl": "http://`+freeAddr(t)+`"}}`)
 	m.fails("is not installed", "call", "extract_text", `{"lang": "../eng", "file": {"transport": "inline"}}`)
+}
+
+func TestExampleOCRJoinsALabWithASelfSignedCertificate(t *testing.T) {
+	if testing.Short() {
+		t.Skip("runs Tesseract")
+	}
+	certificate, key := nodetest.Certificate(t, time.Hour)
+	m := newMachine(t)
+	m.env = []string{"TLS_CERT_PATH=" + certificate, "TLS_KEY_PATH=" + key, "NODE_EXTRA_CA_CERTS=" + certificate, "FHS_LISTEN_ADDRS=/ip4/127.0.0.1/tcp/0/tls/ws"}
+	atlas := m.start("--type", "bootstrap") // The variables keep it on loopback.
+	m.env = append(m.env, "FHS_BOOTSTRAP_ADDRS="+atlas.addr(), "PROVIDER_NAME=Lab reader")
+	startProcess(t, m.example(t, filepath.Join(examplesDir, "ocr"))()).await("ready for missions")
+	eventually(t, "the example is in the swarm", func() bool { return strings.Contains(m.output("peers"), "Lab reader") })
 }

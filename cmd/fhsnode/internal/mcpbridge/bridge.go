@@ -14,6 +14,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/fhsnode/fhsnode/internal/backoff"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/mission/toolbox"
 	"github.com/fhsnode/fhsnode/proto"
@@ -23,6 +24,8 @@ const (
 	// npx and uvx download a server before its first start.
 	startTimeout       = 3 * time.Minute
 	minRetry, maxRetry = 100 * time.Millisecond, 30 * time.Second
+
+	lastVersionWithInitialize = "2025-11-25"
 )
 
 // Bridge is a [mission.ToolService] for one server.
@@ -45,7 +48,8 @@ func New(name string, config Config, log *slog.Logger) (*Bridge, error) {
 // Run implements [mission.Service]. Whatever befalls the server, it tries again.
 func (b *Bridge) Run(ctx context.Context, report func(mission.Status)) error {
 	var lastProblem string
-	for pause := minRetry; ; pause = min(2*pause, maxRetry) {
+	pauses := backoff.Backoff{Min: minRetry, Max: maxRetry}
+	for {
 		started := time.Now()
 		err := b.runServer(ctx, func(status mission.Status) { lastProblem = ""; report(status) })
 		if ctx.Err() != nil {
@@ -56,13 +60,12 @@ func (b *Bridge) Run(ctx context.Context, report func(mission.Status)) error {
 		if problem != lastProblem {
 			b.log.Warn("an MCP server is down; will keep trying", "why", problem)
 		}
-		if lastProblem = problem; time.Since(started) > maxRetry {
-			pause = minRetry
+		lastProblem = problem
+		if time.Since(started) > maxRetry {
+			pauses.Reset()
 		}
-		select {
-		case <-ctx.Done():
+		if !pauses.Wait(ctx) {
 			return nil
-		case <-time.After(pause):
 		}
 	}
 }
@@ -76,33 +79,61 @@ func (b *Bridge) withoutURL(text string) string {
 }
 
 // runServer serves from one run of the server, and returns why that is over.
+//
+// The initialize handshake is tried first, because a server that is older than server/discover may
+// exit or hang when it is sent that. A server that has only the new handshake refuses the old at once.
 func (b *Bridge) runServer(ctx context.Context, report func(mission.Status)) error {
-	l, err := b.config.open()
+	s, err := b.connect(ctx, lastVersionWithInitialize)
+	if err != nil && ctx.Err() == nil && !errors.Is(err, errSilent) {
+		if newer, newerErr := b.connect(ctx, ""); newerErr == nil {
+			s, err = newer, nil
+		}
+	}
 	if err != nil {
 		return err
 	}
-	defer l.close()
-	s := &session{bridge: b, recheck: make(chan struct{}, 1), timeout: cmp.Or(time.Duration(b.config.TimeoutSeconds)*time.Second, defaultTimeout)}
+	return s.serve(report)
+}
+
+var errSilent = fmt.Errorf("no answer in %s", startTimeout)
+
+// connect starts or dials the server. An empty version asks for the newest.
+func (b *Bridge) connect(ctx context.Context, version string) (*session, error) {
+	l, err := b.config.open()
+	if err != nil {
+		return nil, err
+	}
+	s := &session{bridge: b, link: l, recheck: make(chan struct{}, 1), timeout: cmp.Or(time.Duration(b.config.TimeoutSeconds)*time.Second, defaultTimeout)}
 	s.life, s.end = context.WithCancelCause(ctx)
-	defer s.end(nil)
 	// With no capabilities, a server cannot ask this node for files, answers or a model's time.
 	client := mcp.NewClient(&mcp.Implementation{Name: "fhsnode", Version: "1"}, &mcp.ClientOptions{Capabilities: &mcp.ClientCapabilities{}})
+	client.AddSendingMiddleware(withoutListCache)
 
-	slow := time.AfterFunc(startTimeout, func() { s.end(context.DeadlineExceeded) })
-	s.client, err = client.Connect(s.life, l.transport, nil)
+	slow := time.AfterFunc(startTimeout, func() { s.end(errSilent) })
+	s.client, err = client.Connect(s.life, l.transport, &mcp.ClientSessionOptions{ProtocolVersion: version})
 	slow.Stop()
-	if err != nil {
-		l.close()
-		if errors.Is(context.Cause(s.life), context.DeadlineExceeded) {
-			err = fmt.Errorf("no answer in %s", startTimeout)
-		}
-		if words := l.lastWords.stop(); words != "" {
-			return fmt.Errorf("it did not start (%w); its last words: %s", err, words)
-		}
-		return fmt.Errorf("it does not answer as an MCP server: %w", err)
+	if err == nil {
+		l.startupOutput.stop()
+		return s, nil
 	}
-	l.lastWords.stop()
-	return s.serve(l, report)
+	err = cmp.Or(context.Cause(s.life), err)
+	s.end(err)
+	l.close()
+	if output := l.startupOutput.stop(); output != "" {
+		return nil, fmt.Errorf("it did not start (%w); its last words: %s", err, output)
+	}
+	return nil, fmt.Errorf("it does not answer as an MCP server: %w", err)
+}
+
+// withoutListCache makes every listing of tools reach the server, since that is how we learn that it is alive.
+func withoutListCache(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
+		result, err := next(ctx, method, request)
+		if list, ok := result.(*mcp.ListToolsResult); ok && list != nil {
+			list.TTLMs = 0
+		}
+		return result, err
+	}
 }
 
 // CallTool implements [mission.ToolService].

@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	checkInterval = 10 * time.Second
+	checkInterval = 5 * time.Second
 	checkTimeout  = 30 * time.Second
 	maxListed     = 10_000
 )
@@ -30,6 +30,7 @@ const (
 // session is one connection to a server.
 type session struct {
 	bridge  *Bridge
+	link    *link
 	client  *mcp.ClientSession
 	timeout time.Duration
 
@@ -42,7 +43,7 @@ type session struct {
 }
 
 // serve shares the server's tools until it fails.
-func (s *session) serve(l *link, report func(mission.Status)) error {
+func (s *session) serve(report func(mission.Status)) error {
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
 		_ = s.client.Wait() // Its error may quote a call.
@@ -51,7 +52,7 @@ func (s *session) serve(l *link, report func(mission.Status)) error {
 	defer func() {
 		s.bridge.tools.Store(nil)
 		s.end(errDown)
-		l.close() // First, since the client waits for a write that a hung server does not read.
+		s.link.close() // First, since the client waits for a write that a hung server does not read.
 		_ = s.client.Close()
 		watcher.Wait()
 	}()
@@ -65,7 +66,7 @@ func (s *session) serve(l *link, report func(mission.Status)) error {
 			suspect = false
 		case <-s.recheck:
 			suspect = true
-		case <-l.exited:
+		case <-s.link.exited:
 			return errors.New("it exited")
 		case <-s.life.Done():
 			return context.Cause(s.life)
@@ -82,7 +83,8 @@ func (s *session) refresh(report func(mission.Status)) error {
 		if err != nil {
 			return fmt.Errorf("it does not list its tools: %w", err)
 		}
-		if listed[tool.Name] = tool; len(listed) > maxListed {
+		listed[tool.Name] = tool
+		if len(listed) > maxListed {
 			return fmt.Errorf("it lists more than %d tools", maxListed)
 		}
 	}
@@ -127,7 +129,7 @@ func (s *session) adapt(name string) (toolbox.Tool, error) {
 	if listed == nil {
 		return toolbox.Tool{}, fmt.Errorf("it has no tool %s; its tools are %.1000s", name, strings.Join(slices.Sorted(maps.Keys(s.listed)), ", "))
 	}
-	schema, _ := json.Marshal(listed.InputSchema) // It came from JSON.
+	schema, _ := json.Marshal(checkableSchema(listed.InputSchema)) // It came from JSON.
 	tool := toolbox.Tool{
 		Name: s.bridge.config.Prefix + name, Description: listed.Description, Schema: string(schema),
 		Call: func(ctx context.Context, arguments *proto.DynamicValue) (*proto.DynamicValue, error) {

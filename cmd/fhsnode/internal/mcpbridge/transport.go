@@ -21,16 +21,16 @@ const (
 	// A server whose input has closed gets this long to end by itself.
 	exitGrace = 2 * time.Second
 	// A result is at most 4 MiB on the swarm, and MCP often carries it twice, escaped.
-	maxMessage     = 32 << 20
-	lastWordsBytes = 1 << 10
+	maxMessage         = 32 << 20
+	startupOutputBytes = 1 << 10
 )
 
 // link is the way to one run of a server.
 type link struct {
 	transport mcp.Transport
 	// exited is closed when a command has ended, and is nil for a URL.
-	exited    chan struct{}
-	lastWords lastWords
+	exited        chan struct{}
+	startupOutput startupOutput
 	// close may be called more than once.
 	close func()
 }
@@ -70,7 +70,7 @@ func (w withHeaders) RoundTrip(request *http.Request) (*http.Response, error) {
 func (c Config) start() (*link, error) {
 	l := &link{exited: make(chan struct{})}
 	command := exec.Command(c.Command[0], c.Command[1:]...)
-	command.Env, command.Stderr, command.WaitDelay = c.environment(), &l.lastWords, 100*time.Millisecond
+	command.Env, command.Stderr, command.WaitDelay = c.environment(), &l.startupOutput, 100*time.Millisecond
 	input, inputErr := command.StdinPipe()
 	output, outputErr := command.StdoutPipe()
 	if err := errors.Join(inputErr, outputErr); err != nil {
@@ -114,25 +114,25 @@ func (c Config) environment() []string {
 	return entries
 }
 
-// lastWords keeps the end of what a server prints as it starts. Later output may quote arguments, and is dropped.
-type lastWords struct {
+// startupOutput keeps the end of what a server prints as it starts. Later output may quote arguments, and is dropped.
+type startupOutput struct {
 	mu      sync.Mutex
 	text    []byte
 	stopped bool
 }
 
-func (w *lastWords) Write(p []byte) (int, error) {
+func (w *startupOutput) Write(p []byte) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !w.stopped {
 		w.text = append(w.text, p...)
-		w.text = w.text[max(0, len(w.text)-lastWordsBytes):]
+		w.text = w.text[max(0, len(w.text)-startupOutputBytes):]
 	}
 	return len(p), nil
 }
 
 // stop returns what has been kept.
-func (w *lastWords) stop() string {
+func (w *startupOutput) stop() string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.stopped = true
