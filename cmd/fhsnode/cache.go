@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"path/filepath"
@@ -34,7 +35,7 @@ func cacheDir(dataDir string) string { return filepath.Join(dataDir, "cache") }
 func (f cacheFlags) open(a *assembly) error {
 	switch {
 	case !f.Cache:
-		if len(f.CacheTrust) > 0 || f.CacheAnyModel || f.Mesh != cachegossip.DefaultMesh {
+		if len(f.CacheTrust) > 0 || f.CacheAnyModel || cmp.Or(f.Mesh, cachegossip.DefaultMesh) != cachegossip.DefaultMesh {
 			a.console.log.Warn("the cache's settings have no effect without --cache")
 		}
 		return nil

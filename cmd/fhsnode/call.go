@@ -1,12 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/mission"
+	"github.com/fhsnode/fhsnode/node"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -33,13 +36,7 @@ func (c *callCmd) Run(ctx context.Context, console *console) error {
 	defer leave()
 
 	if c.Schema {
-		n.WaitRoster(ctx)
-		for _, peer := range n.Roster().Peers() {
-			if peer.Beacon.Offers(c.Tool) {
-				return c.printSchema(ctx, console, n.Caller(), peer.DID)
-			}
-		}
-		return fmt.Errorf("no Satellite in the swarm has the tool %q", c.Tool)
+		return c.printSchema(ctx, console, n)
 	}
 	result, err := n.Caller().CallTool(ctx, mission.Want{}, c.Tool, arguments)
 	if err != nil {
@@ -48,11 +45,13 @@ func (c *callCmd) Run(ctx context.Context, console *console) error {
 	return console.printJSON(json.RawMessage(result.Value.JSON()))
 }
 
-func (c *callCmd) printSchema(ctx context.Context, console *console, caller *mission.Caller, provider proto.DID) error {
-	tools, err := caller.ListTools(ctx, provider)
-	if err != nil {
-		return err
+func (c *callCmd) printSchema(ctx context.Context, console *console, n *node.Node) error {
+	n.WaitRoster(ctx)
+	peers := slices.DeleteFunc(n.Roster().Peers(), func(peer beacon.Peer) bool { return !peer.Beacon.Offers(c.Tool) })
+	if len(peers) == 0 {
+		return fmt.Errorf("no Satellite in the swarm has the tool %q", c.Tool)
 	}
+	tools, err := n.Caller().ListTools(ctx, peers[0].DID)
 	for _, tool := range tools {
 		if tool.Name == c.Tool {
 			return console.printJSON(struct {
@@ -62,5 +61,5 @@ func (c *callCmd) printSchema(ctx context.Context, console *console, caller *mis
 			}{tool.Name, tool.Description, tool.InputSchema.JSON()})
 		}
 	}
-	return fmt.Errorf("%s does not list the tool %q", provider.Short(), c.Tool)
+	return cmp.Or(err, fmt.Errorf("%s does not list the tool %q", peers[0].DID.Short(), c.Tool))
 }

@@ -63,7 +63,7 @@ type callerFlags struct {
 
 // join enters the swarm as a caller. The returned function leaves it.
 func (f callerFlags) join(ctx context.Context, console *console) (*node.Node, func(), error) {
-	config := node.Config{Providers: f.Swarm.Provider, CAFile: f.Swarm.TLSCA, Log: console.quietLog}
+	config := node.Config{Providers: f.Swarm.Provider, CAFile: f.Swarm.TLSCA, Log: console.quiet().log}
 	bootstrap, guessed := f.Swarm.bootstrapOrLocal(ctx)
 	config.Bootstrap = bootstrap
 	identity, release, err := f.identity(ctx, console)

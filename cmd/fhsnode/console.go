@@ -15,21 +15,22 @@ import (
 // console is a command's hold on its user: results go to out, progress and logs to err.
 type console struct {
 	out, err io.Writer
-	// log is for a node. quietLog is for a command that ends with its result, and says what failed itself.
-	log, quietLog *slog.Logger
+	log      *slog.Logger
+	verbose  bool
 	// hurry ends when the user will not wait for a clean stop.
 	hurry context.Context
 }
 
-func newConsole(hurry context.Context, verbose bool) *console {
-	logger := func(level slog.Level) *slog.Logger {
-		if verbose {
-			level = slog.LevelDebug
-		}
-		return slog.New(slog.NewTextHandler(flagNamingWriter{os.Stderr}, &slog.HandlerOptions{Level: level, ReplaceAttr: shortTime}))
+func newConsole(hurry context.Context, verbose bool, level slog.Level) *console {
+	if verbose {
+		level = slog.LevelDebug
 	}
-	return &console{out: os.Stdout, err: os.Stderr, log: logger(slog.LevelInfo), quietLog: logger(slog.LevelError), hurry: hurry}
+	log := slog.New(slog.NewTextHandler(flagNamingWriter{os.Stderr}, &slog.HandlerOptions{Level: level, ReplaceAttr: shortTime}))
+	return &console{out: os.Stdout, err: os.Stderr, log: log, verbose: verbose, hurry: hurry}
 }
+
+// quiet is for a command that ends with its result, and says what failed itself.
+func (c *console) quiet() *console { return newConsole(c.hurry, c.verbose, slog.LevelError) }
 
 func shortTime(_ []string, attr slog.Attr) slog.Attr {
 	if attr.Key == slog.TimeKey && attr.Value.Kind() == slog.KindTime {

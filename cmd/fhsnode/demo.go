@@ -1,10 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/fhsnode/fhsnode/internal/backoff"
 	"github.com/fhsnode/fhsnode/internal/model"
 	"github.com/fhsnode/fhsnode/node"
 	"github.com/fhsnode/fhsnode/proto"
@@ -48,12 +49,10 @@ func (c *demoCmd) Run(ctx context.Context, console *console) error {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	quiet := *console
-	quiet.log = console.quietLog
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	d := &demo{console: &quiet, dir: dir, names: make(map[proto.DID]string), nodes: make(map[string]*assembly)}
+	d := &demo{console: console.quiet(), dir: dir, names: make(map[proto.DID]string), nodes: make(map[string]*assembly)}
 	d.running, ctx = errgroup.WithContext(ctx)
 	err = d.start(ctx, c.Model)
 	if err == nil {
@@ -67,40 +66,31 @@ func (c *demoCmd) Run(ctx context.Context, console *console) error {
 }
 
 func (d *demo) start(ctx context.Context, modelRef string) error {
-	engine, mesh := engineFlags{Model: modelRef, Slots: 1}, rand.Text()
-	var trusted []proto.DID
+	d.console.say("Starting a swarm on loopback with %s.", modelRef)
+	engine := engineFlags{Model: modelRef, Slots: 1}
+	star := runCmd{
+		Type: roleStar, Engine: engine, Star: starFlags{MaxOutputTokens: demoMaxTokens},
+		Cache: cacheFlags{Cache: true, Mesh: rand.Text(), CacheEntries: 64, CacheMiB: 1, CacheLifetime: time.Hour},
+	}
 	for _, name := range []string{demoStarA, demoStarB} {
 		identity, err := node.LoadIdentity(filepath.Join(d.dir, name, identityFile))
 		if err != nil {
 			return err
 		}
-		trusted = append(trusted, identity.DID())
+		star.Cache.CacheTrust = append(star.Cache.CacheTrust, identity.DID())
 	}
-	asStar := func(a *assembly) error {
-		cache := cacheFlags{Cache: true, Mesh: mesh, CacheTrust: trusted, CacheEntries: 64, CacheMiB: 1, CacheLifetime: time.Hour}
-		provide := func(a *assembly) error { return starFlags{MaxOutputTokens: demoMaxTokens}.provide(ctx, a, engine) }
-		return a.apply(cache.open, provide, (*assembly).openNode, cache.attach)
-	}
-	asSatellite := func(a *assembly) error {
-		if err := (satelliteFlags{Space: spaceFlags{Layer: earlyLayer(ctx, modelRef)}}).provide(a, engine); err != nil {
-			return err
-		}
-		return a.openNode()
-	}
-	d.console.say("Starting a swarm on loopback with %s.", modelRef)
-	for _, part := range []struct {
-		name, role string
-		build      func(*assembly) error
-	}{
-		{"bootstrap", roleBootstrap, (*assembly).openNode}, {demoStarA, roleStar, asStar}, {demoStarB, roleStar, asStar},
-		{demoSatellite, roleSatellite, asSatellite}, {"caller", roleCaller, (*assembly).openNode},
-	} {
-		if err := d.add(ctx, part.name, part.role, part.build); err != nil {
+	satellite := runCmd{Type: roleSatellite, Engine: engine, Satellite: satelliteFlags{Space: spaceFlags{Layer: earlyLayer(ctx, modelRef)}}}
+	settings := []runCmd{{Type: roleBootstrap}, star, star, satellite, {Type: roleCaller}}
+	for i, name := range []string{roleBootstrap, demoStarA, demoStarB, demoSatellite, roleCaller} {
+		if err := d.add(ctx, name, settings[i]); err != nil {
 			return err
 		}
 	}
-	d.caller = d.nodes["caller"].node
-	return await(ctx, 10*time.Minute, "the providers to advertise", func() bool { return len(d.caller.Roster().Peers()) == 3 })
+	d.caller = d.nodes[roleCaller].node
+	if !backoff.Until(ctx, 10*time.Minute, func() bool { return len(d.caller.Roster().Peers()) == 3 }) {
+		return cmp.Or(context.Cause(ctx), errors.New("waited 10 minutes for the providers to advertise; --verbose shows the nodes' logs"))
+	}
+	return nil
 }
 
 // earlyLayer picks a layer about a quarter of the way in, where words that are alike lie nearest.
@@ -118,7 +108,8 @@ func earlyLayer(ctx context.Context, modelRef string) int {
 	return (checkpoint.Config.Layers + 3) / 4
 }
 
-func (d *demo) add(ctx context.Context, name, role string, build func(*assembly) error) error {
+func (d *demo) add(ctx context.Context, name string, settings runCmd) error {
+	role := settings.Type
 	config := node.Config{Name: name, Bootstrap: d.hub, Hub: role == roleBootstrap}
 	if role != roleCaller {
 		config.Listen = []string{"/ip4/127.0.0.1/tcp/0/ws"}
@@ -127,7 +118,8 @@ func (d *demo) add(ctx context.Context, name, role string, build func(*assembly)
 	if err != nil {
 		return err
 	}
-	if err := build(a); err != nil {
+	provide := func(a *assembly) error { return settings.provide(ctx, a) }
+	if err := a.apply(provide, (*assembly).openNode, settings.Cache.attach); err != nil {
 		return errors.Join(err, a.close())
 	}
 	if config.Hub {
@@ -136,17 +128,4 @@ func (d *demo) add(ctx context.Context, name, role string, build func(*assembly)
 	d.names[a.node.DID()], d.nodes[name] = name, a
 	d.running.Go(func() error { return errors.Join(a.run(ctx), a.close()) })
 	return d.console.print("  %-10s %s  %s\n", name, a.node.DID().Short(), strings.Join(a.node.Addrs(), " "))
-}
-
-func await(ctx context.Context, limit time.Duration, what string, condition func() bool) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("waited %s for %s; --verbose shows the nodes' logs", limit, what))
-	defer cancel()
-	for !condition() {
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(10 * time.Millisecond):
-		}
-	}
-	return nil
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
+	"github.com/fhsnode/fhsnode/internal/backoff"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -23,7 +24,7 @@ func (d *demo) show(ctx context.Context, question string) error {
 		other = d.nodes[demoStarB]
 	}
 	shared := func() bool { return other.cache.Stats().Bytes > 0 }
-	if await(ctx, 5*time.Second, "the answer to spread", shared) != nil {
+	if !backoff.Until(ctx, 5*time.Second, shared) {
 		d.console.say("\nThat answer did not pass the quality gate, so it was not cached: try another --question.")
 	} else if _, err := d.ask(ctx, "2. The same question goes to the other Star, which has heard the answer by gossip.", question, other.node.DID()); err != nil {
 		return err

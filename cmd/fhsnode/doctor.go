@@ -126,33 +126,23 @@ func (c *doctorCmd) examine(ctx context.Context, console *console, report func(d
 }
 
 func (c *doctorCmd) describe(settings node.Config) *doctor.Node {
-	patient := &doctor.Node{Config: settings, Provides: c.Node.Type != roleBootstrap}
+	subject := &doctor.Node{Config: settings, Provides: c.Node.Type != roleBootstrap}
 	if engine := c.Node.Engine; c.Node.Type == roleStar && engine.Model == "" {
-		patient.EngineURL, patient.EngineKey = cmp.Or(engine.EngineURL, os.Getenv("LLAMA_CPP_URL")), engine.EngineKey
+		subject.EngineURL, subject.EngineKey = cmp.Or(engine.EngineURL, os.Getenv("LLAMA_CPP_URL")), engine.EngineKey
 	}
 	for _, server := range c.Node.Tools.MCP.byName {
-		patient.Tools = append(patient.Tools, server.SharedNames()...)
+		subject.Tools = append(subject.Tools, server.SharedNames()...)
 	}
-	slices.Sort(patient.Tools)
-	return patient
+	slices.Sort(subject.Tools)
+	return subject
 }
 
 // provide gives a stopped node the service that it would run, less the answer cache.
-func (c *doctorCmd) provide(ctx context.Context, console *console, patient *doctor.Node) (err error) {
-	quiet := *console
-	quiet.log = console.quietLog
-	a := &assembly{console: &quiet, role: c.Node.Type, config: patient.Config}
-	a.config.Log = quiet.log
-	switch c.Node.Type {
-	case roleStar:
-		err = c.Node.Star.provide(ctx, a, c.Node.Engine)
-	case roleSatellite:
-		err = c.Node.Satellite.provide(a, c.Node.Engine)
-	}
-	if err == nil {
-		err = c.Node.Tools.provide(a)
-	}
-	patient.Config = a.config
+func (c *doctorCmd) provide(ctx context.Context, console *console, subject *doctor.Node) error {
+	a := &assembly{console: console.quiet(), role: c.Node.Type, config: subject.Config}
+	a.config.Log, c.Node.Cache.Cache = a.console.log, false
+	err := c.Node.provide(ctx, a)
+	subject.Config = a.config
 	return err
 }
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
 	"runtime/debug"
@@ -70,7 +71,7 @@ func execute(args []string) int {
 
 	ctx, hurry := watchSignals()
 	parsed.BindTo(ctx, (*context.Context)(nil))
-	err = parsed.Run(newConsole(hurry, commands.Verbose))
+	err = parsed.Run(newConsole(hurry, commands.Verbose, slog.LevelInfo))
 	switch {
 	case err == nil:
 		return 0

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/fhsnode/fhsnode/beacon"
+	"github.com/fhsnode/fhsnode/internal/backoff"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -36,10 +37,7 @@ func (c *peersCmd) Run(ctx context.Context, console *console) error {
 		return err
 	}
 	defer leave()
-	select {
-	case <-time.After(c.Wait):
-	case <-ctx.Done():
-	}
+	backoff.Sleep(ctx, c.Wait)
 	n.WaitRoster(ctx)
 
 	peers := []peerJSON{}

@@ -80,25 +80,32 @@ func (c *runCmd) Run(ctx context.Context, console *console) error {
 	return errors.Join(err, a.close())
 }
 
-func (c *runCmd) serve(ctx context.Context, a *assembly) (err error) {
-	if err := c.Cache.open(a); err != nil {
+func (c *runCmd) serve(ctx context.Context, a *assembly) error {
+	if err := c.provide(ctx, a); err != nil {
 		return err
 	}
-	switch c.Type {
-	case roleStar:
-		err = c.Star.provide(ctx, a, c.Engine)
+	if c.Type == roleStar {
 		keepToOneCore()
-	case roleSatellite:
-		err = c.Satellite.provide(a, c.Engine)
 	}
-	if err != nil {
-		return err
-	}
-	if err := a.apply(c.Tools.provide, c.Home.configure, (*assembly).openNode, (*assembly).announceLocally, c.Cache.attach, c.attachProtocol69, c.HTTP.attach); err != nil {
+	if err := a.apply(c.Home.configure, (*assembly).openNode, (*assembly).announceLocally, c.Cache.attach, c.attachProtocol69, c.HTTP.attach); err != nil {
 		return err
 	}
 	introduce(a)
 	return a.run(ctx)
+}
+
+// provide gives the node the service of its role.
+func (c *runCmd) provide(ctx context.Context, a *assembly) error {
+	service := func(a *assembly) error {
+		switch a.role {
+		case roleStar:
+			return c.Star.provide(ctx, a, c.Engine)
+		case roleSatellite:
+			return c.Satellite.provide(a, c.Engine)
+		}
+		return nil
+	}
+	return a.apply(c.Cache.open, service, c.Tools.provide)
 }
 
 func (c *runCmd) nodeConfig() node.Config {

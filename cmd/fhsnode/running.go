@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,9 +11,9 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
-	"github.com/multiformats/go-multiaddr"
-	manet "github.com/multiformats/go-multiaddr/net"
 
+	"github.com/fhsnode/fhsnode/cmd/fhsnode/internal/doctor"
+	"github.com/fhsnode/fhsnode/internal/backoff"
 	"github.com/fhsnode/fhsnode/node"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -77,29 +76,19 @@ func awaitTurn(ctx context.Context, console *console, did proto.DID) (release fu
 		case !waited:
 			console.say("Waiting for another fhsnode that uses this --identity. To run at once, each needs its own.")
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, 50*time.Millisecond) {
 			return nil, ctx.Err()
-		case <-time.After(50 * time.Millisecond):
 		}
 	}
 }
 
 // localAddr picks the listening address that needs least: plain TCP before WebSocket before TLS.
 func localAddr(n *node.Node) string {
-	addrs := slices.DeleteFunc(n.Host().Network().ListenAddresses(), func(addr multiaddr.Multiaddr) bool { return len(addr) < 2 })
+	addrs := doctor.LocalAddrs(n.Host().Network().ListenAddresses(), n.DID())
 	if len(addrs) == 0 {
 		return ""
 	}
-	best := slices.MinFunc(addrs, func(a, b multiaddr.Multiaddr) int { return cmp.Compare(len(a), len(b)) })
-	if manet.IsIPUnspecified(best) {
-		loopback := manet.IP4Loopback
-		if best[0].Code() == multiaddr.P_IP6 {
-			loopback = manet.IP6Loopback
-		}
-		best = slices.Concat(loopback, best[1:])
-	}
-	return best.String() + "/p2p/" + n.Host().ID().String()
+	return slices.MinFunc(addrs, func(a, b string) int { return strings.Count(a, "/") - strings.Count(b, "/") })
 }
 
 // localNodes returns the addresses of this user's running nodes.

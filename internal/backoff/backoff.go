@@ -39,3 +39,14 @@ func Sleep(ctx context.Context, duration time.Duration) bool {
 	}
 	return ctx.Err() == nil
 }
+
+// Until polls a cheap condition, and reports whether it came to hold within limit and before ctx ended.
+func Until(ctx context.Context, limit time.Duration, condition func() bool) bool {
+	pauses := Backoff{Min: 2 * time.Millisecond, Max: 50 * time.Millisecond}
+	for start := time.Now(); !condition(); {
+		if time.Since(start) >= limit || !pauses.Wait(ctx) {
+			return false
+		}
+	}
+	return true
+}

@@ -1,6 +1,7 @@
 package cachecontrol
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,7 +16,8 @@ var ErrNotRunning = errors.New("no node is running with the cache on")
 
 // Send has the node whose cache is in dir carry out a command.
 func Send(ctx context.Context, dir string, command Command, argument string) (Reply, error) {
-	conn, err := dial(ctx, dir)
+	short, _ := os.Readlink(socketPath(dir)) // Only a path that is too long for a socket is a link.
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", cmp.Or(short, socketPath(dir)))
 	if errors.Is(err, fs.ErrPermission) {
 		return Reply{}, fmt.Errorf("the cache in %s belongs to another user; run the command as that user", dir)
 	} else if err != nil {
@@ -34,12 +36,4 @@ func Send(ctx context.Context, dir string, command Command, argument string) (Re
 		return Reply{}, errors.New(reply.Error)
 	}
 	return reply, nil
-}
-
-func dial(ctx context.Context, dir string) (net.Conn, error) {
-	path := socketPath(dir)
-	if short, err := os.Readlink(path); err == nil {
-		path = short
-	}
-	return new(net.Dialer).DialContext(ctx, "unix", path)
 }

@@ -88,9 +88,6 @@ func TestTheSocketIsPrivateAtAnyDepth(t *testing.T) {
 				t.Errorf("%s: %v, %v", path, info, err)
 			}
 		}
-		if _, err := Listen(dir); err == nil {
-			t.Error("a second node took the socket")
-		}
 		if _, err := Send(t.Context(), dir, Stats, ""); err != nil {
 			t.Error(err)
 		}

@@ -59,13 +59,9 @@ type Server struct {
 	folders  []string
 }
 
-// Listen opens the socket of the node whose cache is in dir.
+// Listen opens the socket of the node whose cache is in dir. The caller holds the lock on that folder.
 func Listen(dir string) (*Server, error) {
 	path := socketPath(dir)
-	if conn, err := dial(context.Background(), dir); err == nil {
-		conn.Close()
-		return nil, fmt.Errorf("another node has its cache in %s; give each node its own --data-dir", dir)
-	}
 	s := new(Server)
 	if err := s.listen(path); err != nil {
 		s.Close()

@@ -20,11 +20,11 @@ import (
 const fixAddress = "give that node --announce with the address and port by which other machines reach it (in a container: the host's, and publish the port), and open that port in its firewall"
 
 // LocalAddrs turns the addresses that a node listens on into those by which its own machine reaches it.
-func LocalAddrs(listen []string, did proto.DID) (addrs []string) {
+func LocalAddrs[Addr string | multiaddr.Multiaddr](listen []Addr, did proto.DID) (addrs []string) {
 	id, _ := did.PeerID() // It comes from a key.
 	toLoopback := strings.NewReplacer("/ip4/0.0.0.0/", "/ip4/127.0.0.1/", "/ip6/::/", "/ip6/::1/")
-	for _, addr := range listen {
-		if strings.Contains(addr, "/tcp/") || strings.Contains(addr, "/udp/") {
+	for _, listened := range listen {
+		if addr := fmt.Sprint(listened); strings.Contains(addr, "/tcp/") || strings.Contains(addr, "/udp/") {
 			addrs = append(addrs, toLoopback.Replace(strings.TrimSpace(addr))+"/p2p/"+id.String())
 		}
 	}

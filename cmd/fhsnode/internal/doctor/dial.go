@@ -8,27 +8,24 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
+	"golang.org/x/sync/errgroup"
 
+	"github.com/fhsnode/fhsnode/internal/backoff"
 	"github.com/fhsnode/fhsnode/node"
 )
 
 // Longer than a node takes to give up on a dial, which it may make twice.
 const dialPatience = 30 * time.Second
 
-// start runs a node in the background. stop ends it, and returns why it failed, if it did.
-func start(ctx context.Context, n *node.Node) (ended <-chan struct{}, stop func() error) {
+// start runs a node in the background, for as long as running lasts. stop ends it, and returns why it failed, if it did.
+func start(ctx context.Context, n *node.Node) (running context.Context, stop func() error) {
 	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan struct{})
-	var failure error
-	go func() {
-		defer close(done)
-		failure = n.Run(ctx)
-	}()
-	return done, func() error {
+	group, running := errgroup.WithContext(ctx)
+	group.Go(func() error { return n.Run(running) })
+	return running, func() error {
 		cancel()
 		n.Abort()
-		<-done
-		return failure
+		return group.Wait()
 	}
 }
 
@@ -49,7 +46,7 @@ func startDialling(ctx context.Context, config node.Config) (n *node.Node, state
 		}
 	}})
 	_, stop = start(ctx, n)
-	await(ctx, dialPatience, func() bool {
+	backoff.Until(ctx, dialPatience, func() bool {
 		settled := true
 		for i, now := range n.Bootstraps() {
 			if isPending(states[i]) {

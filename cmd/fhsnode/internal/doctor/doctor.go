@@ -110,18 +110,4 @@ func splitAdvice(err error) (cause, fix string) {
 	return text, "run the node with --verbose to see more"
 }
 
-// await reports whether condition came to hold within limit.
-func await(ctx context.Context, limit time.Duration, condition func() bool) bool {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	for !condition() {
-		select {
-		case <-ctx.Done():
-			return condition()
-		case <-time.After(10 * time.Millisecond):
-		}
-	}
-	return true
-}
-
 func (n *Node) did() proto.DID { return n.Config.Identity.DID() }

@@ -11,6 +11,7 @@ import (
 	"github.com/multiformats/go-multiaddr"
 
 	"github.com/fhsnode/fhsnode/beacon"
+	"github.com/fhsnode/fhsnode/internal/backoff"
 	"github.com/fhsnode/fhsnode/internal/engine"
 	"github.com/fhsnode/fhsnode/internal/engine/chat"
 	"github.com/fhsnode/fhsnode/node"
@@ -55,14 +56,14 @@ func (e *exam) examineOnTrial(ctx context.Context) {
 		e.advise(checkNode, Fail, "it cannot start: "+err.Error(), "give --listen an address of this machine and a free port, and check the other flags that this names")
 		return
 	}
-	ended, stop := start(ctx, trial)
+	running, stop := start(ctx, trial)
 	defer func() { _ = stop() }() // A failure that matters has been reported.
 
 	ready := false
 	if e.Node.Provides {
 		e.Progress("Starting the node on trial.")
 		var problem string
-		if ready, problem = awaitService(ctx, trial, ended); problem != "" {
+		if ready, problem = awaitService(running, trial); problem != "" {
 			fix := fixEngine
 			if strings.Contains(problem, "MCP server") {
 				fix = fixMCP
@@ -73,23 +74,13 @@ func (e *exam) examineOnTrial(ctx context.Context) {
 			return
 		}
 	}
-	var addrs []string
-	for _, addr := range trial.Host().Network().ListenAddresses() {
-		addrs = append(addrs, addr.String())
-	}
-	e.visit(ctx, LocalAddrs(addrs, trial.DID()), ready, "it was not running, so it is started on trial, outside its swarm")
+	e.visit(ctx, LocalAddrs(trial.Host().Network().ListenAddresses(), trial.DID()), ready, "it was not running, so it is started on trial, outside its swarm")
 }
 
 // awaitService waits until the service has started or failed to. Not ready, with no problem, means that the node has ended.
-func awaitService(ctx context.Context, n *node.Node, ended <-chan struct{}) (ready bool, problem string) {
+func awaitService(running context.Context, n *node.Node) (ready bool, problem string) {
 	since := time.Now()
-	await(ctx, loadPatience, func() bool {
-		select {
-		case <-ended:
-			ready, problem = false, ""
-			return true
-		default:
-		}
+	backoff.Until(running, loadPatience, func() bool {
 		status := n.State().Provider.Status
 		ready, problem = status.Ready, status.Problem
 		if slices.ContainsFunc(strings.Split(problem, "; "), isStarting) {
@@ -97,6 +88,9 @@ func awaitService(ctx context.Context, n *node.Node, ended <-chan struct{}) (rea
 		}
 		return (ready && problem == "") || time.Since(since) > problemPatience
 	})
+	if running.Err() != nil {
+		return false, ""
+	}
 	return ready, problem
 }
 
@@ -133,7 +127,7 @@ func (e *exam) checkService(ctx context.Context, n *node.Node) []multiaddr.Multi
 	if len(e.Node.Running) == 0 {
 		wait = time.Minute // It is known to be ready.
 	}
-	if !await(ctx, wait, func() (listed bool) { provider, listed = n.Roster().Peer(e.Node.did()); return listed }) {
+	if !backoff.Until(ctx, wait, func() (listed bool) { provider, listed = n.Roster().Peer(e.Node.did()); return listed }) {
 		e.explainSilence(ctx)
 		return nil
 	}

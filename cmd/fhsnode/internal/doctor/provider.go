@@ -29,25 +29,19 @@ func (e *exam) checkProvider(ctx context.Context, n *node.Node, provider beacon.
 	}
 	e.note(checkEngine, Pass, "%s", ready)
 
-	v := trial{caller: n.Caller(), provider: provider, want: mission.Want{Providers: []proto.DID{provider.DID}}}
-	run := v.callNothing
+	probe := providerProbe{caller: n.Caller(), provider: provider, want: mission.Want{Providers: []proto.DID{provider.DID}}}
+	started := time.Now()
+	result, err := probe.runMission(ctx, own)
 	switch {
-	case provider.Type() == proto.ProviderType_PROVIDER_TYPE_STAR:
-		run = v.chat
-	case provider.Beacon.Offers(wire.Tool):
-		run = v.embed
-	case !own || len(provider.Beacon.ToolNames()) == 0:
-		run = nil
-	}
-	if started := time.Now(); run == nil {
+	case errors.Is(err, errors.ErrUnsupported):
 		e.note(checkMission, Skip, "%s has no tool that is known to be harmless; try one with fhsnode call", name)
-	} else if result, err := run(ctx); err != nil {
+	case err != nil:
 		e.advise(checkMission, Fail, fmt.Sprintf("%s: %.300v", name, err), missionFix(err, n.DID()))
 		return
-	} else {
+	default:
 		e.note(checkMission, Pass, "%s %s in %s", name, result, time.Since(started).Round(time.Millisecond))
 	}
-	finding := v.checkTools(ctx)
+	finding := probe.checkTools(ctx)
 	finding.Check, finding.Detail = checkTools, name+" "+finding.Detail
 	e.Report(finding)
 }
@@ -67,25 +61,37 @@ func missionFix(err error, caller proto.DID) string {
 	}
 }
 
-// trial is the doctor's missions on one provider.
-type trial struct {
+// providerProbe runs the doctor's missions on one provider.
+type providerProbe struct {
 	caller   *mission.Caller
 	provider beacon.Peer
 	want     mission.Want
 }
 
-func (v trial) question(maxTokens int32) *proto.ChatRequestMessage {
+func (p providerProbe) runMission(ctx context.Context, own bool) (string, error) {
+	switch {
+	case p.provider.Type() == proto.ProviderType_PROVIDER_TYPE_STAR:
+		return p.chat(ctx)
+	case p.provider.Beacon.Offers(wire.Tool):
+		return p.embed(ctx)
+	case own && len(p.provider.Beacon.ToolNames()) > 0:
+		return p.callWithBadArguments(ctx)
+	}
+	return "", errors.ErrUnsupported
+}
+
+func (p providerProbe) question(maxTokens int32) *proto.ChatRequestMessage {
 	request := &proto.ChatRequestMessage{Messages: []*proto.Message{{Role: "user", Content: "What is the capital of France? Answer in one word."}}}
-	if v.provider.Beacon.Offers(proto.CapabilityChatOptions) {
+	if p.provider.Beacon.Offers(proto.CapabilityChatOptions) {
 		// A cached answer would show nothing of the engine.
 		request.Options = &proto.ChatOptions{NoCache: true, NoStore: true, MaxTokens: &maxTokens}
 	}
 	return request
 }
 
-func (v trial) chat(ctx context.Context) (string, error) {
+func (p providerProbe) chat(ctx context.Context) (string, error) {
 	const roomToReason = 1024
-	result, err := v.caller.Chat(ctx, v.want, v.question(roomToReason), nil)
+	result, err := p.caller.Chat(ctx, p.want, p.question(roomToReason), nil)
 	if err != nil {
 		return "", err
 	}
@@ -95,12 +101,12 @@ func (v trial) chat(ctx context.Context) (string, error) {
 	return fmt.Sprintf("answered %.40q", result.Content), nil
 }
 
-func (v trial) embed(ctx context.Context) (string, error) {
+func (p providerProbe) embed(ctx context.Context) (string, error) {
 	request := wire.Request{Items: []wire.Item{{Key: "doctor", Text: "doctor"}}, Single: true}
-	result, err := v.caller.CallTool(ctx, v.want, wire.Tool, request.Value())
+	result, err := p.caller.CallTool(ctx, p.want, wire.Tool, request.Value())
 	if proto.CodeOf(err) == proto.InvalidArguments { // A fat-station takes no text.
 		request.Items[0] = wire.Item{Key: "doctor", Tokens: []int32{100}}
-		result, err = v.caller.CallTool(ctx, v.want, wire.Tool, request.Value())
+		result, err = p.caller.CallTool(ctx, p.want, wire.Tool, request.Value())
 	}
 	if err != nil {
 		return "", err
@@ -109,24 +115,24 @@ func (v trial) embed(ctx context.Context) (string, error) {
 	return fmt.Sprintf("embedded a word in %d dimensions", result.Value.Get("dim").GetIntegerValue()), err
 }
 
-// callNothing goes through auction and stream with arguments that fhsnode refuses before any tool runs,
+// callWithBadArguments goes through auction and stream with arguments that fhsnode refuses before any tool runs,
 // since an MCP tool may change things.
-func (v trial) callNothing(ctx context.Context) (string, error) {
-	tool := v.provider.Beacon.ToolNames()[0]
-	_, err := v.caller.CallTool(ctx, v.want, tool, proto.List())
+func (p providerProbe) callWithBadArguments(ctx context.Context) (string, error) {
+	tool := p.provider.Beacon.ToolNames()[0]
+	_, err := p.caller.CallTool(ctx, p.want, tool, proto.List())
 	if proto.CodeOf(err) == proto.InvalidArguments {
 		err = nil
 	}
 	return fmt.Sprintf("took a mission for %s, up to checking its arguments (the tool was not run),", tool), err
 }
 
-func (v trial) checkTools(ctx context.Context) Finding {
+func (p providerProbe) checkTools(ctx context.Context) Finding {
 	var err error
 	calls := Finding{Verdict: Pass, Detail: "has seen its model call a tool"}
-	switch offers := v.provider.Beacon.Offers; {
-	case v.provider.Type() != proto.ProviderType_PROVIDER_TYPE_STAR:
+	switch offers := p.provider.Beacon.Offers; {
+	case p.provider.Type() != proto.ProviderType_PROVIDER_TYPE_STAR:
 		var tools []*proto.ToolDefinition
-		if tools, err = v.caller.ListTools(ctx, v.provider.DID); err == nil {
+		if tools, err = p.caller.ListTools(ctx, p.provider.DID); err == nil {
 			names := make([]string, len(tools))
 			for i, tool := range tools {
 				names[i] = tool.Name
@@ -140,9 +146,9 @@ func (v trial) checkTools(ctx context.Context) Finding {
 		return Finding{Verdict: Skip, Detail: "does not say whether its model calls tools"}
 	default:
 		// The Star may still be testing its model, and holds back a request with a tool until it knows.
-		request := v.question(1)
+		request := p.question(1)
 		request.Tools = []*proto.ToolDefinition{{Name: "get_time", InputSchema: &proto.ToolInputSchema{Type: "object"}}}
-		if _, err = v.caller.Chat(ctx, v.want, request, nil); err == nil {
+		if _, err = p.caller.Chat(ctx, p.want, request, nil); err == nil {
 			return calls
 		} else if proto.CodeOf(err) == proto.UnsupportedCapability {
 			return Finding{Verdict: Warn, Detail: "has a model that does not call tools; plain chat works",

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fhsnode/fhsnode/beacon"
+	"github.com/fhsnode/fhsnode/internal/backoff"
 	"github.com/fhsnode/fhsnode/node"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -22,7 +23,7 @@ func (e *exam) listen(ctx context.Context, deadline time.Time, heard func() bool
 	if left := time.Until(deadline).Round(time.Second); left > 0 && !heard() {
 		e.Progress(fmt.Sprintf("Listening for adverts, for up to %s.", left))
 	}
-	return await(ctx, time.Until(deadline), heard)
+	return backoff.Until(ctx, time.Until(deadline), heard)
 }
 
 func listed(n *node.Node, did proto.DID) bool {
