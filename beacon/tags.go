@@ -98,3 +98,6 @@ func tagValue(beacon *proto.Beacon, prefix string) string {
 	}
 	return ""
 }
+
+// IsFhsnode reports whether the peer runs any release of fhsnode. Only those advertise their load.
+func (p Peer) IsFhsnode() bool { return tagValue(p.Beacon, loadTagPrefix) != "" }

@@ -166,6 +166,8 @@ func (c *Caller) converse(ctx context.Context, provider proto.DID, addrs []strin
 		return proto.Errorf(proto.PeerUnreachable, "cannot reach provider %s: %v", provider.Short(), err)
 	}
 	l := openLink(ctx, stream, c.config.Identity, provider, providerPatience)
+	listed, _ := c.config.Roster.Peer(provider)
+	l.signDigests.Store(listed.IsFhsnode())
 	defer l.reset() // The TypeScript Star needs each finished stream reset.
 
 	// The request follows the handshake at once, which saves a round trip. It is written beside the

@@ -240,3 +240,18 @@ func TestAPromptThatDoesNotFitGoesToALargerContext(t *testing.T) {
 		}
 	})
 }
+
+func TestTextThatStartsWithAByteOrderMarkIsServedWhole(t *testing.T) {
+	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
+		satellite := swarm.Add(node.Config{Service: missiontest.NewSatellite(missiontest.Identity)})
+		caller := addCaller(t, swarm, addStar(swarm, missiontest.Echo), satellite).Caller()
+		if answer, err := caller.Chat(t.Context(), mission.Want{}, missiontest.Question("\ufeffa b"), nil); err != nil || answer.Content != "\ufeffa b" {
+			t.Errorf("chat: %v, %v", answer, err)
+		}
+		arguments := proto.Object(proto.NewField("__proto__", proto.String("\ufeffcat")))
+		result, err := caller.CallTool(t.Context(), mission.Want{}, missiontest.Tool, arguments)
+		if err != nil || result.Value.Get("__proto__").GetStringValue() != "\ufeffcat" {
+			t.Errorf("tool: %v, %v", result, err)
+		}
+	})
+}

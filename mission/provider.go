@@ -14,8 +14,13 @@ import (
 	"github.com/fhsnode/fhsnode/proto"
 )
 
-// Every provider declares this, since no one could check a better claim.
-const declaredReputation = 0.5
+const (
+	// Every provider declares this, since no one could check a better claim.
+	declaredReputation = 0.5
+	// galaxIA's Star always bids the first, and none of its Satellites bids less than the second.
+	stockChatLatency = 200 * time.Millisecond
+	stockToolLatency = 50 * time.Millisecond
+)
 
 // ProviderConfig sets up a Provider.
 type ProviderConfig struct {
@@ -266,11 +271,21 @@ func (p *Provider) bidFor(offer *proto.MissionOfferMessage, now time.Time) *prot
 	}
 }
 
-// expectedLatency is how long a new mission would wait for its first output.
+// expectedLatency is what a bid declares: how long a new mission would wait for its first output.
+//
+// galaxIA's providers declare a constant whatever their load or speed, and its Navigator takes the
+// lowest bid. So with a slot free, the time is scaled to lie below that constant. The faster of two
+// idle providers of ours still bids lower.
 func (p *Provider) expectedLatency() time.Duration {
-	const beforeAnyMission = 200 * time.Millisecond
-	ahead := max(0, p.queue.load()+1-p.queue.slots)
-	return cmp.Or(p.firstOutput, beforeAnyMission) + cmp.Or(p.slotTime, beforeAnyMission)*time.Duration(ahead)/time.Duration(p.queue.slots)
+	stock := stockChatLatency
+	if p.missionType == TypeTool {
+		stock = stockToolLatency
+	}
+	firstOutput, ahead := cmp.Or(p.firstOutput, stockChatLatency), p.queue.load()+1-p.queue.slots
+	if ahead <= 0 {
+		return time.Duration(float64(stock-time.Millisecond) * float64(firstOutput) / float64(firstOutput+stock))
+	}
+	return firstOutput + cmp.Or(p.slotTime, stockChatLatency)*time.Duration(ahead)/time.Duration(p.queue.slots)
 }
 
 // OnAssign notes an assignment. It must be known to come from its signer.

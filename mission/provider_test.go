@@ -452,3 +452,30 @@ func TestASlowReaderDoesNotHoldUpAnAbort(t *testing.T) {
 		}
 	})
 }
+
+// galaxIA's Star always bids 200 ms, and its Navigator takes the lowest bid.
+func TestAnIdleStarUnderbidsGalaxIAsAndABusyOneDeclaresItsWait(t *testing.T) {
+	withProvider(t, missiontest.NewStar(after(5*time.Second)), func(b bench) {
+		latency := func() int32 { return b.Offer(b.NewOffer(), time.Second).GetEstimatedLatencyMs() }
+		fresh := latency()
+		b.completes(b.begin())
+		measured := latency()
+		b.begin()
+		time.Sleep(100 * time.Millisecond)
+		if busy := latency(); fresh <= 0 || measured <= fresh || measured >= 200 || busy < 10_000 {
+			b.Errorf("it bid %d ms when new, %d ms when known to be slow, and %d ms when busy", fresh, measured, busy)
+		}
+	})
+}
+
+func TestAProviderNeedsNoLogOrChanged(t *testing.T) {
+	provider, err := mission.NewProvider(mission.ProviderConfig{Identity: proto.NewIdentity(), Service: missiontest.NewStar(missiontest.Echo)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if err := provider.Run(ctx); err != nil {
+		t.Error(err)
+	}
+}

@@ -2,6 +2,7 @@ package proto
 
 import (
 	"cmp"
+	"errors"
 	"math"
 	"slices"
 	"strconv"
@@ -9,88 +10,121 @@ import (
 	"unicode/utf8"
 
 	pb "google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protopath"
+	"google.golang.org/protobuf/reflect/protorange"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
 // A TypeScript peer checks a signature over its own encoding of what it decoded, and drops a
-// mismatch in silence. This file keeps us from sending anything that would not survive that.
+// mismatch in silence. This file keeps us from sending it anything that would not survive that.
 
+// JavaScript's decoder removes a byte order mark from the start of each string.
 const byteOrderMark = "\ufeff"
 
-var errTooDeep = Errorf(InvalidArguments, "a value is nested more than %d levels deep", MaxValueDepth)
+var (
+	errTooDeep       = Errorf(InvalidArguments, "a value is nested more than %d levels deep", MaxValueDepth)
+	errByteOrderMark = Errorf(InvalidArguments, "a string starts with a byte order mark")
+	errProtoKey      = Errorf(UnsupportedCapability, `the key "__proto__" can be sent only to an fhsnode peer`)
+)
 
 // CheckText refuses a string that FHS cannot carry.
 func CheckText(text string) error {
-	switch {
-	case strings.HasPrefix(text, byteOrderMark):
-		return Errorf(InvalidArguments, "FHS cannot carry a string that starts with a byte order mark (U+FEFF)")
-	case !utf8.ValidString(text):
+	if !utf8.ValidString(text) {
 		return Errorf(InvalidArguments, "FHS cannot carry a string that is not valid UTF-8")
 	}
 	return nil
 }
 
 // CleanText returns the nearest string to text that FHS can carry.
-func CleanText(text string) string {
-	return strings.TrimLeft(strings.ToValidUTF8(text, "\ufffd"), byteOrderMark)
-}
+func CleanText(text string) string { return strings.ToValidUTF8(text, "\ufffd") }
 
 // Check reports whether FHS can carry message, and puts its map entries in wire order.
-func Check(message pb.Message) error { return canonicalize(message.ProtoReflect()) }
+func Check(message pb.Message) error { return checker{}.message(message.ProtoReflect()) }
 
-func marshal(message pb.Message) ([]byte, error) {
-	if err := Check(message); err != nil {
-		return nil, err
+// forJavaScript is Check for a peer that may run JavaScript. If a string starts with a byte order
+// mark, it returns a copy of the message without the mark, which is what that peer would read.
+func forJavaScript[M pb.Message](message M) (M, error) {
+	strict := checker{javaScript: true}
+	err := strict.message(message.ProtoReflect())
+	if !errors.Is(err, errByteOrderMark) {
+		return message, err
 	}
-	return pb.Marshal(message)
+	message = pb.CloneOf(message)
+	_ = protorange.Range(message.ProtoReflect(), trimMark) // trimMark never fails.
+	return message, strict.message(message.ProtoReflect())
 }
 
-func canonicalize(message protoreflect.Message) (err error) {
+func trimMark(path protopath.Values) error {
+	last := path.Index(-1)
+	text, isText := last.Value.Interface().(string)
+	if !isText || !strings.HasPrefix(text, byteOrderMark) {
+		return nil
+	}
+	parent, trimmed := path.Index(-2).Value, protoreflect.ValueOfString(strings.TrimLeft(text, byteOrderMark))
+	if last.Step.Kind() == protopath.ListIndexStep {
+		parent.List().Set(last.Step.ListIndex(), trimmed)
+	} else {
+		parent.Message().Set(last.Step.FieldDescriptor(), trimmed)
+	}
+	return nil
+}
+
+// checker walks a message, refuses what the peer could not read, and sorts map entries.
+type checker struct{ javaScript bool }
+
+func (c checker) text(text string) error {
+	if c.javaScript && strings.HasPrefix(text, byteOrderMark) {
+		return errByteOrderMark
+	}
+	return CheckText(text)
+}
+
+func (c checker) message(message protoreflect.Message) (err error) {
 	switch typed := message.Interface().(type) {
 	case *DynamicValue:
-		return typed.canonicalize(0)
+		return typed.check(c, 0)
 	case *ToolInputSchema:
-		return typed.canonicalize(0)
+		return typed.check(c, 0)
 	}
 	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
 		if !field.IsList() {
-			err = canonicalizeField(field, value)
+			err = c.field(field, value)
 			return err == nil
 		}
 		for i, list := 0, value.List(); i < list.Len() && err == nil; i++ {
-			err = canonicalizeField(field, list.Get(i))
+			err = c.field(field, list.Get(i))
 		}
 		return err == nil
 	})
 	return err
 }
 
-func canonicalizeField(field protoreflect.FieldDescriptor, value protoreflect.Value) error {
+func (c checker) field(field protoreflect.FieldDescriptor, value protoreflect.Value) error {
 	switch field.Kind() {
 	case protoreflect.StringKind:
-		return CheckText(value.String())
+		return c.text(value.String())
 	case protoreflect.MessageKind:
-		return canonicalize(value.Message())
+		return c.message(value.Message())
 	default:
 		return nil
 	}
 }
 
-// canonicalize walks a value by hand: reflection is too slow for a batch of token lists.
-func (v *DynamicValue) canonicalize(depth int) error {
+// check walks a value by hand, because reflection is too slow for a batch of token lists.
+func (v *DynamicValue) check(c checker, depth int) error {
 	if depth > MaxValueDepth {
 		return errTooDeep
 	}
 	switch kind := v.GetKind().(type) {
 	case *DynamicValue_StringValue:
-		return CheckText(kind.StringValue)
+		return c.text(kind.StringValue)
 	case *DynamicValue_ArtifactRef:
-		return Check(kind.ArtifactRef)
+		return c.message(kind.ArtifactRef.ProtoReflect())
 	case *DynamicValue_ObjectValue:
-		return canonicalizeMap[*DynamicValue](kind.ObjectValue.GetFields(), depth)
+		return checkMap[*DynamicValue](c, kind.ObjectValue.GetFields(), depth)
 	case *DynamicValue_ListValue:
 		for _, item := range kind.ListValue.GetValues() {
-			if err := item.canonicalize(depth + 1); err != nil {
+			if err := item.check(c, depth+1); err != nil {
 				return err
 			}
 		}
@@ -98,16 +132,16 @@ func (v *DynamicValue) canonicalize(depth int) error {
 	return nil
 }
 
-func (s *ToolInputSchema) canonicalize(depth int) error {
+func (s *ToolInputSchema) check(c checker, depth int) error {
 	if depth > MaxValueDepth {
 		return errTooDeep
 	}
 	for _, text := range slices.Concat([]string{s.GetType(), s.GetDescription()}, s.GetRequired(), s.GetEnumValues()) {
-		if err := CheckText(text); err != nil {
+		if err := c.text(text); err != nil {
 			return err
 		}
 	}
-	return canonicalizeMap[*ToolInputSchema](s.GetProperties(), depth)
+	return checkMap[*ToolInputSchema](c, s.GetProperties(), depth)
 }
 
 type keyed interface{ GetKey() string }
@@ -137,19 +171,19 @@ func (p *Property) fill() {
 	}
 }
 
-func canonicalizeMap[V interface{ canonicalize(depth int) error }, E mapEntry[V]](entries []E, depth int) error {
+func checkMap[V interface{ check(checker, int) error }, E mapEntry[V]](c checker, entries []E, depth int) error {
 	seen := make(map[string]bool)
 	for _, entry := range entries {
 		entry.fill()
 		key := entry.GetKey()
 		switch {
-		case key == "__proto__":
-			return Errorf(InvalidArguments, `FHS cannot carry the key "__proto__"`)
+		case key == "__proto__" && c.javaScript:
+			return errProtoKey
 		case seen[key]:
 			return Errorf(InvalidArguments, "the key %.80q appears twice in one object", key)
 		}
 		seen[key] = true
-		if err := cmp.Or(CheckText(key), entry.GetValue().canonicalize(depth+1)); err != nil {
+		if err := cmp.Or(c.text(key), entry.GetValue().check(c, depth+1)); err != nil {
 			return err
 		}
 	}

@@ -39,6 +39,7 @@ type Header struct {
 	// Timestamp is in Unix milliseconds.
 	Timestamp int64
 	// SignDigest signs the payload's SHA-256 in place of its hex, which for a large one takes a tenth of the CPU.
+	// Only fhsnode reads such a frame, so its text also goes unchanged where JavaScript could not read it.
 	SignDigest bool
 }
 
@@ -48,7 +49,13 @@ func (i *Identity) AppendFrame(dst []byte, header Header, payload pb.Message) ([
 	if !ok {
 		return dst, fmt.Errorf("an Envelope cannot hold a %T", payload)
 	}
-	if err := Check(payload); err != nil {
+	var err error
+	if header.SignDigest {
+		err = Check(payload)
+	} else {
+		payload, err = forJavaScript(payload)
+	}
+	if err != nil {
 		return dst, err
 	}
 	envelope := &Envelope{
@@ -70,7 +77,7 @@ func (i *Identity) AppendFrame(dst []byte, header Header, payload pb.Message) ([
 	// The payload is encoded in its place, and the head before it once the signature is known.
 	prefix := binary.AppendUvarint(slices.Grow(dst, binary.MaxVarintLen32+size), uint64(size))
 	frame := protowire.AppendVarint(protowire.AppendTag(prefix[:len(prefix)+headSize], number, protowire.BytesType), uint64(innerSize))
-	frame, err := pb.MarshalOptions{UseCachedSize: true}.MarshalAppend(frame, payload)
+	frame, err = pb.MarshalOptions{UseCachedSize: true}.MarshalAppend(frame, payload)
 	if err != nil {
 		return dst, err
 	}

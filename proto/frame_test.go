@@ -107,17 +107,49 @@ func TestFrameSize(t *testing.T) {
 func TestWhatTypeScriptWouldDropIsNotSent(t *testing.T) {
 	result := func(value *DynamicValue) pb.Message { return &ToolCallResultMessage{Result: value} }
 	for name, payload := range map[string]pb.Message{
-		"byte order mark":        &ChatDeltaMessage{Delta: "\ufeffhi"},
-		"byte order mark, deep":  result(List(Object(NewField("a", String("\ufeff"))))),
-		"byte order mark in key": result(Object(NewField("\ufeff", Null()))),
-		"invalid UTF-8":          &ChatRequestMessage{Messages: []*Message{{Content: "\xff"}}},
-		"__proto__":              result(Object(NewField("__proto__", Int(1)))),
-		"repeated key":           result(Object(NewField("a", Int(1)), NewField("a", Int(2)))),
-		"4 MiB":                  result(String(strings.Repeat("x", 4<<20))),
+		"invalid UTF-8": &ChatRequestMessage{Messages: []*Message{{Content: "\xff"}}},
+		"repeated key":  result(Object(NewField("a", Int(1)), NewField("a", Int(2)))),
+		"4 MiB":         result(String(strings.Repeat("x", 4<<20))),
 	} {
 		if _, err := NewIdentity().AppendFrame(nil, Header{}, payload); CodeOf(err) != InvalidArguments {
 			t.Errorf("%s: %v", name, err)
 		}
+	}
+}
+
+func TestWhatJavaScriptCannotReadGoesWholeToFhsnode(t *testing.T) {
+	send := func(text string, toFhsnode bool) (string, error) {
+		value := must(ValueFromJSON([]byte(text)))
+		frame, err := NewIdentity().AppendFrame(nil, Header{SignDigest: toFhsnode}, &ToolCallResultMessage{Result: value})
+		if string(value.JSON()) != text {
+			t.Errorf("the caller's value became %s", value.JSON())
+		}
+		if err != nil {
+			return "", err
+		}
+		return string(must(openFrame(frame)).GetToolResult().GetResult().JSON()), nil
+	}
+	const marked, special = "{\"\ufeffa\":[\"\ufeff\ufeffb\ufeff\"]}", `{"__proto__":1}`
+	for _, text := range []string{marked, special} {
+		if got, err := send(text, true); got != text {
+			t.Errorf("fhsnode got %q, %v for %q", got, err, text)
+		}
+	}
+	if got, err := send(marked, false); got != "{\"a\":[\"b\ufeff\"]}" {
+		t.Errorf("JavaScript got %q, %v", got, err)
+	}
+	if _, err := send(special, false); CodeOf(err) != UnsupportedCapability {
+		t.Errorf("__proto__ for JavaScript: %v", err)
+	}
+	request := &ChatRequestMessage{Options: &ChatOptions{Stop: []string{"\ufeffx"}}}
+	if got := must(openFrame(must(NewIdentity().AppendFrame(nil, Header{}, request)))); got.GetChatRequest().Options.Stop[0] != "x" {
+		t.Errorf("a list of strings became %v", got)
+	}
+}
+
+func TestOfRepeatedJSONKeysTheLastCounts(t *testing.T) {
+	if value, err := ValueFromJSON([]byte(`{"a":1,"b":2,"a":3}`)); err != nil || string(value.JSON()) != `{"a":3,"b":2}` {
+		t.Errorf("got %s, %v", value.JSON(), err)
 	}
 }
 

@@ -17,7 +17,7 @@ func ValueFromJSON(text []byte) (*DynamicValue, error) {
 	value, err := readValue(decoder, 0)
 	if err == nil {
 		if _, err = decoder.Token(); errors.Is(err, io.EOF) {
-			return value, value.canonicalize(0)
+			return value, value.check(checker{}, 0)
 		}
 		err = errors.New("more follows the value")
 	}
@@ -70,6 +70,7 @@ func readList(decoder *json.Decoder, depth int) (*DynamicValue, error) {
 
 func readObject(decoder *json.Decoder, depth int) (*DynamicValue, error) {
 	var fields []*Field
+	byKey := make(map[string]*Field)
 	for decoder.More() {
 		token, err := decoder.Token()
 		if err != nil {
@@ -80,7 +81,11 @@ func readObject(decoder *json.Decoder, depth int) (*DynamicValue, error) {
 		if err != nil {
 			return nil, err
 		}
-		fields = append(fields, NewField(key, value))
+		if byKey[key] == nil {
+			byKey[key] = NewField(key, nil)
+			fields = append(fields, byKey[key])
+		}
+		byKey[key].Value = value // Of repeated keys the last counts, as in JavaScript, Python and Go.
 	}
 	_, err := decoder.Token()
 	return inlineArtifactOr(Object(fields...)), err

@@ -26,7 +26,11 @@ type Signed interface {
 
 // Seal signs message, which must name the identity as its signer, and returns its encoding.
 func (i *Identity) Seal(message Signed) ([]byte, error) {
-	unsigned, err := marshal(message)
+	message, err := forJavaScript(message)
+	if err != nil {
+		return nil, err
+	}
+	unsigned, err := pb.Marshal(message)
 	if err != nil {
 		return nil, err
 	}

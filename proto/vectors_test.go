@@ -126,7 +126,7 @@ func TestEnvelopeVectorsVerifyAndAreReproduced(t *testing.T) {
 func TestJSONKeysComeOutAsTheNavigatorWritesThem(t *testing.T) {
 	v, _ := loadVectors()
 	want := must(openFrame(must(hex.DecodeString(v.Envelopes[4].FrameHex)))).GetToolCall().ToolCalls[0].Function.Arguments
-	if got := must(ValueFromJSON([]byte(`{"b":false,"10":1,"01":"x","9":0.25}`))); !bytes.Equal(must(marshal(got)), must(pb.Marshal(want))) {
+	if got := must(ValueFromJSON([]byte(`{"b":false,"10":1,"01":"x","9":0.25}`))); !bytes.Equal(must(pb.Marshal(must(forJavaScript(got)))), must(pb.Marshal(want))) {
 		t.Errorf("got %s, want %s", got.JSON(), want.JSON())
 	}
 }
