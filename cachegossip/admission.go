@@ -129,7 +129,7 @@ func (h *hints) unadmitted(writer proto.DID) {
 	h.told.Add(writer, struct{}{})
 	if _, err := writer.PublicKey(); err == nil { // a peer's text goes into a command only if it is a DID
 		h.logger.Info("ignoring cached answers from a writer that is not admitted; admit it only if you know whose it is, "+
-			"and give the command this node's --data-dir or --config if it has one",
+			"and give the command this node's data folder or config file if it has one",
 			"command", "fhsnode cache admit "+string(writer))
 	}
 }

@@ -98,7 +98,7 @@ func (c Config) llamaBackend(ctx context.Context, store model.Store, ref string)
 			return backend{}, err
 		}
 	}
-	server, err := engine.NewServer(engine.ServerConfig{ModelFile: source.GGUF, Args: options.Args(), Logger: c.Log})
+	server, err := engine.NewServer(engine.ServerConfig{ModelFile: source.GGUF, Args: options.Args(), Log: c.Log})
 	if err != nil {
 		return backend{}, err
 	}

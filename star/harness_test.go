@@ -38,7 +38,7 @@ func startScripted(t testing.TB, engine enginetest.Config, config Config) *rig {
 
 func newRig(t testing.TB, config Config) *rig {
 	r := &rig{t: t, changed: make(chan struct{}, 1)}
-	config.Logger = slog.New(slog.NewTextHandler(r, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	config.Log = slog.New(slog.NewTextHandler(r, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	var err error
 	if r.Star, err = New(config); err != nil {
 		t.Fatal(err)

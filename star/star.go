@@ -57,8 +57,8 @@ type Config struct {
 	FirstTokenTimeout, IdleTimeout time.Duration
 	// Cache, if set, is asked before the engine and is given the answers that pass the gate.
 	Cache Cache
-	// Logger defaults to [slog.Default]. It is never given a prompt or an answer.
-	Logger *slog.Logger
+	// Log may be nil. It is never given a prompt or an answer.
+	Log *slog.Logger
 }
 
 func (c Config) validate() error {
@@ -97,7 +97,7 @@ func New(config Config) (*Star, error) {
 	if err := config.validate(); err != nil {
 		return nil, err
 	}
-	s := &Star{config: config, log: cmp.Or(config.Logger, slog.Default()), recheck: make(chan struct{}, 1)}
+	s := &Star{config: config, log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)), recheck: make(chan struct{}, 1)}
 	var err error
 	if config.EngineURL != "" {
 		s.client, err = engine.NewClient(config.EngineURL, config.EngineKey)
@@ -117,7 +117,7 @@ func (c Config) serverConfig() engine.ServerConfig {
 		"--parallel", strconv.Itoa(slots), "--ctx-size", strconv.Itoa(slots * cmp.Or(c.ContextTokens, defaultContextTokens)),
 		"--jinja", "--no-webui", "--cache-ram", strconv.Itoa(promptCacheMiB), "--batch-size", strconv.Itoa(batchTokens),
 	}
-	return engine.ServerConfig{ModelFile: c.ModelFile, Args: append(args, c.EngineArgs...), Logger: c.Logger}
+	return engine.ServerConfig{ModelFile: c.ModelFile, Args: append(args, c.EngineArgs...), Log: c.Log}
 }
 
 func (c Config) chatConfig() chat.Config {

@@ -25,7 +25,7 @@ type starFlags struct {
 // provide makes the node a Star.
 func (f starFlags) provide(ctx context.Context, a *assembly, engine engineFlags) error {
 	config := f.config(engine)
-	config.Logger = a.console.log
+	config.Log = a.console.log
 	if a.cache != nil {
 		config.Cache = a.cache
 	}

@@ -37,7 +37,7 @@ func newRig(t *testing.T, engines ...enginetest.Config) *rig {
 	var stars []*nodetest.Member
 	for _, config := range engines {
 		engine := enginetest.Start(t, config)
-		service, err := star.New(star.Config{EngineURL: engine.URL, Logger: slog.New(slog.DiscardHandler)})
+		service, err := star.New(star.Config{EngineURL: engine.URL, Log: slog.New(slog.DiscardHandler)})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -23,7 +23,7 @@ type conversation struct{ messages, words, answer int }
 // cost returns a function that holds the conversation once, through a gateway and a Star in this process.
 func (c conversation) cost(b *testing.B) func() (seconds, allocated float64) {
 	swarm := nodetest.Loopback(b)
-	service, err := star.New(star.Config{EngineURL: enginetest.Start(b, enginetest.Instant(c.answer)).URL, Logger: slog.New(slog.DiscardHandler)})
+	service, err := star.New(star.Config{EngineURL: enginetest.Start(b, enginetest.Instant(c.answer)).URL, Log: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		b.Fatal(err)
 	}

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/fhsnode/fhsnode/internal/backoff"
 )
 
 const (
@@ -65,7 +67,7 @@ func (s *Server) runProcess(ctx context.Context, ready func(address string)) err
 			return
 		}
 		output.close()
-		s.config.Logger.Info("the engine is running", "pid", command.Process.Pid)
+		s.config.Log.Info("the engine is running", "pid", command.Process.Pid)
 		ready(address)
 		stop(watchForHang(ctx, probe))
 	})
@@ -107,9 +109,7 @@ func waitUntilLoaded(ctx context.Context, probe *Client) bool {
 		if _, err := probe.Props(ctx); err == nil {
 			return true
 		}
-		select {
-		case <-time.After(startPollInterval):
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, startPollInterval) {
 			return false
 		}
 	}
@@ -125,7 +125,8 @@ func watchForHang(ctx context.Context, probe *Client) error {
 			return nil
 		}
 		checkCtx, cancel := context.WithTimeout(ctx, watchInterval)
-		if misses++; probe.Health(checkCtx) == nil {
+		misses++
+		if probe.Health(checkCtx) == nil {
 			misses = 0
 		}
 		cancel()

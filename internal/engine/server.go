@@ -11,6 +11,8 @@ import (
 	"os/exec"
 	"sync"
 	"time"
+
+	"github.com/fhsnode/fhsnode/internal/backoff"
 )
 
 const (
@@ -28,8 +30,8 @@ type ServerConfig struct {
 	ModelFile string
 	// Args are further flags, such as --embeddings. The address and the key are not theirs to set.
 	Args []string
-	// Logger defaults to [slog.Default].
-	Logger *slog.Logger
+	// Log may be nil.
+	Log *slog.Logger
 }
 
 // Server keeps one llama-server running on loopback, behind a random key.
@@ -50,12 +52,12 @@ type Server struct {
 func NewServer(config ServerConfig) (*Server, error) {
 	program, err := exec.LookPath(cmp.Or(config.Program, "llama-server"))
 	if errors.Is(err, exec.ErrNotFound) {
-		return nil, errors.New("llama-server was not found; install llama.cpp and put it on PATH, or use --engine-url")
+		return nil, errors.New("llama-server was not found; install llama.cpp and put it on PATH, or set Config.EngineURL")
 	} else if err != nil {
 		return nil, fmt.Errorf("llama-server cannot be run: %w", err)
 	}
 	config.Program = program
-	config.Logger = cmp.Or(config.Logger, slog.Default())
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	s := &Server{config: config, key: rand.Text(), changes: make(chan struct{}, 1), started: make(chan struct{})}
 	s.client, err = NewClientWithDialer("http://127.0.0.1", s.key, s.dial)
 	return s, err
@@ -81,7 +83,7 @@ func (s *Server) WaitStarted(ctx context.Context) error {
 // An engine that never came up is an error instead, since waiting does not mend a bad model or flag. Call it once.
 func (s *Server) Run(ctx context.Context) error {
 	everReady := false
-	delay := firstRestartDelay
+	restarts := backoff.Backoff{Min: firstRestartDelay, Max: lastRestartDelay}
 	for {
 		began := time.Now()
 		err := s.runProcess(ctx, func(address string) {
@@ -92,6 +94,10 @@ func (s *Server) Run(ctx context.Context) error {
 			}
 		})
 		s.setAddress("")
+		if time.Since(began) > stableAfter {
+			restarts.Reset()
+		}
+		delay := restarts.Next()
 		if !everReady && (ctx.Err() != nil || !errors.Is(err, errPortTaken) || delay > time.Second) {
 			s.startErr = cmp.Or(context.Cause(ctx), err)
 			close(s.started)
@@ -102,15 +108,8 @@ func (s *Server) Run(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return nil
 		}
-		if time.Since(began) > stableAfter {
-			delay = firstRestartDelay
-		}
-		s.config.Logger.Warn("restarting the engine", "cause", err, "in", delay)
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
-		}
-		delay = min(2*delay, lastRestartDelay)
+		s.config.Log.Warn("restarting the engine", "cause", err, "in", delay)
+		backoff.Sleep(ctx, delay)
 	}
 }
 

@@ -66,7 +66,7 @@ func actAsNode() {
 }
 
 func runServer(t *testing.T, log io.Writer) (server *Server, stop func()) {
-	server, err := NewServer(ServerConfig{Program: os.Args[0], Logger: slog.New(slog.NewTextHandler(log, nil))})
+	server, err := NewServer(ServerConfig{Program: os.Args[0], Log: slog.New(slog.NewTextHandler(log, nil))})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -4,14 +4,13 @@ import (
 	"context"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
 	"github.com/libp2p/go-libp2p/core/peer"
-	"golang.org/x/time/rate"
 	protobuf "google.golang.org/protobuf/proto"
 
 	"github.com/fhsnode/fhsnode/cachegossip/internal/entry"
 	"github.com/fhsnode/fhsnode/cachegossip/internal/pb"
+	"github.com/fhsnode/fhsnode/internal/fair"
 )
 
 const (
@@ -74,7 +73,7 @@ func (s *Spreader) receive(from peer.ID, data []byte) error {
 	if len(data) > maxPutSize {
 		return entry.ErrTooLarge
 	}
-	if !s.gossipRate.allow(from, 1+len(data)/gossipUnit) {
+	if !s.allowGossip(from, 1+len(data)/gossipUnit) {
 		return entry.ErrRateLimited
 	}
 	var put pb.CachePut
@@ -90,23 +89,13 @@ func (s *Spreader) receive(from peer.ID, data []byte) error {
 	return entry.ErrMalformed
 }
 
-// peerRates gives each recent peer an allowance of its own, so that one flood starves nobody else.
-type peerRates struct {
-	perSecond rate.Limit
-	burst     int
-	limiters  *lru.Cache[peer.ID, *rate.Limiter]
+func (s *Spreader) allowGossip(from peer.ID, cost int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.gossipRate.Take(from, cost, time.Now())
 }
 
-func newPeerRates(perSecond rate.Limit, burst int) *peerRates {
-	limiters, _ := lru.New[peer.ID, *rate.Limiter](ratedPeers) // fails only for a size below one
-	return &peerRates{perSecond: perSecond, burst: burst, limiters: limiters}
-}
-
-func (r *peerRates) allow(id peer.ID, cost int) bool {
-	limiter, known := r.limiters.Get(id)
-	if !known {
-		limiter = rate.NewLimiter(r.perSecond, r.burst)
-		r.limiters.Add(id, limiter)
-	}
-	return limiter.AllowN(time.Now(), cost)
+// newPeerRate gives each recent peer an allowance of its own, so that one flood starves nobody else.
+func newPeerRate(perSecond float64, burst int) *fair.Rate[peer.ID] {
+	return fair.NewRate[peer.ID](fair.RateConfig{Each: fair.Limit{PerSecond: perSecond, Burst: burst}, Peers: ratedPeers})
 }

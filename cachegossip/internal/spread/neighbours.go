@@ -12,6 +12,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+
+	"github.com/fhsnode/fhsnode/internal/backoff"
 )
 
 const (
@@ -33,12 +35,13 @@ const (
 
 // link is what this node remembers of one peer.
 type link struct {
-	cursor   cursor
-	due      time.Time
-	failures int
-	pulls    int // since it last joined the topic
-	busy     bool
-	trusted  bool
+	cursor  cursor
+	due     time.Time
+	failing bool
+	retry   backoff.Backoff
+	pulls   int // since it last joined the topic
+	busy    bool
+	trusted bool
 }
 
 type outcome struct {
@@ -113,7 +116,7 @@ func (n *neighbours) choose() {
 		if !n.config.Admits(id) {
 			continue
 		}
-		if known, ok := n.links.Peek(id); ok && known.failures > 0 && time.Now().Before(known.due) {
+		if known, ok := n.links.Peek(id); ok && known.failing && time.Now().Before(known.due) {
 			continue
 		}
 		rank := maphash.Comparable(n.seed, id) >> 1
@@ -171,10 +174,10 @@ func (n *neighbours) mostDue() (next *link, target peer.AddrInfo) {
 	for _, info := range n.chosen {
 		known, ok := n.links.Get(info.ID)
 		if !ok {
-			known = &link{due: now}
+			known = &link{due: now, retry: backoff.Backoff{Min: followUp, Max: Round}}
 			n.links.Add(info.ID, known)
 		}
-		outdated := known.failures == 0 && known.cursor.generation != generation && now.Sub(known.cursor.started) >= planInterval
+		outdated := !known.failing && known.cursor.generation != generation && now.Sub(known.cursor.started) >= planInterval
 		if known.busy || now.Before(known.due) && !outdated {
 			continue
 		}
@@ -189,16 +192,16 @@ func (n *neighbours) mostDue() (next *link, target peer.AddrInfo) {
 func (n *neighbours) finish(done outcome) {
 	n.pulling--
 	known := done.link
-	known.busy, known.cursor = false, done.cursor
+	known.busy, known.cursor, known.failing = false, done.cursor, done.err != nil
 	wait := Round
 	if done.err != nil {
 		note(n.config.Replica, done.err)
 		n.config.Logger.Debug("cache repair failed", "peer", done.id, "error", done.err)
-		wait = min(Round, followUp<<min(known.failures, 8))
-		known.failures++
+		wait = known.retry.Next()
 	} else {
-		known.failures = 0
-		if known.pulls++; known.pulls == 1 {
+		known.retry.Reset()
+		known.pulls++
+		if known.pulls == 1 {
 			wait = followUp
 		}
 	}

@@ -5,12 +5,14 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/fhsnode/fhsnode/cachegossip/internal/entry"
 	"github.com/fhsnode/fhsnode/cachegossip/internal/pb"
+	"github.com/fhsnode/fhsnode/internal/fair"
 )
 
 const (
@@ -25,17 +27,16 @@ const (
 // server answers peers that pull from this node.
 type server struct {
 	config Config
-	rates  *peerRates
 
 	mu      sync.Mutex
-	serving map[peer.ID]int
-	total   int
+	rate    *fair.Rate[peer.ID]
+	serving fair.Pool[peer.ID]
 	stopped bool
 	running sync.WaitGroup
 }
 
 func newServer(config Config) *server {
-	return &server{config: config, rates: newPeerRates(pullsPerSecond, pullBurst), serving: map[peer.ID]int{}}
+	return &server{config: config, rate: newPeerRate(pullsPerSecond, pullBurst)}
 }
 
 func (s *server) run(ctx context.Context) {
@@ -68,11 +69,10 @@ func (s *server) enter(from peer.ID) bool {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.stopped || s.total >= limit || s.serving[from] >= maxServedPerPeer || !s.rates.allow(from, 1) {
+	if s.stopped || s.serving.Used() >= limit || s.serving.Held(from) >= maxServedPerPeer || !s.rate.Take(from, 1, time.Now()) {
 		return false
 	}
-	s.serving[from]++
-	s.total++
+	s.serving.Add(from, 1)
 	s.running.Add(1)
 	return true
 }
@@ -80,10 +80,7 @@ func (s *server) enter(from peer.ID) bool {
 func (s *server) exit(from peer.ID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.serving[from]--; s.serving[from] == 0 {
-		delete(s.serving, from)
-	}
-	s.total--
+	s.serving.Release(from, 1)
 	s.running.Done()
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"github.com/fhsnode/fhsnode/cachegossip/internal/entry"
 	"github.com/fhsnode/fhsnode/cachegossip/internal/pb"
+	"github.com/fhsnode/fhsnode/internal/fair"
 )
 
 const outboxSize = 64
@@ -70,11 +71,13 @@ func Protocol(mesh entry.MeshID) protocol.ID {
 
 // Spreader is a node's membership of a mesh.
 type Spreader struct {
-	config     Config
-	topic      *pubsub.Topic
-	stopRelay  func()
-	outbox     chan *pb.CachePut
-	gossipRate *peerRates
+	config    Config
+	topic     *pubsub.Topic
+	stopRelay func()
+	outbox    chan *pb.CachePut
+
+	mu         sync.Mutex
+	gossipRate *fair.Rate[peer.ID]
 }
 
 // Join enters the mesh's topic. Run must follow, and leaves it again.
@@ -82,13 +85,14 @@ func Join(config Config) (*Spreader, error) {
 	if config.PubSub == nil || config.Peers == nil {
 		return nil, errors.New("the cache's network needs a host, a pubsub router and a list of peers")
 	}
-	s := &Spreader{config: config, outbox: make(chan *pb.CachePut, outboxSize), gossipRate: newPeerRates(gossipPerSecond, gossipBurst)}
+	s := &Spreader{config: config, outbox: make(chan *pb.CachePut, outboxSize), gossipRate: newPeerRate(gossipPerSecond, gossipBurst)}
 	name := Topic(config.Mesh)
 	err := config.PubSub.RegisterTopicValidator(name, s.validate, pubsub.WithValidatorInline(true))
 	if err != nil {
 		return nil, fmt.Errorf("joining the cache's topic: %w", err)
 	}
-	if s.topic, err = config.PubSub.Join(name); err == nil {
+	s.topic, err = config.PubSub.Join(name)
+	if err == nil {
 		// The validator stores what it accepts, so there is nothing to subscribe for.
 		s.stopRelay, err = s.topic.Relay()
 	}

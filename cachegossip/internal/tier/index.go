@@ -18,9 +18,7 @@ type Item struct {
 	Usage    Usage
 	Sequence uint64 // its place in the order of arrival
 
-	density                      float64
-	newcomer                     bool
-	agePosition, densityPosition int
+	density float64
 }
 
 // Change is what left the Index to let an entry in.
@@ -42,7 +40,7 @@ type Index struct {
 
 // NewIndex makes an empty index.
 func NewIndex(limits Limits) *Index {
-	return &Index{ranking: newRanking(limits), byID: map[entry.ID]*Item{}, byFiling: map[entry.Filing][]*Item{}, byWriter: map[proto.DID]int{}}
+	return &Index{ranking: ranking{limits: limits}, byID: map[entry.ID]*Item{}, byFiling: map[entry.Filing][]*Item{}, byWriter: map[proto.DID]int{}}
 }
 
 // Wants returns nil if Add would take the entry, so that one which would be evicted at once is never fetched.
@@ -70,9 +68,7 @@ func (x *Index) Add(meta entry.Meta, usage Usage) (Change, error) {
 	x.arrivals = append(x.arrivals, item)
 	x.byID[item.ID] = item
 	x.byWriter[item.Origin().Writer]++
-	rivals := x.byFiling[item.Filing]
-	at, _ := slices.BinarySearchFunc(rivals, item, func(a, b *Item) int { return entry.ReadOrder(&a.Meta, &b.Meta) })
-	x.byFiling[item.Filing] = slices.Insert(rivals, at, item)
+	x.byFiling[item.Filing] = insertSorted(x.byFiling[item.Filing], item, func(a, b *Item) int { return entry.ReadOrder(&a.Meta, &b.Meta) })
 	subtle.XORBytes(x.digest[:], x.digest[:], item.ID[:])
 	return change, nil
 }

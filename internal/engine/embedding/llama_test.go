@@ -21,7 +21,7 @@ func startLlama(t *testing.T, modelDir, flags string) *engine.Client {
 		t.Skip("needs llama-server")
 	}
 	server, err := engine.NewServer(engine.ServerConfig{
-		ModelFile: modeltest.GGUF(t, modelDir), Args: strings.Fields(flags + " -t 1 --cache-ram 0"), Logger: slog.New(slog.DiscardHandler),
+		ModelFile: modeltest.GGUF(t, modelDir), Args: strings.Fields(flags + " -t 1 --cache-ram 0"), Log: slog.New(slog.DiscardHandler),
 	})
 	if err != nil {
 		t.Fatal(err)
