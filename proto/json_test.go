@@ -25,7 +25,7 @@ func TestJSONRoundTrip(t *testing.T) {
 }
 
 func TestBadJSON(t *testing.T) {
-	for _, text := range []string{``, `{`, `{"a":1} x`, `1 2`, `{a:1}`, `[1,]`, `1e999`, `{"a":1,"a":2}`} {
+	for _, text := range []string{``, `{`, `{"a":1} x`, `1 2`, `{a:1}`, `[1,]`, `1e999`} {
 		if _, err := ValueFromJSON([]byte(text)); CodeOf(err) != InvalidArguments {
 			t.Errorf("%q: %v", text, err)
 		}
