@@ -35,12 +35,7 @@ func main() {
 }
 
 func run(listen string, bootstrap []string) error {
-	tools, err := toolbox.New(toolbox.Tool{
-		Name:        "count_words",
-		Description: "Counts the words of a text.",
-		Schema:      `{"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}`,
-		Call:        toolbox.Func(countWords),
-	})
+	tools, err := toolbox.New(toolbox.NewTool("count_words", "Counts the words of a text.", countWords))
 	if err != nil {
 		return err
 	}

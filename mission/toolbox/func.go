@@ -4,11 +4,29 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"reflect"
 
+	"github.com/google/jsonschema-go/jsonschema"
 	exactjson "github.com/segmentio/encoding/json"
 
 	"github.com/fhsnode/fhsnode/proto"
 )
+
+// NewTool makes a tool of a function, and infers its schema from the struct In. A field is required unless
+// its json tag has omitempty or omitzero, and a jsonschema tag describes it. Set Schema for other rules.
+func NewTool[In, Out any](name, description string, function func(context.Context, In) (Out, error)) Tool {
+	tool := Tool{Name: name, Description: description, Call: Func(function)}
+	inferred, err := jsonschema.For[In](&jsonschema.ForOptions{
+		TypeSchemas: map[reflect.Type]*jsonschema.Schema{reflect.TypeFor[[]byte](): {Type: "string", ContentEncoding: "base64"}},
+	})
+	if err != nil {
+		tool.schemaErr = err
+		return tool
+	}
+	text, err := json.Marshal(inferred)
+	tool.Schema, tool.schemaErr = string(text), err
+	return tool
+}
 
 // Func adapts a typed function for [Tool.Call]. Arguments and result convert as JSON does, except that keys
 // must match in case, so give In's fields json tags.

@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -85,23 +87,34 @@ func (j *joined) update(m *member, status mission.Status) error {
 	return nil
 }
 
-// status needs the lock.
+// status merges those of the ready services. While none is ready it merges all, so that callers wait for
+// their tools. It needs the lock.
 func (j *joined) status() (all mission.Status) {
-	var problems []string
+	all.Ready = slices.ContainsFunc(j.members, func(m *member) bool { return m.status.Ready })
+	all.ModelDetails = make(map[string]beacon.ModelDetail)
+	var problems, descriptions []string
 	for _, m := range j.members {
 		if !m.status.Ready {
 			problems = append(problems, m.status.Problem)
+		}
+		if m.status.Ready != all.Ready {
 			continue
 		}
-		all.Ready = true
+		if all.State != beacon.Loading {
+			all.State = cmp.Or(m.status.State, all.State)
+		}
 		all.Slots += cap(m.slots)
 		all.Models = append(all.Models, m.status.Models...)
+		maps.Copy(all.ModelDetails, m.status.ModelDetails)
 		all.Tools = append(all.Tools, m.status.Tools...)
 		all.Tags = append(all.Tags, m.status.Tags...)
 		all.Capabilities = addCapabilities(all.Capabilities, m.status.Capabilities...)
 		all.Retention = max(all.Retention, m.status.Retention) // They are numbered from least kept to most.
+		all.RetentionUnknown = all.RetentionUnknown || m.status.RetentionUnknown
+		all.TrainingUse = all.TrainingUse || m.status.TrainingUse
+		descriptions = append(descriptions, m.status.Description)
 	}
-	all.Problem = strings.Join(problems, "; ")
+	all.Problem, all.Description = strings.Join(problems, "; "), strings.TrimSpace(strings.Join(descriptions, " "))
 	return all
 }
 

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/mission/toolbox"
 	"github.com/fhsnode/fhsnode/proto"
@@ -61,13 +62,15 @@ func TestJoinedServicesStandAlone(t *testing.T) {
 			synctest.Wait()
 			offered, answered := "", ""
 			for _, tool := range status.Tools {
-				offered += tool.Name
+				if status.Ready {
+					offered += tool.Name
+				}
 			}
 			for _, name := range []string{"a", "b"} {
 				result, _ := both.CallTool(t.Context(), name, nil)
 				answered += result.GetStringValue()
 			}
-			if offered != want || answered != want || status.Ready != (want != "") || status.Slots != len(want) {
+			if offered != want || answered != want || status.Ready != (want != "") || status.Ready && status.Slots != len(want) {
 				t.Fatalf("offered %q and answered %q, with %+v; want %q", offered, answered, status, want)
 			}
 		}
@@ -107,4 +110,31 @@ func TestJoinStopsOnAFaultThatNeedsTheOperator(t *testing.T) {
 			t.Errorf("got %v, want an error that says %q", err, saying)
 		}
 	}
+}
+
+// fixed is a service that reports one status.
+type fixed struct {
+	mission.ToolService
+	status mission.Status
+}
+
+func (f fixed) Run(ctx context.Context, report func(mission.Status)) error {
+	report(f.status)
+	<-ctx.Done()
+	return nil
+}
+
+func TestJoinedServicesDeclareWhatAnyOfThemDoes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		both := toolbox.Join(
+			fixed{status: mission.Status{State: beacon.Loading, Tools: []*proto.ToolDefinition{{Name: "a"}}, Description: "Recipes.", TrainingUse: true}},
+			fixed{status: mission.Status{State: beacon.Down, Tools: []*proto.ToolDefinition{{Name: "b"}}, RetentionUnknown: true}},
+		)
+		var got mission.Status
+		go func() { _ = both.Run(t.Context(), func(status mission.Status) { got = status }) }()
+		synctest.Wait()
+		if got.Ready || got.State != beacon.Loading || len(got.Tools) != 2 || got.Description != "Recipes." || !got.TrainingUse || !got.RetentionUnknown {
+			t.Errorf("the status is %+v", got)
+		}
+	})
 }

@@ -1,6 +1,6 @@
 // Package toolbox makes Go functions into a Satellite's tools.
 //
-// Wrap each function with [Func], and give what [New] returns to a node as its Service. A call reaches a
+// Make a tool of each function with [NewTool], and give what [New] returns to a node as its Service. A call reaches a
 // function only if its arguments fit the tool's JSON Schema. [Join] puts several services in one Satellite.
 package toolbox
 
@@ -27,6 +27,9 @@ type Tool struct {
 	// Call gets an object that fits Schema, and may be called from several goroutines at once. The text of a
 	// *proto.Error goes to the caller. Any other error is logged instead, so it must not quote the arguments.
 	Call func(ctx context.Context, arguments *proto.DynamicValue) (*proto.DynamicValue, error)
+
+	// schemaErr is why NewTool could not infer Schema.
+	schemaErr error
 }
 
 // Box is a fixed set of tools, and a [mission.ToolService].
@@ -64,6 +67,8 @@ func (b *Box) add(tool Tool) error {
 		return errors.New("a name or capability is 1 to 128 letters, digits and the signs _ . / -")
 	case repeated:
 		return errors.New("two tools have this name")
+	case tool.schemaErr != nil && tool.Schema == "":
+		return fmt.Errorf("its schema cannot be inferred, so set Tool.Schema: %w", tool.schemaErr)
 	case tool.Call == nil:
 		return errors.New("it has no function")
 	}
