@@ -19,7 +19,7 @@ func (w *weights) rmsFactor(squares float32) float32 {
 	if squares > math.MaxFloat32 {
 		return float32(math.NaN()) // zero would hide the overflow
 	}
-	return float32(1 / math.Sqrt(float64(squares)/float64(w.Hidden)+w.RMSEps))
+	return float32(1 / math.Sqrt(float64(squares)/float64(w.Hidden)+w.NormEps))
 }
 
 // normalise applies an RMS norm. dst may be x.

@@ -11,82 +11,110 @@ import (
 	"github.com/fhsnode/fhsnode/internal/embedder/kernel"
 )
 
-// calibrate gives the pass its lead and its arithmetic, and reports whether that is int8.
+// Precision is the arithmetic of the matrix products.
+type Precision string
+
+// The precisions, from the fastest to the most exact.
+const (
+	Int8 Precision = "int8"
+	// Int16 has 16-bit activations on the same 8-bit weights, at up to twice the time.
+	Int16 Precision = "int16"
+	// Float reads the model's own weights for every batch.
+	Float Precision = "float"
+)
+
+// calibrate gives the pass its lead, and the fastest precision whose vectors for the probes agree with Float's.
 //
-// The lead's state and the probes' vectors on both paths are kept in one file for each space,
-// so only the first start runs the float path.
-func (p *pass) calibrate(ctx context.Context, config Config) (quantised bool, err error) {
+// The lead's state and the probes' vectors at each precision are kept in one file for each space,
+// so only the first start runs in float.
+func (p *pass) calibrate(ctx context.Context, config Config, probes []sequence) (Precision, error) {
 	files := cache{store: config.Store, log: config.Logger}
 	files.folder, p.releaseFolder = config.Store.Folder(ctx, p.checkpoint, "builtin", cacheVersion)
-	space := sha256.Sum256(fmt.Appendln(nil, len(p.layers), config.Lead, config.PoolLast, config.Probes))
-	leadSize, probesSize := len(p.layers)*2*len(config.Lead)*p.keys.Stride, len(config.Probes)*p.Hidden
-	values := make([]float32, leadSize+2*probesSize)
+	precisions := []Precision{Float, Int8, Int16}
+	space := sha256.Sum256(fmt.Appendln(nil, len(p.layers), config.Lead, p.pooling, probes, precisions))
+	leadSize, probesSize := len(p.layers)*2*len(config.Lead)*p.values.Stride, len(probes)*p.dim()
+	values := make([]float32, leadSize+len(precisions)*probesSize)
 	file, err := files.open(ctx, fmt.Sprintf("space-%x", space[:8]), 4*len(values), func(payload []byte) error {
 		config.Logger.Info("quantising the model and checking the result; this happens once", "layers", len(p.layers))
-		measured, err := p.measure(ctx, files, config)
+		measured, err := p.measure(ctx, files, config, probes, precisions)
 		if err == nil {
 			_, err = binary.Encode(payload, binary.LittleEndian, measured)
 		}
 		return err
 	})
 	if err != nil {
-		return false, err
+		return "", err
 	}
 	_, err = binary.Decode(file[cacheHeader:], binary.LittleEndian, values)
 	if err := errors.Join(err, file.Unmap()); err != nil {
-		return false, err
+		return "", err
 	}
 	p.lead, p.leadState = slices.Clone(config.Lead), values[:leadSize]
 
-	probes := slices.Collect(slices.Chunk(values[leadSize:], p.Hidden))
-	if reason := config.Agree(probes[:len(config.Probes)], probes[len(config.Probes):]); reason != nil {
-		config.Logger.Warn("8-bit arithmetic changes this model's vectors too much, so it runs unquantised and slower", "reason", reason)
-		p.useFloat()
-		return false, p.unmap()
+	vectors := slices.Collect(slices.Chunk(slices.Collect(slices.Chunk(values[leadSize:], p.dim())), len(probes)))
+	reason := config.Agree(vectors[0], vectors[1])
+	if reason == nil {
+		return Int8, p.use(ctx, files, Int8)
 	}
-	err = p.useInt8(ctx, files)
-	for _, w := range p.workers {
-		w.panel = nil // float weights are not read again
+	if config.Agree(vectors[0], vectors[2]) == nil {
+		config.Logger.Warn("8-bit arithmetic changes this model's vectors too much, so it runs with 16-bit activations, at about half the speed", "reason", reason)
+		return Int16, p.use(ctx, files, Int16)
 	}
-	return true, err
+	config.Logger.Warn("8-bit weights change this model's vectors too much, so it runs unquantised, several times slower, and needs memory for its whole file", "reason", reason)
+	return Float, errors.Join(p.use(ctx, files, Float), p.unmap())
 }
 
-// measure returns the lead's state, the probes' float vectors and their int8 vectors, end to end.
+// measure returns the lead's state and then the probes' vectors at each precision, end to end.
 // The lead is computed in float, because every input depends on it and its state has outliers.
-func (p *pass) measure(ctx context.Context, files cache, config Config) ([]float32, error) {
-	p.useFloat()
-	state, err := p.computeLead(config.Lead, ctx.Err)
+func (p *pass) measure(ctx context.Context, files cache, config Config, probes []sequence, precisions []Precision) ([]float32, error) {
+	defer p.team.startHelpers()()
+	if err := p.use(ctx, files, Float); err != nil {
+		return nil, err
+	}
+	measured, err := p.computeLead(config.Lead, ctx.Err)
 	if err != nil {
 		return nil, err
 	}
-	p.lead, p.leadState = config.Lead, state
-	float, err := p.embed(config.Probes, ctx.Err)
-	if err != nil {
-		return nil, err
+	p.lead, p.leadState = config.Lead, measured
+	for _, precision := range precisions {
+		if err := p.use(ctx, files, precision); err != nil {
+			return nil, err
+		}
+		vectors, err := p.embed(probes, ctx.Err)
+		if err != nil {
+			return nil, err
+		}
+		if precision == Float && slices.ContainsFunc(vectors, overflowed) {
+			return nil, fmt.Errorf("%s gives no finite vectors: its weights are damaged, so get them again", config.Dir)
+		}
+		measured = append(measured, slices.Concat(vectors...)...)
 	}
-	if slices.ContainsFunc(float, overflowed) {
-		return nil, fmt.Errorf("%s gives no finite vectors: its weights are damaged, so get them again", config.Dir)
-	}
-	if err := p.useInt8(ctx, files); err != nil {
-		return nil, err
-	}
-	quantised, err := p.embed(config.Probes, ctx.Err)
-	return slices.Concat(state, slices.Concat(float...), slices.Concat(quantised...)), err
+	return measured, nil
 }
 
-func (p *pass) useFloat() {
-	for _, l := range p.lanes {
-		l.arithmetic = &floatArithmetic{p.weights, p.kernels, newColumns(chunkRows, p.widest())}
-	}
-}
-
-// useInt8 maps each layer's quantised weights. A layer has a file of its own, which all
-// spaces of the model share.
-func (p *pass) useInt8(ctx context.Context, files cache) error {
+// use gives the lanes the arithmetic of a precision.
+func (p *pass) use(ctx context.Context, files cache, precision Precision) error {
 	ones := slices.Repeat([]float32{1}, p.widest())
 	for _, l := range p.lanes {
-		l.arithmetic = &int8Arithmetic{p.weights, p.kernels.NewInputs(chunkRows, p.widest()), ones}
+		if precision == Float {
+			l.arithmetic = &floatArithmetic{p.weights, p.kernels, newColumns(chunkRows, p.widest())}
+		} else {
+			l.arithmetic = &int8Arithmetic{p.weights, p.kernels.NewInputs(chunkRows, p.widest(), precision == Int16), ones}
+		}
 	}
+	if precision == Float {
+		return nil
+	}
+	err := p.mapLayers(ctx, files, ones)
+	for _, w := range p.workers {
+		w.panel = nil // Float weights are not read again.
+	}
+	return err
+}
+
+// mapLayers maps each layer's quantised weights. A layer has a file of its own, which all
+// spaces of the model share.
+func (p *pass) mapLayers(ctx context.Context, files cache, ones []float32) error {
 	for i := len(p.mapped); i < len(p.layers); i++ {
 		l := &p.layers[i]
 		if err := ctx.Err(); err != nil {
@@ -106,7 +134,6 @@ func (p *pass) useInt8(ctx context.Context, files cache) error {
 }
 
 func (p *pass) quantise(l *layer, ones []float32) error {
-	defer p.team.startHelpers()()
 	for _, m := range l.matrices() {
 		size := kernel.PanelWidth * m.depth
 		p.each(leader, m.panels(), func(w *worker, panel int) {

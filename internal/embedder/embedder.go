@@ -1,7 +1,7 @@
-// Package embedder turns token ids into a decoder's pooled hidden state, on the CPU.
+// Package embedder turns token ids into a model's pooled hidden state or a cross-encoder's score, on the CPU.
 //
 // It runs one forward pass over many inputs at a time, with weights and activations in int8,
-// and computes shared prefixes once. An input's vector is the same, bit for bit, whatever
+// and computes a decoder's shared prefixes once. An input's vector is the same, bit for bit, whatever
 // else runs with it and however many threads there are. See docs/embedder.md.
 package embedder
 
@@ -31,6 +31,8 @@ type Config struct {
 	Dir string
 	// Store keeps the quantised weights.
 	Store model.Store
+	// Layer, Lead and PoolLast are for decoders. An encoder follows the recipe in its files.
+	//
 	// Layer is how many layers run, with no norm after them. Zero, or the model's own number
 	// of layers, means all of them and the final norm.
 	Layer int
@@ -39,8 +41,8 @@ type Config struct {
 	// PoolLast takes the last token's state instead of the mean.
 	PoolLast bool
 
-	// Probes run through the float and the int8 path. If Agree returns an error for their
-	// vectors, the model runs unquantised.
+	// Probes run at each Precision, and the model gets the fastest for whose vectors Agree
+	// returns nil. A cross-encoder has probes and a rule of its own.
 	Probes [][]int32
 	Agree  func(float, quantised [][]float32) error
 
@@ -55,7 +57,8 @@ type Info struct {
 	Layer     int // as in Config, but zero whenever the final norm applies
 	Vocab     int // ids run from 0 to Vocab-1
 	MaxTokens int // in one input
-	Quantised bool
+	Recipe    model.Recipe
+	Precision Precision
 	Kernel    string
 	Threads   int
 }
@@ -78,9 +81,6 @@ type Embedder struct {
 // Open loads a model. The first time, it quantises the weights and checks them on the probes.
 // ctx bounds only the loading; the Embedder runs until Close.
 func Open(ctx context.Context, config Config) (*Embedder, error) {
-	if len(config.Probes) == 0 || config.Agree == nil {
-		return nil, errors.New("the embedder needs probes and a rule to check its quantisation by")
-	}
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	if config.Threads <= 0 {
 		config.Threads = runtime.GOMAXPROCS(0)
@@ -89,23 +89,27 @@ func Open(ctx context.Context, config Config) (*Embedder, error) {
 	if err != nil {
 		return nil, err
 	}
+	recipe, err := model.ReadRecipe(config.Dir)
+	if err != nil {
+		return nil, err
+	}
 	w, err := openWeights(config.Dir, config.Layer)
 	if err != nil {
 		return nil, err
 	}
-	p := newPass(w, kernels, config)
-	e := &Embedder{weights: w, queue: newQueue(len(p.lanes) * chunkRows), stopped: make(chan struct{}), info: Info{
-		Dim: w.Hidden, Vocab: w.Vocab, MaxTokens: min(maxInputTokens, w.Context-len(config.Lead)),
-		Kernel: kernels.Name, Threads: config.Threads,
+	pooling := cmp.Or(recipe.Pooling, model.PoolMean)
+	if config.PoolLast {
+		pooling = model.PoolLast
+	}
+	p := newPass(w, kernels, config.Threads, pooling)
+	e := &Embedder{weights: w, queue: newQueue(len(p.lanes)*chunkRows, w.isDecoder()), stopped: make(chan struct{}), info: Info{
+		Dim: w.dim(), Vocab: w.Vocab, MaxTokens: min(maxInputTokens, w.Context-len(config.Lead)),
+		Recipe: recipe, Kernel: kernels.Name, Threads: config.Threads,
 	}}
-	if w.finalNorm == nil {
+	if len(w.layers) < w.Layers {
 		e.info.Layer = len(w.layers)
 	}
-	err = e.checkConfig(config)
-	if err == nil {
-		e.info.Quantised, err = p.calibrate(ctx, config)
-	}
-	if err != nil {
+	if err := e.calibrate(ctx, p, config); err != nil {
 		return nil, errors.Join(err, w.close())
 	}
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
@@ -117,14 +121,42 @@ func Open(ctx context.Context, config Config) (*Embedder, error) {
 	return e, nil
 }
 
-func (e *Embedder) checkConfig(config Config) error {
+// calibrate checks the settings against the model, and then the quantised model against the probes.
+func (e *Embedder) calibrate(ctx context.Context, p *pass, config Config) (err error) {
+	probes := asSequences(config.Probes)
+	if p.Classifier {
+		config.Agree = logitsAgree
+		probes, err = scoringProbes(config.Dir, e.info.Recipe.Window)
+	}
+	if err := cmp.Or(err, e.checkConfig(config, probes)); err != nil {
+		return err
+	}
+	e.info.Precision, err = p.calibrate(ctx, config, probes)
+	return err
+}
+
+func asSequences(inputs [][]int32) []sequence {
+	sequences := make([]sequence, len(inputs))
+	for i, tokens := range inputs {
+		sequences[i].tokens = tokens
+	}
+	return sequences
+}
+
+func (e *Embedder) checkConfig(config Config, probes []sequence) error {
+	if len(probes) == 0 || config.Agree == nil {
+		return errors.New("the embedder needs probes and a rule to check its quantisation by")
+	}
+	if !e.weights.isDecoder() && (len(config.Lead) > 0 || config.PoolLast) {
+		return errors.New("an encoder's special tokens and pooling come from its own files: give it no lead and no pooling")
+	}
 	if limit := min(maxLeadTokens, e.weights.Context-1); len(config.Lead) > limit {
 		return fmt.Errorf("the lead has %d tokens: give Config.Lead at most %d", len(config.Lead), limit)
 	}
 	if err := e.checkIDs(config.Lead); err != nil {
 		return fmt.Errorf("the lead does not fit the model: %w", err)
 	}
-	for _, probe := range config.Probes {
+	for _, probe := range probes {
 		if err := e.check(probe); err != nil {
 			return fmt.Errorf("a probe does not fit the model: %w", err)
 		}
@@ -136,14 +168,16 @@ func (e *Embedder) checkConfig(config Config) error {
 func (e *Embedder) Info() Info { return e.info }
 
 // check returns the reason why Embed would refuse an input, if it would.
-func (e *Embedder) check(input []int32) error {
+func (e *Embedder) check(input sequence) error {
 	switch {
-	case len(input) == 0:
+	case len(input.tokens) == 0:
 		return errors.New("the input has no tokens")
-	case len(input) > e.info.MaxTokens:
-		return fmt.Errorf("the input has %d tokens: split it into parts of at most %d", len(input), e.info.MaxTokens)
+	case len(input.tokens) > e.info.MaxTokens:
+		return fmt.Errorf("the input has %d tokens: split it into parts of at most %d", len(input.tokens), e.info.MaxTokens)
+	case input.second > 0 && e.weights.TokenTypes < 2:
+		return errors.New("the input has a second type of token, and the model has only one")
 	}
-	return e.checkIDs(input)
+	return e.checkIDs(input.tokens)
 }
 
 func (e *Embedder) checkIDs(ids []int32) error {
@@ -157,7 +191,15 @@ func (e *Embedder) checkIDs(ids []int32) error {
 
 // Embed returns one result for each input, in order. An input that is refused does not affect
 // the others. Calls that run at the same time share batches, and take turns in them.
+// An encoder's inputs must have their special tokens.
 func (e *Embedder) Embed(ctx context.Context, inputs [][]int32) ([]Result, error) {
+	if e.weights.Classifier {
+		return nil, errors.New("this model is a cross-encoder: it scores pairs of texts, and gives no vectors")
+	}
+	return e.run(ctx, asSequences(inputs))
+}
+
+func (e *Embedder) run(ctx context.Context, inputs []sequence) ([]Result, error) {
 	select {
 	case <-e.stopped:
 		return nil, ErrClosed

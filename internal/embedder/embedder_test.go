@@ -122,12 +122,12 @@ func TestAModelThatQuantisesBadlyRunsInFloatAndSaysSo(t *testing.T) {
 		float, quantised = f, q
 		return nil
 	}
-	if e := open(t, config); !e.Info().Quantised || !sameVectors(embed(t, e, config.Probes...), quantised) || sameVectors(float, quantised) {
+	if e := open(t, config); e.Info().Precision != Int8 || !sameVectors(embed(t, e, config.Probes...), quantised) || sameVectors(float, quantised) {
 		t.Error("the rule was not given the int8 path's vectors")
 	}
 	var log strings.Builder
 	config.Agree, config.Logger = reject, slog.New(slog.NewTextHandler(&log, nil))
-	if e := open(t, config); e.Info().Quantised || !sameVectors(embed(t, e, config.Probes...), float) {
+	if e := open(t, config); e.Info().Precision != Float || !sameVectors(embed(t, e, config.Probes...), float) {
 		t.Error("a rejected quantisation was used")
 	}
 	if !strings.Contains(log.String(), "runs unquantised") || !strings.Contains(log.String(), "not one space") {
@@ -263,4 +263,29 @@ func TestCancelAndClose(t *testing.T) {
 		t.Error(err)
 	}
 	caller.Wait()
+}
+
+func TestSixteenBitActivationsComeBeforeFloatAndNeedNoFloatWeights(t *testing.T) {
+	for _, set := range kernel.Available() {
+		config := testConfig(t, modeltest.Copy(t, modeltest.TinyQwen2(t)))
+		config.Kernel, config.Probes = set.Name, randomInputs(20, 8)
+		var losses []float64
+		config.Agree = func(float, quantised [][]float32) error {
+			losses = append(losses, 1-modeltest.Cosine(slices.Concat(float...), slices.Concat(quantised...)))
+			if len(losses) == 1 {
+				return errors.New("not one space")
+			}
+			return nil
+		}
+		e := open(t, config)
+		if e.Info().Precision != Int16 || losses[1] > 0.75*losses[0] {
+			t.Fatalf("%s: the precision is %s, and the losses of cosine are %v", set.Name, e.Info().Precision, losses)
+		}
+		for i := range e.weights.layers {
+			for _, m := range e.weights.layers[i].matrices() {
+				m.tensor = nil // Reading it would panic.
+			}
+		}
+		embed(t, e, config.Probes...)
+	}
 }

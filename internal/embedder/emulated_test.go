@@ -19,7 +19,7 @@ func TestOtherCPUs(t *testing.T) {
 	for _, c := range []struct{ name, arch, emulator, pkg, tests, kernel string }{
 		{"avx2 kernels", "amd64", haswell, "./kernel", "", "avx2"},
 		{"neon kernels", "arm64", cortexA53, "./kernel", "", "neon"},
-		{"neon forward pass", "arm64", cortexA53, ".", "TestTinyQwen2Matches|TestVectorsDoNotDepend", "neon"},
+		{"neon forward pass", "arm64", cortexA53, ".", "TestTinyQwen2Matches|VectorsDoNotDepend", "neon"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			cmd := exec.CommandContext(t.Context(), "go", "test", "-short", "-v", "-exec", c.emulator, "-run", "("+c.tests+")/"+c.kernel+"/int8", c.pkg)

@@ -23,27 +23,30 @@ type lane struct {
 }
 
 func newLane(p *pass) *lane {
-	heads := padded(p.Heads * p.HeadDim)
-	return &lane{pass: p, queries: newRows(chunkRows, heads), mixed: newRows(chunkRows, heads), mlp: newRows(chunkRows, padded(p.Intermediate))}
+	l := &lane{pass: p, mixed: newRows(chunkRows, padded(p.Heads*p.HeadDim)), mlp: newRows(chunkRows, padded(p.Intermediate))}
+	if p.isDecoder() {
+		l.queries = newRows(chunkRows, l.mixed.Stride)
+	}
+	return l
 }
 
-// project computes the chunk's queries, keys and values.
+// project computes a decoder chunk's queries, keys and values.
 func (l *lane) project(weights *layer) {
-	l.setInputs(l.states.At(l.first, 0), l.Hidden, weights.attentionNorm)
+	l.setInputs(l.states.At(l.first, 0), l.Hidden, weights.attentionNorm.gain)
 	l.multiply(
 		product{&weights.query, l.queries, weights.query.bias},
 		product{&weights.key, l.keys.At(l.first, 0), weights.key.bias},
 		product{&weights.value, l.values.At(l.first, 0), weights.value.bias})
 }
 
-// transform adds the results of attention and of the MLP to the chunk's states.
+// transform adds the results of attention and of the MLP to a decoder chunk's states.
 func (l *lane) transform(weights *layer) {
 	states := l.states.At(l.first, 0)
 	l.attend()
 	l.setInputs(l.mixed, weights.out.depth, nil)
 	l.multiply(product{&weights.out, states, states})
 
-	l.setInputs(states, l.Hidden, weights.mlpNorm)
+	l.setInputs(states, l.Hidden, weights.mlpNorm.gain)
 	l.each(l.member, weights.gate.panels(), func(w *worker, panel int) {
 		l.arithmetic.multiply(w, &weights.gate, panel, l.rows, w.gate, weights.gate.bias)
 		l.arithmetic.multiply(w, &weights.up, panel, l.rows, w.up, weights.up.bias)

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/fhsnode/fhsnode/internal/embedder/kernel"
+	"github.com/fhsnode/fhsnode/internal/model"
 )
 
 // pass is the forward pass and its memory. It runs one batch at a time.
@@ -13,18 +14,26 @@ import (
 // values are ever kept.
 type pass struct {
 	*weights
-	kernels  *kernel.Set
-	team     *team
-	workers  []*worker // one for each member of the team
-	lanes    []*lane
-	poolLast bool
+	kernels *kernel.Set
+	team    *team
+	workers []*worker // one for each member of the team
+	lanes   []*lane
+	pooling string
 
 	lead      []int32
 	leadState []float32 // for each layer, the lead's keys and then its values
 	rotations []float32 // for each position, RoPE's cosines and then its sines
 
+	batchState
+	spare batchState // the memory of batches that interrupt another
+}
+
+// batchState is all that a batch keeps from one chunk to the next.
+type batchState struct {
 	tree
-	states, keys, values kernel.Rows // a row for each node
+	states, values kernel.Rows // a row for each node
+	keys           kernel.Rows // a row for each node of a decoder, and a column for each of an encoder
+	batchQueries   kernel.Rows // an encoder's
 }
 
 // worker is the memory of one thread.
@@ -36,19 +45,23 @@ type worker struct {
 	err error
 }
 
-func newPass(w *weights, kernels *kernel.Set, config Config) *pass {
-	p := &pass{
-		weights: w, kernels: kernels, team: newTeam(config.Threads), poolLast: config.PoolLast,
-		states: newRows(0, padded(w.Hidden)), keys: newRows(0, w.KVHeads*w.HeadDim), values: newRows(0, w.KVHeads*w.HeadDim),
+func newPass(w *weights, kernels *kernel.Set, threads int, pooling string) *pass {
+	empty := batchState{states: newRows(0, padded(w.Hidden)), keys: newRows(0, w.KVHeads*w.HeadDim), values: newRows(0, w.KVHeads*w.HeadDim)}
+	if !w.isDecoder() {
+		empty.values.Stride = empty.states.Stride
 	}
-	for range config.Threads {
+	p := &pass{
+		weights: w, kernels: kernels, team: newTeam(threads), pooling: pooling,
+		batchState: empty, spare: empty,
+	}
+	for range threads {
 		p.workers = append(p.workers, &worker{
 			row:  make([]float32, w.widest()),
 			gate: newRows(chunkRows, kernel.PanelWidth), up: newRows(chunkRows, kernel.PanelWidth),
 			transposed: make([]float32, kernel.PanelWidth*kernel.RoundUp(chunkRows, kernel.Lanes)),
 		})
 	}
-	for range min(config.Threads, maxLanes) {
+	for range min(threads, maxLanes) {
 		p.lanes = append(p.lanes, newLane(p))
 	}
 	return p
@@ -61,14 +74,22 @@ func newRows(count, stride int) kernel.Rows {
 // padded makes a row an odd number of cache lines, so that a column spreads over the whole cache.
 func padded(width int) int { return width | kernel.Lanes }
 
-// embed returns the inputs' pooled states, unless stop returns an error first.
-func (p *pass) embed(inputs [][]int32, stop func() error) ([][]float32, error) {
-	defer p.team.startHelpers()()
+// dim is the length of a result.
+func (w *weights) dim() int {
+	if w.Classifier {
+		return 1
+	}
+	return w.Hidden
+}
+
+// embed returns the inputs' pooled states, or a cross-encoder's scores. It calls checkpoint
+// between chunks, and ends if that returns an error.
+func (p *pass) embed(inputs []sequence, checkpoint func() error) ([][]float32, error) {
 	if err := p.start(inputs); err != nil {
 		return nil, err
 	}
 	for i := range p.layers {
-		if err := p.runLayer(i, stop); err != nil {
+		if err := p.runLayer(i, checkpoint); err != nil {
 			return nil, err
 		}
 	}
@@ -84,18 +105,17 @@ func (p *pass) embed(inputs [][]int32, stop func() error) ([][]float32, error) {
 }
 
 // computeLead returns the keys and values of a lead, for a pass that has none yet.
-func (p *pass) computeLead(lead []int32, stop func() error) ([]float32, error) {
+func (p *pass) computeLead(lead []int32, checkpoint func() error) ([]float32, error) {
 	if len(lead) == 0 {
 		return nil, nil
 	}
-	defer p.team.startHelpers()()
-	if err := p.start([][]int32{lead}); err != nil {
+	if err := p.start([]sequence{{tokens: lead}}); err != nil {
 		return nil, err
 	}
 	var state []float32
 	size := len(lead) * p.keys.Stride
 	for i := range p.layers {
-		if err := p.runLayer(i, stop); err != nil {
+		if err := p.runLayer(i, checkpoint); err != nil {
 			return nil, err
 		}
 		state = append(append(state, p.keys.Data[:size]...), p.values.Data[:size]...)
@@ -103,45 +123,77 @@ func (p *pass) computeLead(lead []int32, stop func() error) ([]float32, error) {
 	return state, nil
 }
 
+// interrupt lets a checkpoint run other batches, after which its own goes on where it was.
+func (p *pass) interrupt(run func()) {
+	p.batchState, p.spare = p.spare, p.batchState
+	run()
+	p.batchState, p.spare = p.spare, p.batchState
+	p.forgetPaths()
+}
+
+func (p *pass) forgetPaths() {
+	for _, w := range p.workers {
+		w.path = w.path[:0]
+	}
+}
+
 // start lays out a batch and looks up its tokens.
-func (p *pass) start(inputs [][]int32) error {
-	p.tree = newTree(p.lead, inputs)
-	for _, rows := range []*kernel.Rows{&p.states, &p.keys, &p.values} {
+func (p *pass) start(inputs []sequence) error {
+	if p.isDecoder() {
+		p.tree = newTree(p.lead, inputs)
+		p.keys.Data = grow(p.keys.Data, len(p.nodes)*p.keys.Stride)
+		p.prepareAttention()
+	} else {
+		p.tree = newChains(inputs)
+		p.prepareEncoder()
+	}
+	for _, rows := range []*kernel.Rows{&p.states, &p.values} {
 		rows.Data = grow(rows.Data, len(p.nodes)*rows.Stride)
 	}
-	p.prepareAttention()
 	p.eachRow(leader, len(p.nodes)-len(p.lead), func(w *worker, row int) {
-		row += len(p.lead)
-		if err := p.embedding.ReadFloats(p.states.Row(row, p.Hidden), int(p.nodes[row].token)*p.Hidden); err != nil {
+		n, state := p.nodes[len(p.lead)+row], p.states.Row(len(p.lead)+row, p.Hidden)
+		if err := p.embedding.ReadFloats(state, int(n.token)*p.Hidden); err != nil {
 			w.err = err
+		} else if !p.isDecoder() {
+			p.addPosition(state, n)
 		}
 	})
 	return p.takeError()
 }
 
-func (p *pass) runLayer(index int, stop func() error) error {
+func (p *pass) runLayer(index int, checkpoint func() error) error {
+	weights := &p.layers[index]
+	if !p.isDecoder() {
+		if err := p.sweep(weights, checkpoint, (*lane).projectEncoder); err != nil {
+			return err
+		}
+		return p.sweep(weights, checkpoint, (*lane).transformEncoder)
+	}
 	size := len(p.lead) * p.keys.Stride
 	lead := p.leadState[2*index*size:]
 	copy(p.keys.Data, lead[:size])
 	copy(p.values.Data, lead[size:2*size])
-	for _, w := range p.workers {
-		w.path = w.path[:0]
-	}
+	p.forgetPaths()
+	// A lane attends to the keys of those before it, so all of them project first.
+	return p.sweep(weights, checkpoint, (*lane).project, (*lane).transform)
+}
+
+// sweep takes the batch through steps, a chunk for each lane at a time.
+func (p *pass) sweep(weights *layer, checkpoint func() error, steps ...func(*lane, *layer)) error {
 	// Chunks are of one size, so that the last is not left with a few rows.
 	total := len(p.nodes) - len(p.lead)
 	lanes := min(len(p.lanes), max(1, total/leastLaneRows))
 	rows := kernel.RoundUp(divideUp(total, lanes*divideUp(total, lanes*chunkRows)), kernel.TileRows)
 	for first := len(p.lead); first < len(p.nodes); first += lanes * rows {
-		if err := stop(); err != nil {
+		if err := checkpoint(); err != nil {
 			return err
 		}
-		// A lane attends to the keys of those before it, so all of them project first.
-		for _, step := range []func(*lane, *layer){(*lane).project, (*lane).transform} {
+		for _, step := range steps {
 			p.team.eachLane(min(lanes, divideUp(len(p.nodes)-first, rows)), func(member, i int) {
 				l := p.lanes[i]
 				l.member, l.first = member, first+i*rows
 				l.rows = min(rows, len(p.nodes)-l.first)
-				step(l, &p.layers[index])
+				step(l, weights)
 			})
 		}
 		if err := p.takeError(); err != nil {
@@ -151,10 +203,16 @@ func (p *pass) runLayer(index int, stop func() error) error {
 	return nil
 }
 
-// pool returns the vector of the input that ends at a node.
+// pool returns the result of the input that ends at a node.
 func (p *pass) pool(end int) []float32 {
+	if p.Classifier {
+		return p.classify(p.states.Row(end-p.nodes[end].position, p.Hidden))
+	}
+	if p.pooling == model.PoolCLS {
+		return slices.Clone(p.states.Row(end-p.nodes[end].position, p.Hidden))
+	}
 	vector := slices.Clone(p.states.Row(end, p.Hidden))
-	if p.poolLast {
+	if p.pooling == model.PoolLast {
 		return vector
 	}
 	for n := p.nodes[end].parent; n >= len(p.lead); n = p.nodes[n].parent {

@@ -11,22 +11,38 @@ import (
 	"github.com/fhsnode/fhsnode/internal/model/safetensors"
 )
 
-// weights is the part of a model that runs. Only norms and biases are held in the heap.
+// weights is the part of a model that runs. Its large tensors are never held in the heap.
 type weights struct {
 	model.Config
 	checkpoint *model.Checkpoint
 	embedding  *safetensors.Tensor // read a row at a time, so that it never counts as resident
 	layers     []layer
-	finalNorm  []float32 // nil when the pass stops early
-	mapped     []mmap.MMap
+	finalNorm  []float32 // a decoder's, and nil when the pass stops early
+	encoderEnds
+	zeros  kernel.Rows
+	mapped []mmap.MMap
 	// releaseFolder lets the quantised files be pruned.
 	releaseFolder func()
 }
 
+// encoderEnds is what an encoder has before and after its layers.
+type encoderEnds struct {
+	positions, tokenTypes kernel.Rows
+	embeddingNorm         norm
+	// A cross-encoder's score is classifier(tanh(pooler(the first token's state))).
+	pooler, classifier dense
+}
+
+// dense is a small matrix that stays in float.
+type dense struct{ weights, bias []float32 }
+
+// norm is an RMS norm, which has only gains, or a layer norm.
+type norm struct{ gain, shift []float32 }
+
 type layer struct {
-	attentionNorm, mlpNorm []float32
+	attentionNorm, mlpNorm norm // before those parts in a decoder, and after them in an encoder
 	query, key, value, out matrix
-	gate, up, down         matrix
+	gate, up, down         matrix // an encoder has no gate
 }
 
 // matrix takes depth inputs to its outputs.
@@ -59,16 +75,31 @@ func openWeights(dir string, layers int) (*weights, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &weights{Config: checkpoint.Config, checkpoint: checkpoint, embedding: checkpoint.Tensor("model.embed_tokens.weight"), releaseFolder: func() {}}
-	if err := w.load(layers); err != nil {
+	w := &weights{Config: checkpoint.Config, checkpoint: checkpoint, releaseFolder: func() {}}
+	if err := w.checkShape(layers); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", dir, err), w.close())
+	}
+	w.zeros.Data = make([]float32, w.widest())
+	r := tensorReader{weights: w}
+	if w.isDecoder() {
+		r.readDecoder(layers)
+	} else {
+		r.readEncoder()
+	}
+	if r.err != nil {
+		return nil, errors.Join(r.err, w.close())
 	}
 	return w, nil
 }
 
+func (w *weights) isDecoder() bool { return w.Kind() == model.Decoder }
+
 func (w *weights) checkShape(layers int) error {
 	if layers < 0 || layers > w.Layers {
 		return fmt.Errorf("the model has no layer %d: set Config.Layer from 1 to %d", layers, w.Layers)
+	}
+	if !w.isDecoder() && layers != 0 && layers != w.Layers {
+		return errors.New("an encoder was trained to be read at its last layer: leave Config.Layer out")
 	}
 	for _, size := range []struct {
 		name        string
@@ -92,36 +123,64 @@ func (w *weights) checkShape(layers int) error {
 // widest is the size of the widest matrix, on either side.
 func (w *weights) widest() int { return max(w.Hidden, w.Intermediate, w.Heads*w.HeadDim) }
 
-func (w *weights) load(layers int) (err error) {
-	if err := w.checkShape(layers); err != nil {
-		return err
+// tensorReader fills in weights, and keeps the first error.
+type tensorReader struct {
+	*weights
+	err error
+}
+
+// floats returns a whole tensor, or zeros if the model has none of that name.
+func (r *tensorReader) floats(name string) (values []float32) {
+	tensor := r.checkpoint.Tensor(name)
+	if tensor == nil || r.err != nil {
+		return r.zeros.Data
 	}
-	zeros := make([]float32, w.widest())
-	vector := func(name string) []float32 {
-		tensor := w.checkpoint.Tensor(name)
-		if tensor == nil || err != nil {
-			return zeros
-		}
-		var values []float32
-		values, err = tensor.Floats()
-		return values
-	}
-	if layers == 0 || layers == w.Layers {
-		layers, w.finalNorm = w.Layers, vector("model.norm.weight")
+	values, r.err = tensor.Floats()
+	return values
+}
+
+func (r *tensorReader) matrix(name string) matrix {
+	tensor := r.checkpoint.Tensor(name + ".weight")
+	return matrix{tensor: tensor, outputs: tensor.Shape[0], depth: tensor.Shape[1], bias: kernel.Rows{Data: r.floats(name + ".bias")}}
+}
+
+func (r *tensorReader) norm(name string) norm {
+	return norm{r.floats(name + ".weight"), r.floats(name + ".bias")}
+}
+
+func (r *tensorReader) readDecoder(layers int) {
+	r.embedding = r.checkpoint.Tensor("embed_tokens.weight")
+	if layers == 0 || layers == r.Layers {
+		layers, r.finalNorm = r.Layers, r.floats("norm.weight")
 	}
 	for i := range layers {
-		prefix := fmt.Sprintf("model.layers.%d.", i)
-		linear := func(name string) matrix {
-			tensor := w.checkpoint.Tensor(prefix + name + ".weight")
-			return matrix{tensor: tensor, outputs: tensor.Shape[0], depth: tensor.Shape[1], bias: kernel.Rows{Data: vector(prefix + name + ".bias")}}
-		}
-		w.layers = append(w.layers, layer{
-			attentionNorm: vector(prefix + "input_layernorm.weight"), mlpNorm: vector(prefix + "post_attention_layernorm.weight"),
-			query: linear("self_attn.q_proj"), key: linear("self_attn.k_proj"), value: linear("self_attn.v_proj"), out: linear("self_attn.o_proj"),
-			gate: linear("mlp.gate_proj"), up: linear("mlp.up_proj"), down: linear("mlp.down_proj"),
+		at := fmt.Sprintf("layers.%d.", i)
+		r.layers = append(r.layers, layer{
+			attentionNorm: r.norm(at + "input_layernorm"), mlpNorm: r.norm(at + "post_attention_layernorm"),
+			query: r.matrix(at + "self_attn.q_proj"), key: r.matrix(at + "self_attn.k_proj"),
+			value: r.matrix(at + "self_attn.v_proj"), out: r.matrix(at + "self_attn.o_proj"),
+			gate: r.matrix(at + "mlp.gate_proj"), up: r.matrix(at + "mlp.up_proj"), down: r.matrix(at + "mlp.down_proj"),
 		})
 	}
-	return err
+}
+
+func (r *tensorReader) readEncoder() {
+	r.embedding, r.embeddingNorm = r.checkpoint.Tensor("embeddings.word_embeddings.weight"), r.norm("embeddings.LayerNorm")
+	r.positions = kernel.Rows{Data: r.floats("embeddings.position_embeddings.weight"), Stride: r.Hidden}
+	r.tokenTypes = kernel.Rows{Data: r.floats("embeddings.token_type_embeddings.weight"), Stride: r.Hidden}
+	for i := range r.Layers {
+		at := fmt.Sprintf("encoder.layer.%d.", i)
+		r.layers = append(r.layers, layer{
+			attentionNorm: r.norm(at + "attention.output.LayerNorm"), mlpNorm: r.norm(at + "output.LayerNorm"),
+			query: r.matrix(at + "attention.self.query"), key: r.matrix(at + "attention.self.key"),
+			value: r.matrix(at + "attention.self.value"), out: r.matrix(at + "attention.output.dense"),
+			up: r.matrix(at + "intermediate.dense"), down: r.matrix(at + "output.dense"),
+		})
+	}
+	if r.Classifier {
+		r.pooler = dense{r.floats("pooler.dense.weight"), r.floats("pooler.dense.bias")}
+		r.classifier = dense{r.floats("classifier.weight"), r.floats("classifier.bias")}
+	}
 }
 
 func (w *weights) unmap() (err error) {

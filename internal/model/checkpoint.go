@@ -62,8 +62,7 @@ func (c *Checkpoint) open() (err error) {
 		}
 		c.shards = append(c.shards, shard)
 		for name, tensor := range shard.Tensors {
-			// A model saved without its head has no "model." prefix.
-			c.tensors[strings.TrimPrefix(name, "model.")] = tensor
+			c.tensors[plainName(name)] = tensor
 		}
 	}
 	c.fingerprint = fingerprint(c.dir, append(names, configName, tokenizerName, tokenizerConfigName, chatTemplateName))
@@ -98,20 +97,28 @@ func (c *Checkpoint) checkTensors() error {
 		if err := got.CheckFloat(); err != nil {
 			return err
 		}
-		delete(unused, strings.TrimPrefix(want.Name, "model."))
+		delete(unused, plainName(want.Name))
 	}
 	// A layer's tensor that we would skip means a forward pass other than ours.
 	for _, name := range slices.Sorted(maps.Keys(unused)) {
-		if strings.HasPrefix(name, "layers.") && !strings.HasSuffix(name, "rotary_emb.inv_freq") {
+		inLayer := strings.HasPrefix(name, "layers.") || strings.HasPrefix(name, "encoder.")
+		if inLayer && !strings.HasSuffix(name, "rotary_emb.inv_freq") {
 			return fmt.Errorf("%s: tensor %q has no place in the model that %s describes", c.dir, unused[name].Name, configName)
 		}
 	}
 	return nil
 }
 
+// plainName gives a tensor one name, however its model was saved: with or without a head, and
+// with today's names for a layer norm's weights or the older ones.
+func plainName(name string) string {
+	name = strings.TrimPrefix(strings.TrimPrefix(name, "model."), "bert.")
+	return strings.Replace(strings.Replace(name, "LayerNorm.gamma", "LayerNorm.weight", 1), "LayerNorm.beta", "LayerNorm.bias", 1)
+}
+
 // Tensor returns the tensor with a name from Config.Weights, or nil if the model has none.
 func (c *Checkpoint) Tensor(name string) *safetensors.Tensor {
-	return c.tensors[strings.TrimPrefix(name, "model.")]
+	return c.tensors[plainName(name)]
 }
 
 // Close closes the weight files.

@@ -20,7 +20,7 @@ func TestRealModelOpensWithItsPublishedShape(t *testing.T) {
 	defer checkpoint.Close()
 	want := model.Config{
 		Family: model.Llama, Hidden: 576, Intermediate: 1536, Layers: 30, Heads: 9, KVHeads: 3, HeadDim: 64,
-		Vocab: 49152, Context: 8192, RMSEps: 1e-5, RopeTheta: 1e5, Tied: true,
+		Vocab: 49152, Context: 8192, NormEps: 1e-5, RopeTheta: 1e5, Tied: true,
 	}
 	if checkpoint.Config != want {
 		t.Errorf("config = %+v, want %+v", checkpoint.Config, want)

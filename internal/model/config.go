@@ -7,14 +7,18 @@ import (
 	"slices"
 )
 
-// The supported decoder families, named as config.json and GGUF name them.
+// The supported families, named as config.json and GGUF name them.
 const (
 	Llama = "llama"
 	Qwen2 = "qwen2"
+	BERT  = "bert"
 )
 
-// Config is the shape of a decoder: RMS norms, rotary positions over whole heads (half against
-// half), grouped-query attention and a SiLU-gated MLP.
+// Config is the shape of a model.
+//
+// Llama and Qwen2 are decoders: RMS norms, rotary positions over whole heads (half against half),
+// grouped-query attention and a SiLU-gated MLP. BERT is an encoder: learnt positions and token
+// types, attention in both directions, a GELU MLP, and a layer norm after each of the two.
 type Config struct {
 	Family       string
 	Hidden       int
@@ -25,10 +29,23 @@ type Config struct {
 	HeadDim      int
 	Vocab        int // rows of the embedding table, which may outnumber the tokens
 	Context      int
-	RMSEps       float64
+	NormEps      float64
 	RopeTheta    float64
 	Tied         bool // the embedding table is the output matrix too
 	QKVBias      bool
+	TokenTypes   int  // for BERT
+	Classifier   bool // a BERT ends in one score, and not in states
+}
+
+// Kind says what the model does with its input.
+func (c Config) Kind() Kind {
+	switch {
+	case c.Family != BERT:
+		return Decoder
+	case c.Classifier:
+		return CrossEncoder
+	}
+	return Encoder
 }
 
 // configFile is config.json, with the settings that would change the forward pass.
@@ -47,6 +64,14 @@ type configFile struct {
 	Tied         bool            `json:"tie_word_embeddings"`
 	BOS          json.RawMessage `json:"bos_token_id"`
 	EOS          json.RawMessage `json:"eos_token_id"`
+
+	LayerNormEps  constant          `json:"layer_norm_eps"`
+	TokenTypes    int               `json:"type_vocab_size"`
+	Architectures []string          `json:"architectures"`
+	Labels        map[string]string `json:"id2label"`
+	LabelCount    int               `json:"num_labels"`
+	Positions     string            `json:"position_embedding_type"`
+	IsDecoder     bool              `json:"is_decoder"`
 
 	Activation     string    `json:"hidden_act"`
 	RopeScaling    *ropeFile `json:"rope_scaling"`
@@ -97,14 +122,25 @@ func (r *ropeFile) altered() bool {
 
 func partial(factor *float64) bool { return factor != nil && *factor != 1 }
 
+func (f *configFile) classifies() bool {
+	return slices.Contains(f.Architectures, "BertForSequenceClassification")
+}
+
 // unsupported names the first setting that we do not implement.
 func (f *configFile) unsupported() string {
+	activation := "silu"
+	if f.Family == BERT {
+		activation = "gelu"
+	}
 	for _, setting := range []struct {
 		name string
 		used bool
 	}{
-		{fmt.Sprintf("model_type %q", f.Family), f.Family != Llama && f.Family != Qwen2},
-		{fmt.Sprintf("hidden_act %q", f.Activation), cmp.Or(f.Activation, "silu") != "silu"},
+		{fmt.Sprintf("model_type %q", f.Family), f.Family != Llama && f.Family != Qwen2 && f.Family != BERT},
+		{fmt.Sprintf("hidden_act %q", f.Activation), cmp.Or(f.Activation, activation) != activation},
+		{fmt.Sprintf("position_embedding_type %q", f.Positions), f.Family == BERT && cmp.Or(f.Positions, "absolute") != "absolute"},
+		{"is_decoder", f.Family == BERT && f.IsDecoder},
+		{"a classifier with several labels", f.classifies() && cmp.Or(len(f.Labels), f.LabelCount) != 1},
 		{"rope_scaling", f.RopeScaling.altered()},
 		{"rope_parameters of a type other than default", f.RopeParameters.altered()},
 		{"partial_rotary_factor", partial(f.PartialRotary)},
@@ -114,7 +150,7 @@ func (f *configFile) unsupported() string {
 		{"layer_types other than full_attention", slices.ContainsFunc(f.LayerTypes, func(t string) bool { return t != "full_attention" })},
 		{"attention_bias", f.AttentionBias && f.Family == Llama},
 		{"mlp_bias", f.MLPBias},
-		{"is_causal false", f.Causal != nil && !*f.Causal},
+		{"is_causal false", f.Family != BERT && f.Causal != nil && !*f.Causal},
 		{"quantization_config", f.Quantization != nil},
 		{"auto_map (a model with code of its own)", f.AutoMap.Model != ""},
 	} {
@@ -127,14 +163,19 @@ func (f *configFile) unsupported() string {
 
 func (f *configFile) config() (Config, error) {
 	if name := f.unsupported(); name != "" {
-		return Config{}, fmt.Errorf("%s is not supported: choose a plain Qwen2 or Llama model, or give a GGUF file to llama.cpp", name)
+		return Config{}, fmt.Errorf("%s is not supported: choose a plain Qwen2, Llama or BERT model, or give a GGUF file to llama.cpp", name)
 	}
 	// Absent settings take the defaults of the transformers library.
 	c := Config{
 		Family: f.Family, Hidden: f.Hidden, Intermediate: f.Intermediate, Layers: f.Layers,
 		Heads: f.Heads, KVHeads: cmp.Or(f.KVHeads, f.Heads), HeadDim: cmp.Or(f.HeadDim, f.Hidden/max(f.Heads, 1)),
-		Vocab: f.Vocab, Context: cmp.Or(f.Context, 2048), RMSEps: f.RMSEps.or(1e-6), RopeTheta: f.RopeTheta.or(10000),
+		Vocab: f.Vocab, Context: cmp.Or(f.Context, 2048), NormEps: f.RMSEps.or(1e-6), RopeTheta: f.RopeTheta.or(10000),
 		Tied: f.Tied, QKVBias: f.Family == Qwen2,
+	}
+	epsName := "rms_norm_eps"
+	if f.Family == BERT {
+		c.Context, c.TokenTypes, c.Classifier = cmp.Or(f.Context, 512), cmp.Or(f.TokenTypes, 2), f.classifies()
+		c.NormEps, epsName = f.LayerNormEps.or(1e-12), "layer_norm_eps"
 	}
 	if rope := cmp.Or(f.RopeScaling, f.RopeParameters); rope != nil {
 		c.RopeTheta = cmp.Or(rope.Theta, c.RopeTheta)
@@ -151,6 +192,7 @@ func (f *configFile) config() (Config, error) {
 		{"head_dim", c.HeadDim, 1 << 10},
 		{"vocab_size", c.Vocab, 1 << 21},
 		{"max_position_embeddings", c.Context, 1 << 30},
+		{"type_vocab_size", cmp.Or(c.TokenTypes, 1), 1 << 10},
 	} {
 		if size.value < 1 || size.value > size.limit {
 			return Config{}, fmt.Errorf("%s is %d or missing: it must be from 1 to %d", size.name, size.value, size.limit)
@@ -159,51 +201,12 @@ func (f *configFile) config() (Config, error) {
 	switch {
 	case c.Heads%c.KVHeads != 0:
 		return Config{}, fmt.Errorf("num_key_value_heads (%d) must divide num_attention_heads (%d)", c.KVHeads, c.Heads)
+	case c.Family == BERT && (c.Heads*c.HeadDim != c.Hidden || c.KVHeads != c.Heads):
+		return Config{}, fmt.Errorf("the %d attention heads must share hidden_size (%d) equally", c.Heads, c.Hidden)
 	case c.HeadDim%2 != 0:
 		return Config{}, fmt.Errorf("head_dim (%d) must be even", c.HeadDim)
-	case c.RMSEps <= 0 || c.RopeTheta <= 0:
-		return Config{}, fmt.Errorf("rms_norm_eps (%g) and rope_theta (%g) must be positive numbers", c.RMSEps, c.RopeTheta)
+	case c.NormEps <= 0 || c.RopeTheta <= 0:
+		return Config{}, fmt.Errorf("%s (%g) and rope_theta (%g) must be positive numbers", epsName, c.NormEps, c.RopeTheta)
 	}
 	return c, nil
-}
-
-// Weight describes one tensor that a model must have.
-type Weight struct {
-	Name     string // in a Hugging Face checkpoint
-	GGUFName string
-	Shape    []int
-	// RotaryHeads is the number of heads in a matrix whose output gets rotary positions.
-	RotaryHeads int
-}
-
-const outputWeight = "lm_head.weight"
-
-// Weights lists the model's tensors in the order of the forward pass.
-func (c Config) Weights() []Weight {
-	q, kv := c.Heads*c.HeadDim, c.KVHeads*c.HeadDim
-	all := []Weight{{"model.embed_tokens.weight", "token_embd.weight", []int{c.Vocab, c.Hidden}, 0}}
-	for layer := range c.Layers {
-		add := func(name, ggufName string, rotaryHeads int, shape ...int) {
-			all = append(all, Weight{fmt.Sprintf("model.layers.%d.%s", layer, name), fmt.Sprintf("blk.%d.%s", layer, ggufName), shape, rotaryHeads})
-		}
-		add("input_layernorm.weight", "attn_norm.weight", 0, c.Hidden)
-		add("self_attn.q_proj.weight", "attn_q.weight", c.Heads, q, c.Hidden)
-		add("self_attn.k_proj.weight", "attn_k.weight", c.KVHeads, kv, c.Hidden)
-		add("self_attn.v_proj.weight", "attn_v.weight", 0, kv, c.Hidden)
-		if c.QKVBias {
-			add("self_attn.q_proj.bias", "attn_q.bias", 0, q)
-			add("self_attn.k_proj.bias", "attn_k.bias", 0, kv)
-			add("self_attn.v_proj.bias", "attn_v.bias", 0, kv)
-		}
-		add("self_attn.o_proj.weight", "attn_output.weight", 0, c.Hidden, q)
-		add("post_attention_layernorm.weight", "ffn_norm.weight", 0, c.Hidden)
-		add("mlp.gate_proj.weight", "ffn_gate.weight", 0, c.Intermediate, c.Hidden)
-		add("mlp.up_proj.weight", "ffn_up.weight", 0, c.Intermediate, c.Hidden)
-		add("mlp.down_proj.weight", "ffn_down.weight", 0, c.Hidden, c.Intermediate)
-	}
-	all = append(all, Weight{"model.norm.weight", "output_norm.weight", []int{c.Hidden}, 0})
-	if !c.Tied {
-		all = append(all, Weight{outputWeight, "output.weight", []int{c.Vocab, c.Hidden}, 0})
-	}
-	return all
 }

@@ -69,7 +69,7 @@ func (c *Checkpoint) writeGGUF(ctx context.Context, w io.Writer, name string) er
 	m.Uint(family+".attention.head_count_kv", config.KVHeads)
 	m.Uint(family+".attention.key_length", config.HeadDim)
 	m.Uint(family+".attention.value_length", config.HeadDim)
-	m.Float(family+".attention.layer_norm_rms_epsilon", config.RMSEps)
+	m.Float(family+".attention.layer_norm_rms_epsilon", config.NormEps)
 	m.Uint(family+".rope.dimension_count", config.HeadDim)
 	m.Float(family+".rope.freq_base", config.RopeTheta)
 	if err := c.describeTokenizer(&m); err != nil {
@@ -94,7 +94,7 @@ func (c *Checkpoint) writeGGUF(ctx context.Context, w io.Writer, name string) er
 }
 
 func (c *Checkpoint) describeTokenizer(m *gguf.Metadata) error {
-	definition, err := tokenizer.ReadDefinition(c.dir)
+	definition, err := tokenizer.ReadBPE(c.dir)
 	if err != nil {
 		return err
 	}
@@ -125,7 +125,7 @@ func (c *Checkpoint) describeTokenizer(m *gguf.Metadata) error {
 }
 
 // tokenTable names every row of the embedding table, as llama.cpp requires.
-func (c *Checkpoint) tokenTable(definition *tokenizer.Definition) (tokens []string, kinds []int32, err error) {
+func (c *Checkpoint) tokenTable(definition *tokenizer.BPE) (tokens []string, kinds []int32, err error) {
 	const normal, control, userDefined, unused = 1, 3, 4, 5
 	tokens, kinds = make([]string, c.Config.Vocab), make([]int32, c.Config.Vocab)
 	set := func(id int32, token string, kind int32) {
@@ -154,7 +154,7 @@ func (c *Checkpoint) tokenTable(definition *tokenizer.Definition) (tokens []stri
 }
 
 // specialID finds a token by its name in tokenizer_config.json, or else by its ids in config.json.
-func specialID(definition *tokenizer.Definition, name tokenName, ids json.RawMessage) (int, bool) {
+func specialID(definition *tokenizer.BPE, name tokenName, ids json.RawMessage) (int, bool) {
 	for _, added := range definition.Added {
 		if added.Content == string(name) {
 			return int(added.ID), true

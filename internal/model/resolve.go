@@ -201,6 +201,9 @@ func fetchFolder(ctx context.Context, repo *hub.Snapshot) error {
 			return err
 		}
 	}
+	if err := fetchRecipe(ctx, repo); err != nil {
+		return err
+	}
 	if !has(indexName) {
 		if err := repo.Fetch(ctx, weightsName); !errors.Is(err, hub.ErrNoFile) {
 			return err
@@ -232,7 +235,7 @@ func fetchDescription(ctx context.Context, repo *hub.Snapshot, hasWeights bool) 
 		err = repo.Fetch(ctx, tokenizerName)
 	}
 	if err == nil && !hasWeights {
-		_, err = tokenizer.ReadDefinition(repo.Dir())
+		_, err = tokenizer.Load(repo.Dir())
 	}
 	if err != nil {
 		// Some GGUF repos carry a stub of a config.

@@ -64,12 +64,19 @@ type Inputs struct {
 	set    *Set
 	values []byte
 	scales []float32
+	// remainders holds what rounding took from each value, for inputs of 16 bits.
+	remainders *Inputs
 }
 
-// NewInputs makes room for rows of at most the given depth.
-func (s *Set) NewInputs(rows, depth int) *Inputs {
+// NewInputs makes room for rows of at most the given depth. Precise rows have about 16 bits
+// and not 8, and take two products.
+func (s *Set) NewInputs(rows, depth int, precise bool) *Inputs {
 	rows = RoundUp(rows, TileRows)
-	return &Inputs{set: s, values: make([]byte, rows*s.inputStride(depth)), scales: make([]float32, rows)}
+	in := &Inputs{set: s, values: make([]byte, rows*s.inputStride(depth)), scales: make([]float32, rows)}
+	if precise {
+		in.remainders = s.NewInputs(rows, depth, false)
+	}
+	return in
 }
 
 // inputStride is padded, so that the rows of a tile fall in different cache sets.
@@ -78,19 +85,37 @@ func (s *Set) inputStride(depth int) int { return depth*s.inputBytes | cacheLine
 // Set quantises x*gain as a row and returns the sum of the squares of x.
 // It overwrites len(x) values of scratch.
 func (in *Inputs) Set(row int, x, gain, scratch []float32) (squares float32) {
-	s, stride := in.set, in.set.inputStride(len(x))
 	scratch = scratch[:len(x)]
-	peak, squares := s.rotate(scratch, x, gain[:len(x)])
-	s.round(in.values[row*stride:][:stride], scratch, quantum(peak))
-	in.scales[row] = peak / 127
+	peak, squares := in.set.rotate(scratch, x, gain[:len(x)])
+	in.store(row, scratch, peak)
 	if !(squares <= math.MaxFloat32) { // rounding would hide an overflow
 		in.scales[row] = float32(math.NaN())
 	}
 	return squares
 }
 
+// store rounds a rotated row whose largest magnitude is peak. It may overwrite x.
+func (in *Inputs) store(row int, x []float32, peak float32) {
+	stride, factor := in.set.inputStride(len(x)), quantum(peak)
+	in.set.round(in.values[row*stride:][:stride], x, factor)
+	in.scales[row] = peak / 127
+	if in.remainders != nil {
+		for i, value := range x {
+			scaled := float32(value * factor)
+			x[i] = scaled - float32(nearest(scaled))
+		}
+		in.remainders.store(row, x, 0.5)
+		in.remainders.scales[row] *= in.scales[row]
+	}
+}
+
 // Scale multiplies a row by factor.
-func (in *Inputs) Scale(row int, factor float32) { in.scales[row] *= factor }
+func (in *Inputs) Scale(row int, factor float32) {
+	in.scales[row] *= factor
+	if in.remainders != nil {
+		in.remainders.Scale(row, factor)
+	}
+}
 
 // Mul sets PanelWidth columns of out to add plus the first rows times the panel. add may be out.
 func (in *Inputs) Mul(out, add Rows, panel []byte, rows int) {
@@ -101,5 +126,8 @@ func (in *Inputs) Mul(out, add Rows, panel []byte, rows int) {
 		height, ahead := min(s.tileRows, rows-row), len(panel)+min(row/s.tileRows, 7)*len(panel)/8
 		s.mulInt8(out.span(row, 0, height, PanelWidth), out.Stride, add.span(row, 0, height, PanelWidth), add.Stride,
 			in.values[row*stride:][:s.tileRows*stride], stride, in.scales[row:][:height], panel, depth, height, ahead)
+	}
+	if in.remainders != nil {
+		in.remainders.Mul(out, out, panel, rows)
 	}
 }

@@ -10,6 +10,7 @@ package kernel
 
 import (
 	"fmt"
+	"math"
 	"strings"
 )
 
@@ -37,12 +38,14 @@ type Set struct {
 
 	mulInt8 func(out []float32, outStride int, add []float32, addStride int,
 		in []byte, inStride int, scales []float32, panel []byte, depth, rows, ahead int)
-	mulFloat func(out []float32, outStride int, a []float32, aStride int, b []float32, bStride, depth, rows, cols int)
-	rotate   func(dst, src, gain []float32) (peak, squares float32)
-	round    func(dst []byte, src []float32, factor float32)
-	swiGLU   func(out []float32, outStride int, gate, up []float32)
-	softmax  func(scores []float32)
-	rope     func(dst, src, turn []float32, factor float32)
+	mulFloat  func(out []float32, outStride int, a []float32, aStride int, b []float32, bStride, depth, rows, cols int)
+	rotate    func(dst, src, gain []float32) (peak, squares float32)
+	round     func(dst []byte, src []float32, factor float32)
+	swiGLU    func(out []float32, outStride int, gate, up []float32)
+	softmax   func(scores []float32)
+	rope      func(dst, src, turn []float32, factor float32)
+	gelu      func(out []float32, outStride int, in []float32)
+	layerNorm func(x, bias, gain, shift []float32, share, epsilon float32) (variance float32)
 }
 
 // Available returns the sets that this CPU can run, the fastest first.
@@ -109,4 +112,18 @@ func (s *Set) Softmax(scores []float32, n int) {
 // turn holds half a head of cosines, a multiple of Lanes, and then as many sines.
 func (s *Set) RoPE(dst, src, turn []float32, factor float32) {
 	s.rope(dst[:len(src)], src, turn, factor)
+}
+
+// GELU sets rows of out to the GELU of in, which is rows of PanelWidth values.
+func (s *Set) GELU(out Rows, in []float32) {
+	s.gelu(out.span(0, 0, len(in)/PanelWidth, PanelWidth), out.Stride, in)
+}
+
+// LayerNorm adds bias to x, gives it mean 0 and variance 1, multiplies it by gain and adds shift.
+// len(x) is a multiple of RotationWidth.
+func (s *Set) LayerNorm(x, bias, gain, shift []float32, epsilon float32) {
+	n := len(x)
+	if s.layerNorm(x, bias[:n], gain[:n], shift[:n], 1/float32(n), epsilon) > math.MaxFloat32 {
+		x[0] = float32(math.NaN()) // Dividing by infinity would hide the overflow.
+	}
 }

@@ -51,7 +51,7 @@ func pack(s *Set, weights []float32) []byte {
 }
 
 func quantise(s *Set, x Rows, rows int) *Inputs {
-	in := s.NewInputs(rows, x.Stride)
+	in := s.NewInputs(rows, x.Stride, false)
 	for row := range rows {
 		in.Set(row, x.Row(row, x.Stride), ones(x.Stride), make([]float32, x.Stride))
 	}
@@ -201,4 +201,39 @@ func BenchmarkProduct(b *testing.B) {
 			b.ReportMetric(float64(b.N)*rows*depth*PanelWidth/float64(b.Elapsed()), "GMAC/s")
 		})
 	}
+}
+
+func TestGELU(t *testing.T) {
+	eachSet(t, func(t *testing.T, s *Set, _ source) {
+		in, out := make([]float32, 8*PanelWidth), Rows{make([]float32, 8*40), 40}
+		for i := range in {
+			in[i] = float32(i-len(in)/2) / 16
+		}
+		copy(in, []float32{20, -20, 1e4, -1e4, 1e15, -1e15})
+		s.GELU(out, in)
+		for i, x := range in {
+			want := float64(x) / 2 * math.Erfc(float64(-x)/math.Sqrt2)
+			expectNear(t, fmt.Sprint("the result for ", x), out.At(i/PanelWidth, i%PanelWidth).Data[0], want, 1e-5+1e-6*math.Abs(want))
+		}
+	})
+}
+
+func TestLayerNorm(t *testing.T) {
+	eachSet(t, func(t *testing.T, s *Set, random source) {
+		const n, epsilon = 192, 0.25
+		x, bias, gain, shift := random.floats(n), random.floats(n), random.floats(n), random.floats(n)
+		centred := make([]float32, n)
+		for i := range x {
+			centred[i] = x[i] + bias[i] - float32((dot(x, ones(n))+dot(bias, ones(n)))/n)
+		}
+		s.LayerNorm(x, bias, gain, shift, epsilon)
+		for i, got := range x {
+			expectNear(t, "a value", got, float64(centred[i]*gain[i])/math.Sqrt(dot(centred, centred)/n+epsilon)+float64(shift[i]), 1e-5)
+		}
+		x[7] = 1e30
+		s.LayerNorm(x, bias, gain, shift, epsilon)
+		if !math.IsNaN(float64(x[0])) {
+			t.Errorf("an overflow gave %g", x[0])
+		}
+	})
 }

@@ -1287,3 +1287,408 @@ pairs:
 	SUBS R8, R7
 	BGT head
 	RET
+
+TEXT ·geluNEON(SB), NOSPLIT, $0-56
+	MOVD out_base+0(FP), R0
+	MOVD outStride+24(FP), R1
+	LSL $2, R1
+	MOVD in_base+32(FP), R2
+	MOVD in_len+40(FP), R3
+	MOVW $0xc2fe0000, R15 // -127
+	VDUP R15, V16.S4
+	MOVW $0x42fc0000, R15 // 126
+	VDUP R15, V17.S4
+	MOVW $0x3f800000, R15 // 1
+	VDUP R15, V18.S4
+	MOVW $0x39218489, R15 // 0.0001540353
+	VDUP R15, V19.S4
+	MOVW $0x3aaec3ff, R15 // 0.0013333558
+	VDUP R15, V20.S4
+	MOVW $0x3c1d955b, R15 // 0.009618129
+	VDUP R15, V21.S4
+	MOVW $0x3d635847, R15 // 0.05550411
+	VDUP R15, V22.S4
+	MOVW $0x3e75fdf0, R15 // 0.2402265
+	VDUP R15, V23.S4
+	MOVW $0x3f317218, R15 // 0.6931472
+	VDUP R15, V24.S4
+	MOVW $0x3f800000, R15 // 1
+	VDUP R15, V25.S4
+	MOVW $0x3f800000, R15 // 1
+	VDUP R15, V27.S4
+	MOVW $0xb658b1a1, R6 // -3.2289902e-06
+	MOVW $0x38b90c80, R7 // 8.823816e-05
+	MOVW $0x39bce336, R8 // 0.0003602744
+	MOVW $0xbdd78117, R9 // -0.10522669
+	MOVW $0xc01354b6, R10 // -2.3020453
+
+row:
+	MOVD R0, R5
+	VLD1.P 64(R2), [V28.S4, V29.S4, V30.S4, V31.S4]
+	WORD $0x6e3cdf84 // fmul v4.4s, v28.4s, v28.4s
+	WORD $0x6e3ddfa5 // fmul v5.4s, v29.4s, v29.4s
+	WORD $0x6e3edfc6 // fmul v6.4s, v30.4s, v30.4s
+	WORD $0x6e3fdfe7 // fmul v7.4s, v31.4s, v31.4s
+	VDUP R6, V26.S4
+	VDUP R7, V12.S4
+	VDUP R7, V13.S4
+	VDUP R7, V14.S4
+	VDUP R7, V15.S4
+	WORD $0x4e3acc8c // fmla v12.4s, v4.4s, v26.4s
+	WORD $0x4e3accad // fmla v13.4s, v5.4s, v26.4s
+	WORD $0x4e3accce // fmla v14.4s, v6.4s, v26.4s
+	WORD $0x4e3accef // fmla v15.4s, v7.4s, v26.4s
+	VDUP R8, V8.S4
+	VDUP R8, V9.S4
+	VDUP R8, V10.S4
+	VDUP R8, V11.S4
+	WORD $0x4e2ccc88 // fmla v8.4s, v4.4s, v12.4s
+	WORD $0x4e2dcca9 // fmla v9.4s, v5.4s, v13.4s
+	WORD $0x4e2eccca // fmla v10.4s, v6.4s, v14.4s
+	WORD $0x4e2fcceb // fmla v11.4s, v7.4s, v15.4s
+	VDUP R9, V12.S4
+	VDUP R9, V13.S4
+	VDUP R9, V14.S4
+	VDUP R9, V15.S4
+	WORD $0x4e28cc8c // fmla v12.4s, v4.4s, v8.4s
+	WORD $0x4e29ccad // fmla v13.4s, v5.4s, v9.4s
+	WORD $0x4e2accce // fmla v14.4s, v6.4s, v10.4s
+	WORD $0x4e2bccef // fmla v15.4s, v7.4s, v11.4s
+	VDUP R10, V8.S4
+	VDUP R10, V9.S4
+	VDUP R10, V10.S4
+	VDUP R10, V11.S4
+	WORD $0x4e2ccc88 // fmla v8.4s, v4.4s, v12.4s
+	WORD $0x4e2dcca9 // fmla v9.4s, v5.4s, v13.4s
+	WORD $0x4e2eccca // fmla v10.4s, v6.4s, v14.4s
+	WORD $0x4e2fcceb // fmla v11.4s, v7.4s, v15.4s
+	WORD $0x6e28df80 // fmul v0.4s, v28.4s, v8.4s
+	WORD $0x6e29dfa1 // fmul v1.4s, v29.4s, v9.4s
+	WORD $0x6e2adfc2 // fmul v2.4s, v30.4s, v10.4s
+	WORD $0x6e2bdfe3 // fmul v3.4s, v31.4s, v11.4s
+	WORD $0x4e30f400 // fmax v0.4s, v0.4s, v16.4s
+	WORD $0x4e30f421 // fmax v1.4s, v1.4s, v16.4s
+	WORD $0x4e30f442 // fmax v2.4s, v2.4s, v16.4s
+	WORD $0x4e30f463 // fmax v3.4s, v3.4s, v16.4s
+	WORD $0x4eb1f400 // fmin v0.4s, v0.4s, v17.4s
+	WORD $0x4eb1f421 // fmin v1.4s, v1.4s, v17.4s
+	WORD $0x4eb1f442 // fmin v2.4s, v2.4s, v17.4s
+	WORD $0x4eb1f463 // fmin v3.4s, v3.4s, v17.4s
+	WORD $0x4e21a804 // fcvtns v4.4s, v0.4s
+	WORD $0x4e21a825 // fcvtns v5.4s, v1.4s
+	WORD $0x4e21a846 // fcvtns v6.4s, v2.4s
+	WORD $0x4e21a867 // fcvtns v7.4s, v3.4s
+	WORD $0x4e21d888 // scvtf v8.4s, v4.4s
+	WORD $0x4e21d8a9 // scvtf v9.4s, v5.4s
+	WORD $0x4e21d8ca // scvtf v10.4s, v6.4s
+	WORD $0x4e21d8eb // scvtf v11.4s, v7.4s
+	WORD $0x4ea8d400 // fsub v0.4s, v0.4s, v8.4s
+	WORD $0x4ea9d421 // fsub v1.4s, v1.4s, v9.4s
+	WORD $0x4eaad442 // fsub v2.4s, v2.4s, v10.4s
+	WORD $0x4eabd463 // fsub v3.4s, v3.4s, v11.4s
+	VMOV V19.B16, V8.B16
+	VMOV V19.B16, V9.B16
+	VMOV V19.B16, V10.B16
+	VMOV V19.B16, V11.B16
+	VMOV V20.B16, V12.B16
+	VMOV V20.B16, V13.B16
+	VMOV V20.B16, V14.B16
+	VMOV V20.B16, V15.B16
+	WORD $0x4e20cd0c // fmla v12.4s, v8.4s, v0.4s
+	WORD $0x4e21cd2d // fmla v13.4s, v9.4s, v1.4s
+	WORD $0x4e22cd4e // fmla v14.4s, v10.4s, v2.4s
+	WORD $0x4e23cd6f // fmla v15.4s, v11.4s, v3.4s
+	VMOV V21.B16, V8.B16
+	VMOV V21.B16, V9.B16
+	VMOV V21.B16, V10.B16
+	VMOV V21.B16, V11.B16
+	WORD $0x4e20cd88 // fmla v8.4s, v12.4s, v0.4s
+	WORD $0x4e21cda9 // fmla v9.4s, v13.4s, v1.4s
+	WORD $0x4e22cdca // fmla v10.4s, v14.4s, v2.4s
+	WORD $0x4e23cdeb // fmla v11.4s, v15.4s, v3.4s
+	VMOV V22.B16, V12.B16
+	VMOV V22.B16, V13.B16
+	VMOV V22.B16, V14.B16
+	VMOV V22.B16, V15.B16
+	WORD $0x4e20cd0c // fmla v12.4s, v8.4s, v0.4s
+	WORD $0x4e21cd2d // fmla v13.4s, v9.4s, v1.4s
+	WORD $0x4e22cd4e // fmla v14.4s, v10.4s, v2.4s
+	WORD $0x4e23cd6f // fmla v15.4s, v11.4s, v3.4s
+	VMOV V23.B16, V8.B16
+	VMOV V23.B16, V9.B16
+	VMOV V23.B16, V10.B16
+	VMOV V23.B16, V11.B16
+	WORD $0x4e20cd88 // fmla v8.4s, v12.4s, v0.4s
+	WORD $0x4e21cda9 // fmla v9.4s, v13.4s, v1.4s
+	WORD $0x4e22cdca // fmla v10.4s, v14.4s, v2.4s
+	WORD $0x4e23cdeb // fmla v11.4s, v15.4s, v3.4s
+	VMOV V24.B16, V12.B16
+	VMOV V24.B16, V13.B16
+	VMOV V24.B16, V14.B16
+	VMOV V24.B16, V15.B16
+	WORD $0x4e20cd0c // fmla v12.4s, v8.4s, v0.4s
+	WORD $0x4e21cd2d // fmla v13.4s, v9.4s, v1.4s
+	WORD $0x4e22cd4e // fmla v14.4s, v10.4s, v2.4s
+	WORD $0x4e23cd6f // fmla v15.4s, v11.4s, v3.4s
+	VMOV V25.B16, V8.B16
+	VMOV V25.B16, V9.B16
+	VMOV V25.B16, V10.B16
+	VMOV V25.B16, V11.B16
+	WORD $0x4e20cd88 // fmla v8.4s, v12.4s, v0.4s
+	WORD $0x4e21cda9 // fmla v9.4s, v13.4s, v1.4s
+	WORD $0x4e22cdca // fmla v10.4s, v14.4s, v2.4s
+	WORD $0x4e23cdeb // fmla v11.4s, v15.4s, v3.4s
+	VSHL $23, V4.S4, V4.S4
+	VADD V18.S4, V4.S4, V4.S4
+	VSHL $23, V5.S4, V5.S4
+	VADD V18.S4, V5.S4, V5.S4
+	VSHL $23, V6.S4, V6.S4
+	VADD V18.S4, V6.S4, V6.S4
+	VSHL $23, V7.S4, V7.S4
+	VADD V18.S4, V7.S4, V7.S4
+	WORD $0x6e28dc80 // fmul v0.4s, v4.4s, v8.4s
+	WORD $0x6e29dca1 // fmul v1.4s, v5.4s, v9.4s
+	WORD $0x6e2adcc2 // fmul v2.4s, v6.4s, v10.4s
+	WORD $0x6e2bdce3 // fmul v3.4s, v7.4s, v11.4s
+	WORD $0x4e3bd400 // fadd v0.4s, v0.4s, v27.4s
+	WORD $0x4e3bd421 // fadd v1.4s, v1.4s, v27.4s
+	WORD $0x4e3bd442 // fadd v2.4s, v2.4s, v27.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x6e20ff9c // fdiv v28.4s, v28.4s, v0.4s
+	WORD $0x6e21ffbd // fdiv v29.4s, v29.4s, v1.4s
+	WORD $0x6e22ffde // fdiv v30.4s, v30.4s, v2.4s
+	WORD $0x6e23ffff // fdiv v31.4s, v31.4s, v3.4s
+	VST1.P [V28.S4, V29.S4, V30.S4, V31.S4], 64(R5)
+	VLD1.P 64(R2), [V28.S4, V29.S4, V30.S4, V31.S4]
+	WORD $0x6e3cdf84 // fmul v4.4s, v28.4s, v28.4s
+	WORD $0x6e3ddfa5 // fmul v5.4s, v29.4s, v29.4s
+	WORD $0x6e3edfc6 // fmul v6.4s, v30.4s, v30.4s
+	WORD $0x6e3fdfe7 // fmul v7.4s, v31.4s, v31.4s
+	VDUP R6, V26.S4
+	VDUP R7, V12.S4
+	VDUP R7, V13.S4
+	VDUP R7, V14.S4
+	VDUP R7, V15.S4
+	WORD $0x4e3acc8c // fmla v12.4s, v4.4s, v26.4s
+	WORD $0x4e3accad // fmla v13.4s, v5.4s, v26.4s
+	WORD $0x4e3accce // fmla v14.4s, v6.4s, v26.4s
+	WORD $0x4e3accef // fmla v15.4s, v7.4s, v26.4s
+	VDUP R8, V8.S4
+	VDUP R8, V9.S4
+	VDUP R8, V10.S4
+	VDUP R8, V11.S4
+	WORD $0x4e2ccc88 // fmla v8.4s, v4.4s, v12.4s
+	WORD $0x4e2dcca9 // fmla v9.4s, v5.4s, v13.4s
+	WORD $0x4e2eccca // fmla v10.4s, v6.4s, v14.4s
+	WORD $0x4e2fcceb // fmla v11.4s, v7.4s, v15.4s
+	VDUP R9, V12.S4
+	VDUP R9, V13.S4
+	VDUP R9, V14.S4
+	VDUP R9, V15.S4
+	WORD $0x4e28cc8c // fmla v12.4s, v4.4s, v8.4s
+	WORD $0x4e29ccad // fmla v13.4s, v5.4s, v9.4s
+	WORD $0x4e2accce // fmla v14.4s, v6.4s, v10.4s
+	WORD $0x4e2bccef // fmla v15.4s, v7.4s, v11.4s
+	VDUP R10, V8.S4
+	VDUP R10, V9.S4
+	VDUP R10, V10.S4
+	VDUP R10, V11.S4
+	WORD $0x4e2ccc88 // fmla v8.4s, v4.4s, v12.4s
+	WORD $0x4e2dcca9 // fmla v9.4s, v5.4s, v13.4s
+	WORD $0x4e2eccca // fmla v10.4s, v6.4s, v14.4s
+	WORD $0x4e2fcceb // fmla v11.4s, v7.4s, v15.4s
+	WORD $0x6e28df80 // fmul v0.4s, v28.4s, v8.4s
+	WORD $0x6e29dfa1 // fmul v1.4s, v29.4s, v9.4s
+	WORD $0x6e2adfc2 // fmul v2.4s, v30.4s, v10.4s
+	WORD $0x6e2bdfe3 // fmul v3.4s, v31.4s, v11.4s
+	WORD $0x4e30f400 // fmax v0.4s, v0.4s, v16.4s
+	WORD $0x4e30f421 // fmax v1.4s, v1.4s, v16.4s
+	WORD $0x4e30f442 // fmax v2.4s, v2.4s, v16.4s
+	WORD $0x4e30f463 // fmax v3.4s, v3.4s, v16.4s
+	WORD $0x4eb1f400 // fmin v0.4s, v0.4s, v17.4s
+	WORD $0x4eb1f421 // fmin v1.4s, v1.4s, v17.4s
+	WORD $0x4eb1f442 // fmin v2.4s, v2.4s, v17.4s
+	WORD $0x4eb1f463 // fmin v3.4s, v3.4s, v17.4s
+	WORD $0x4e21a804 // fcvtns v4.4s, v0.4s
+	WORD $0x4e21a825 // fcvtns v5.4s, v1.4s
+	WORD $0x4e21a846 // fcvtns v6.4s, v2.4s
+	WORD $0x4e21a867 // fcvtns v7.4s, v3.4s
+	WORD $0x4e21d888 // scvtf v8.4s, v4.4s
+	WORD $0x4e21d8a9 // scvtf v9.4s, v5.4s
+	WORD $0x4e21d8ca // scvtf v10.4s, v6.4s
+	WORD $0x4e21d8eb // scvtf v11.4s, v7.4s
+	WORD $0x4ea8d400 // fsub v0.4s, v0.4s, v8.4s
+	WORD $0x4ea9d421 // fsub v1.4s, v1.4s, v9.4s
+	WORD $0x4eaad442 // fsub v2.4s, v2.4s, v10.4s
+	WORD $0x4eabd463 // fsub v3.4s, v3.4s, v11.4s
+	VMOV V19.B16, V8.B16
+	VMOV V19.B16, V9.B16
+	VMOV V19.B16, V10.B16
+	VMOV V19.B16, V11.B16
+	VMOV V20.B16, V12.B16
+	VMOV V20.B16, V13.B16
+	VMOV V20.B16, V14.B16
+	VMOV V20.B16, V15.B16
+	WORD $0x4e20cd0c // fmla v12.4s, v8.4s, v0.4s
+	WORD $0x4e21cd2d // fmla v13.4s, v9.4s, v1.4s
+	WORD $0x4e22cd4e // fmla v14.4s, v10.4s, v2.4s
+	WORD $0x4e23cd6f // fmla v15.4s, v11.4s, v3.4s
+	VMOV V21.B16, V8.B16
+	VMOV V21.B16, V9.B16
+	VMOV V21.B16, V10.B16
+	VMOV V21.B16, V11.B16
+	WORD $0x4e20cd88 // fmla v8.4s, v12.4s, v0.4s
+	WORD $0x4e21cda9 // fmla v9.4s, v13.4s, v1.4s
+	WORD $0x4e22cdca // fmla v10.4s, v14.4s, v2.4s
+	WORD $0x4e23cdeb // fmla v11.4s, v15.4s, v3.4s
+	VMOV V22.B16, V12.B16
+	VMOV V22.B16, V13.B16
+	VMOV V22.B16, V14.B16
+	VMOV V22.B16, V15.B16
+	WORD $0x4e20cd0c // fmla v12.4s, v8.4s, v0.4s
+	WORD $0x4e21cd2d // fmla v13.4s, v9.4s, v1.4s
+	WORD $0x4e22cd4e // fmla v14.4s, v10.4s, v2.4s
+	WORD $0x4e23cd6f // fmla v15.4s, v11.4s, v3.4s
+	VMOV V23.B16, V8.B16
+	VMOV V23.B16, V9.B16
+	VMOV V23.B16, V10.B16
+	VMOV V23.B16, V11.B16
+	WORD $0x4e20cd88 // fmla v8.4s, v12.4s, v0.4s
+	WORD $0x4e21cda9 // fmla v9.4s, v13.4s, v1.4s
+	WORD $0x4e22cdca // fmla v10.4s, v14.4s, v2.4s
+	WORD $0x4e23cdeb // fmla v11.4s, v15.4s, v3.4s
+	VMOV V24.B16, V12.B16
+	VMOV V24.B16, V13.B16
+	VMOV V24.B16, V14.B16
+	VMOV V24.B16, V15.B16
+	WORD $0x4e20cd0c // fmla v12.4s, v8.4s, v0.4s
+	WORD $0x4e21cd2d // fmla v13.4s, v9.4s, v1.4s
+	WORD $0x4e22cd4e // fmla v14.4s, v10.4s, v2.4s
+	WORD $0x4e23cd6f // fmla v15.4s, v11.4s, v3.4s
+	VMOV V25.B16, V8.B16
+	VMOV V25.B16, V9.B16
+	VMOV V25.B16, V10.B16
+	VMOV V25.B16, V11.B16
+	WORD $0x4e20cd88 // fmla v8.4s, v12.4s, v0.4s
+	WORD $0x4e21cda9 // fmla v9.4s, v13.4s, v1.4s
+	WORD $0x4e22cdca // fmla v10.4s, v14.4s, v2.4s
+	WORD $0x4e23cdeb // fmla v11.4s, v15.4s, v3.4s
+	VSHL $23, V4.S4, V4.S4
+	VADD V18.S4, V4.S4, V4.S4
+	VSHL $23, V5.S4, V5.S4
+	VADD V18.S4, V5.S4, V5.S4
+	VSHL $23, V6.S4, V6.S4
+	VADD V18.S4, V6.S4, V6.S4
+	VSHL $23, V7.S4, V7.S4
+	VADD V18.S4, V7.S4, V7.S4
+	WORD $0x6e28dc80 // fmul v0.4s, v4.4s, v8.4s
+	WORD $0x6e29dca1 // fmul v1.4s, v5.4s, v9.4s
+	WORD $0x6e2adcc2 // fmul v2.4s, v6.4s, v10.4s
+	WORD $0x6e2bdce3 // fmul v3.4s, v7.4s, v11.4s
+	WORD $0x4e3bd400 // fadd v0.4s, v0.4s, v27.4s
+	WORD $0x4e3bd421 // fadd v1.4s, v1.4s, v27.4s
+	WORD $0x4e3bd442 // fadd v2.4s, v2.4s, v27.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x6e20ff9c // fdiv v28.4s, v28.4s, v0.4s
+	WORD $0x6e21ffbd // fdiv v29.4s, v29.4s, v1.4s
+	WORD $0x6e22ffde // fdiv v30.4s, v30.4s, v2.4s
+	WORD $0x6e23ffff // fdiv v31.4s, v31.4s, v3.4s
+	VST1.P [V28.S4, V29.S4, V30.S4, V31.S4], 64(R5)
+	ADD R1, R0
+	SUBS $32, R3
+	BGT row
+	RET
+
+TEXT ·layerNormNEON(SB), NOSPLIT, $0-108
+	MOVD bias_base+24(FP), R3
+	MOVD gain_base+48(FP), R4
+	MOVD shift_base+72(FP), R5
+	FMOVS share+96(FP), F19
+	VDUP V19.S[0], V19.S4
+	FMOVS epsilon+100(FP), F18
+	VDUP V18.S[0], V18.S4
+	MOVD x_base+0(FP), R0
+	MOVD x_len+8(FP), R1
+	MOVD R0, R2
+	VEOR V12.B16, V12.B16, V12.B16
+	VEOR V13.B16, V13.B16, V13.B16
+	VEOR V14.B16, V14.B16, V14.B16
+	VEOR V15.B16, V15.B16, V15.B16
+
+mean:
+	VLD1.P 64(R0), [V0.S4, V1.S4, V2.S4, V3.S4]
+	VLD1.P 64(R3), [V4.S4, V5.S4, V6.S4, V7.S4]
+	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
+	WORD $0x4e25d421 // fadd v1.4s, v1.4s, v5.4s
+	WORD $0x4e26d442 // fadd v2.4s, v2.4s, v6.4s
+	WORD $0x4e27d463 // fadd v3.4s, v3.4s, v7.4s
+	WORD $0x4e20d58c // fadd v12.4s, v12.4s, v0.4s
+	WORD $0x4e21d5ad // fadd v13.4s, v13.4s, v1.4s
+	WORD $0x4e22d5ce // fadd v14.4s, v14.4s, v2.4s
+	WORD $0x4e23d5ef // fadd v15.4s, v15.4s, v3.4s
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R2)
+	SUBS $16, R1
+	BGT mean
+	WORD $0x4e2dd590 // fadd v16.4s, v12.4s, v13.4s
+	WORD $0x4e2ed610 // fadd v16.4s, v16.4s, v14.4s
+	WORD $0x4e2fd610 // fadd v16.4s, v16.4s, v15.4s
+	WORD $0x6e30d610 // faddp v16.4s, v16.4s, v16.4s
+	WORD $0x6e30d610 // faddp v16.4s, v16.4s, v16.4s
+	WORD $0x6e33de10 // fmul v16.4s, v16.4s, v19.4s
+	MOVD x_base+0(FP), R0
+	MOVD x_len+8(FP), R1
+	MOVD R0, R2
+	VEOR V12.B16, V12.B16, V12.B16
+	VEOR V13.B16, V13.B16, V13.B16
+	VEOR V14.B16, V14.B16, V14.B16
+	VEOR V15.B16, V15.B16, V15.B16
+
+variance:
+	VLD1.P 64(R0), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4eb0d400 // fsub v0.4s, v0.4s, v16.4s
+	WORD $0x4eb0d421 // fsub v1.4s, v1.4s, v16.4s
+	WORD $0x4eb0d442 // fsub v2.4s, v2.4s, v16.4s
+	WORD $0x4eb0d463 // fsub v3.4s, v3.4s, v16.4s
+	WORD $0x4e20cc0c // fmla v12.4s, v0.4s, v0.4s
+	WORD $0x4e21cc2d // fmla v13.4s, v1.4s, v1.4s
+	WORD $0x4e22cc4e // fmla v14.4s, v2.4s, v2.4s
+	WORD $0x4e23cc6f // fmla v15.4s, v3.4s, v3.4s
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R2)
+	SUBS $16, R1
+	BGT variance
+	WORD $0x4e2dd591 // fadd v17.4s, v12.4s, v13.4s
+	WORD $0x4e2ed631 // fadd v17.4s, v17.4s, v14.4s
+	WORD $0x4e2fd631 // fadd v17.4s, v17.4s, v15.4s
+	WORD $0x6e31d631 // faddp v17.4s, v17.4s, v17.4s
+	WORD $0x6e31d631 // faddp v17.4s, v17.4s, v17.4s
+	WORD $0x6e33de31 // fmul v17.4s, v17.4s, v19.4s
+	WORD $0x4e31d652 // fadd v18.4s, v18.4s, v17.4s
+	WORD $0x6ea1fa52 // fsqrt v18.4s, v18.4s
+	MOVW $0x3f800000, R15 // 1
+	VDUP R15, V19.S4
+	WORD $0x6e32fe72 // fdiv v18.4s, v19.4s, v18.4s
+	MOVD x_base+0(FP), R0
+	MOVD x_len+8(FP), R1
+	MOVD R0, R2
+	VEOR V12.B16, V12.B16, V12.B16
+	VEOR V13.B16, V13.B16, V13.B16
+	VEOR V14.B16, V14.B16, V14.B16
+	VEOR V15.B16, V15.B16, V15.B16
+
+scale:
+	VLD1.P 64(R0), [V0.S4, V1.S4, V2.S4, V3.S4]
+	VLD1.P 64(R4), [V4.S4, V5.S4, V6.S4, V7.S4]
+	VLD1.P 64(R5), [V8.S4, V9.S4, V10.S4, V11.S4]
+	WORD $0x6e32dc00 // fmul v0.4s, v0.4s, v18.4s
+	WORD $0x6e32dc21 // fmul v1.4s, v1.4s, v18.4s
+	WORD $0x6e32dc42 // fmul v2.4s, v2.4s, v18.4s
+	WORD $0x6e32dc63 // fmul v3.4s, v3.4s, v18.4s
+	WORD $0x4e24cc08 // fmla v8.4s, v0.4s, v4.4s
+	WORD $0x4e25cc29 // fmla v9.4s, v1.4s, v5.4s
+	WORD $0x4e26cc4a // fmla v10.4s, v2.4s, v6.4s
+	WORD $0x4e27cc6b // fmla v11.4s, v3.4s, v7.4s
+	VST1.P [V8.S4, V9.S4, V10.S4, V11.S4], 64(R2)
+	SUBS $16, R1
+	BGT scale
+	FMOVS F17, variance+104(FP)
+	RET

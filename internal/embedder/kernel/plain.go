@@ -11,7 +11,7 @@ func plainSet() *Set {
 	return &Set{
 		Name: "go", tileRows: TileRows, floatCols: PanelWidth, inputBytes: 1,
 		mulInt8: mulInt8Plain, mulFloat: mulFloatPlain, rotate: rotatePlain, round: roundPlain,
-		swiGLU: swiGLUPlain, softmax: softmaxPlain, rope: ropePlain,
+		swiGLU: swiGLUPlain, softmax: softmaxPlain, rope: ropePlain, gelu: geluPlain, layerNorm: layerNormPlain,
 	}
 }
 
@@ -102,4 +102,27 @@ func ropePlain(dst, src, turn []float32, factor float32) {
 			dst[head+i], dst[head+half+i] = x*cos-y*sin, y*cos+x*sin
 		}
 	}
+}
+
+func geluPlain(out []float32, outStride int, in []float32) {
+	for i, x := range in {
+		out[i/PanelWidth*outStride+i%PanelWidth] = x / 2 * float32(math.Erfc(float64(-x)/math.Sqrt2))
+	}
+}
+
+func layerNormPlain(x, bias, gain, shift []float32, share, epsilon float32) (variance float32) {
+	var mean float32
+	for i := range x {
+		x[i] += bias[i]
+		mean += x[i] * share
+	}
+	for i := range x {
+		x[i] -= mean
+		variance += x[i] * x[i] * share
+	}
+	factor := float32(1 / math.Sqrt(float64(variance+epsilon)))
+	for i := range x {
+		x[i] = x[i]*factor*gain[i] + shift[i]
+	}
+	return variance
 }

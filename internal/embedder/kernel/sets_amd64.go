@@ -8,14 +8,14 @@ func vectorSets() []*Set {
 		sets = append(sets, &Set{
 			Name: "avx512", tileRows: 12, floatCols: 32, inputBytes: 1,
 			mulInt8: mulInt8AVX512, mulFloat: mulFloatAVX512, rotate: rotateAVX512, round: roundAVX512,
-			swiGLU: swiGLUAVX512, softmax: softmaxAVX512, rope: ropeAVX512,
+			swiGLU: swiGLUAVX512, softmax: softmaxAVX512, rope: ropeAVX512, gelu: geluAVX512, layerNorm: layerNormAVX512,
 		})
 	}
 	if cpu.X86.HasAVX2 && cpu.X86.HasFMA {
 		sets = append(sets, &Set{
 			Name: "avx2", tileRows: 6, floatCols: 16, inputBytes: 2,
 			mulInt8: mulInt8AVX2, mulFloat: mulFloatAVX2, rotate: rotateAVX2, round: roundAVX2,
-			swiGLU: swiGLUAVX2, softmax: softmaxAVX2, rope: ropeAVX2,
+			swiGLU: swiGLUAVX2, softmax: softmaxAVX2, rope: ropeAVX2, gelu: geluAVX2, layerNorm: layerNormAVX2,
 		})
 	}
 	return sets

@@ -7,7 +7,7 @@ func vectorSets() []*Set {
 	return []*Set{{
 		Name: "neon", tileRows: 4, floatCols: 16, inputBytes: 1,
 		mulInt8: mulInt8NEON, mulFloat: mulFloatNEON, rotate: rotateNEON, round: roundNEON,
-		swiGLU: swiGLUNEON, softmax: softmaxPadded, rope: ropeNEON,
+		swiGLU: swiGLUNEON, softmax: softmaxPadded, rope: ropeNEON, gelu: geluNEON, layerNorm: layerNormNEON,
 	}}
 }
 
@@ -40,3 +40,9 @@ func softmaxNEON(scores []float32)
 
 //go:noescape
 func ropeNEON(dst, src, turn []float32, factor float32)
+
+//go:noescape
+func geluNEON(out []float32, outStride int, in []float32)
+
+//go:noescape
+func layerNormNEON(x, bias, gain, shift []float32, share, epsilon float32) (variance float32)

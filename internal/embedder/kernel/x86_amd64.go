@@ -27,6 +27,12 @@ func softmaxAVX512(scores []float32)
 func ropeAVX512(dst []float32, src []float32, turn []float32, factor float32)
 
 //go:noescape
+func geluAVX512(out []float32, outStride int, in []float32)
+
+//go:noescape
+func layerNormAVX512(x []float32, bias []float32, gain []float32, shift []float32, share float32, epsilon float32) (variance float32)
+
+//go:noescape
 func mulFloatAVX2(out []float32, outStride int, a []float32, aStride int, b []float32, bStride int, depth int, rows int, cols int)
 
 //go:noescape
@@ -43,3 +49,9 @@ func softmaxAVX2(scores []float32)
 
 //go:noescape
 func ropeAVX2(dst []float32, src []float32, turn []float32, factor float32)
+
+//go:noescape
+func geluAVX2(out []float32, outStride int, in []float32)
+
+//go:noescape
+func layerNormAVX2(x []float32, bias []float32, gain []float32, shift []float32, share float32, epsilon float32) (variance float32)

@@ -2333,6 +2333,321 @@ pairs:
 	VZEROUPPER
 	RET
 
+// func geluAVX512(out []float32, outStride int, in []float32)
+// Requires: AVX, AVX512F
+TEXT ·geluAVX512(SB), NOSPLIT, $0-56
+	MOVQ         out_base+0(FP), AX
+	MOVQ         outStride+24(FP), CX
+	SHLQ         $0x02, CX
+	MOVQ         in_base+32(FP), DX
+	VBROADCASTSS bitsc2fe0000<>+0(SB), Z0
+	VBROADCASTSS bits42fc0000<>+0(SB), Z1
+	VBROADCASTSS bits0000007f<>+0(SB), Z2
+	VBROADCASTSS bits39218489<>+0(SB), Z3
+	VBROADCASTSS bits3aaec3ff<>+0(SB), Z4
+	VBROADCASTSS bits3c1d955b<>+0(SB), Z5
+	VBROADCASTSS bits3d635847<>+0(SB), Z6
+	VBROADCASTSS bits3e75fdf0<>+0(SB), Z7
+	VBROADCASTSS bits3f317218<>+0(SB), Z8
+	VBROADCASTSS bits3f800000<>+0(SB), Z9
+	MOVQ         in_len+40(FP), BX
+
+row:
+	VMOVUPS     (DX), Z10
+	VMOVUPS     repeatedb658b1a1<>+0(SB), Z12
+	VMULPS      Z10, Z10, Z11
+	VFMADD213PS repeated38b90c80<>+0(SB), Z11, Z12
+	VFMADD213PS repeated39bce336<>+0(SB), Z11, Z12
+	VFMADD213PS repeatedbdd78117<>+0(SB), Z11, Z12
+	VFMADD213PS repeatedc01354b6<>+0(SB), Z11, Z12
+	VMULPS      Z10, Z12, Z12
+	VMAXPS      Z12, Z0, Z12
+	VMINPS      Z12, Z1, Z12
+	VCVTPS2DQ   Z12, Z11
+	VCVTDQ2PS   Z11, Z13
+	VSUBPS      Z13, Z12, Z12
+	VMOVAPS     Z3, Z13
+	VFMADD213PS Z4, Z12, Z13
+	VFMADD213PS Z5, Z12, Z13
+	VFMADD213PS Z6, Z12, Z13
+	VFMADD213PS Z7, Z12, Z13
+	VFMADD213PS Z8, Z12, Z13
+	VFMADD213PS Z9, Z12, Z13
+	VPADDD      Z2, Z11, Z11
+	VPSLLD      $0x17, Z11, Z11
+	VMULPS      Z11, Z13, Z12
+	VADDPS      repeated3f800000<>+0(SB), Z12, Z12
+	VDIVPS      Z12, Z10, Z10
+	VMOVUPS     Z10, (AX)
+	VMOVUPS     64(DX), Z10
+	VMOVUPS     repeatedb658b1a1<>+0(SB), Z12
+	VMULPS      Z10, Z10, Z11
+	VFMADD213PS repeated38b90c80<>+0(SB), Z11, Z12
+	VFMADD213PS repeated39bce336<>+0(SB), Z11, Z12
+	VFMADD213PS repeatedbdd78117<>+0(SB), Z11, Z12
+	VFMADD213PS repeatedc01354b6<>+0(SB), Z11, Z12
+	VMULPS      Z10, Z12, Z12
+	VMAXPS      Z12, Z0, Z12
+	VMINPS      Z12, Z1, Z12
+	VCVTPS2DQ   Z12, Z11
+	VCVTDQ2PS   Z11, Z13
+	VSUBPS      Z13, Z12, Z12
+	VMOVAPS     Z3, Z13
+	VFMADD213PS Z4, Z12, Z13
+	VFMADD213PS Z5, Z12, Z13
+	VFMADD213PS Z6, Z12, Z13
+	VFMADD213PS Z7, Z12, Z13
+	VFMADD213PS Z8, Z12, Z13
+	VFMADD213PS Z9, Z12, Z13
+	VPADDD      Z2, Z11, Z11
+	VPSLLD      $0x17, Z11, Z11
+	VMULPS      Z11, Z13, Z12
+	VADDPS      repeated3f800000<>+0(SB), Z12, Z12
+	VDIVPS      Z12, Z10, Z10
+	VMOVUPS     Z10, 64(AX)
+	ADDQ        CX, AX
+	ADDQ        $0x00000080, DX
+	SUBQ        $0x00000020, BX
+	JG          row
+	VZEROUPPER
+	RET
+
+DATA repeatedb658b1a1<>+0(SB)/4, $0xb658b1a1
+DATA repeatedb658b1a1<>+4(SB)/4, $0xb658b1a1
+DATA repeatedb658b1a1<>+8(SB)/4, $0xb658b1a1
+DATA repeatedb658b1a1<>+12(SB)/4, $0xb658b1a1
+DATA repeatedb658b1a1<>+16(SB)/4, $0xb658b1a1
+DATA repeatedb658b1a1<>+20(SB)/4, $0xb658b1a1
+DATA repeatedb658b1a1<>+24(SB)/4, $0xb658b1a1
+DATA repeatedb658b1a1<>+28(SB)/4, $0xb658b1a1
+DATA repeatedb658b1a1<>+32(SB)/4, $0xb658b1a1
+DATA repeatedb658b1a1<>+36(SB)/4, $0xb658b1a1
+DATA repeatedb658b1a1<>+40(SB)/4, $0xb658b1a1
+DATA repeatedb658b1a1<>+44(SB)/4, $0xb658b1a1
+DATA repeatedb658b1a1<>+48(SB)/4, $0xb658b1a1
+DATA repeatedb658b1a1<>+52(SB)/4, $0xb658b1a1
+DATA repeatedb658b1a1<>+56(SB)/4, $0xb658b1a1
+DATA repeatedb658b1a1<>+60(SB)/4, $0xb658b1a1
+GLOBL repeatedb658b1a1<>(SB), RODATA|NOPTR, $64
+
+DATA repeated38b90c80<>+0(SB)/4, $0x38b90c80
+DATA repeated38b90c80<>+4(SB)/4, $0x38b90c80
+DATA repeated38b90c80<>+8(SB)/4, $0x38b90c80
+DATA repeated38b90c80<>+12(SB)/4, $0x38b90c80
+DATA repeated38b90c80<>+16(SB)/4, $0x38b90c80
+DATA repeated38b90c80<>+20(SB)/4, $0x38b90c80
+DATA repeated38b90c80<>+24(SB)/4, $0x38b90c80
+DATA repeated38b90c80<>+28(SB)/4, $0x38b90c80
+DATA repeated38b90c80<>+32(SB)/4, $0x38b90c80
+DATA repeated38b90c80<>+36(SB)/4, $0x38b90c80
+DATA repeated38b90c80<>+40(SB)/4, $0x38b90c80
+DATA repeated38b90c80<>+44(SB)/4, $0x38b90c80
+DATA repeated38b90c80<>+48(SB)/4, $0x38b90c80
+DATA repeated38b90c80<>+52(SB)/4, $0x38b90c80
+DATA repeated38b90c80<>+56(SB)/4, $0x38b90c80
+DATA repeated38b90c80<>+60(SB)/4, $0x38b90c80
+GLOBL repeated38b90c80<>(SB), RODATA|NOPTR, $64
+
+DATA repeated39bce336<>+0(SB)/4, $0x39bce336
+DATA repeated39bce336<>+4(SB)/4, $0x39bce336
+DATA repeated39bce336<>+8(SB)/4, $0x39bce336
+DATA repeated39bce336<>+12(SB)/4, $0x39bce336
+DATA repeated39bce336<>+16(SB)/4, $0x39bce336
+DATA repeated39bce336<>+20(SB)/4, $0x39bce336
+DATA repeated39bce336<>+24(SB)/4, $0x39bce336
+DATA repeated39bce336<>+28(SB)/4, $0x39bce336
+DATA repeated39bce336<>+32(SB)/4, $0x39bce336
+DATA repeated39bce336<>+36(SB)/4, $0x39bce336
+DATA repeated39bce336<>+40(SB)/4, $0x39bce336
+DATA repeated39bce336<>+44(SB)/4, $0x39bce336
+DATA repeated39bce336<>+48(SB)/4, $0x39bce336
+DATA repeated39bce336<>+52(SB)/4, $0x39bce336
+DATA repeated39bce336<>+56(SB)/4, $0x39bce336
+DATA repeated39bce336<>+60(SB)/4, $0x39bce336
+GLOBL repeated39bce336<>(SB), RODATA|NOPTR, $64
+
+DATA repeatedbdd78117<>+0(SB)/4, $0xbdd78117
+DATA repeatedbdd78117<>+4(SB)/4, $0xbdd78117
+DATA repeatedbdd78117<>+8(SB)/4, $0xbdd78117
+DATA repeatedbdd78117<>+12(SB)/4, $0xbdd78117
+DATA repeatedbdd78117<>+16(SB)/4, $0xbdd78117
+DATA repeatedbdd78117<>+20(SB)/4, $0xbdd78117
+DATA repeatedbdd78117<>+24(SB)/4, $0xbdd78117
+DATA repeatedbdd78117<>+28(SB)/4, $0xbdd78117
+DATA repeatedbdd78117<>+32(SB)/4, $0xbdd78117
+DATA repeatedbdd78117<>+36(SB)/4, $0xbdd78117
+DATA repeatedbdd78117<>+40(SB)/4, $0xbdd78117
+DATA repeatedbdd78117<>+44(SB)/4, $0xbdd78117
+DATA repeatedbdd78117<>+48(SB)/4, $0xbdd78117
+DATA repeatedbdd78117<>+52(SB)/4, $0xbdd78117
+DATA repeatedbdd78117<>+56(SB)/4, $0xbdd78117
+DATA repeatedbdd78117<>+60(SB)/4, $0xbdd78117
+GLOBL repeatedbdd78117<>(SB), RODATA|NOPTR, $64
+
+DATA repeatedc01354b6<>+0(SB)/4, $0xc01354b6
+DATA repeatedc01354b6<>+4(SB)/4, $0xc01354b6
+DATA repeatedc01354b6<>+8(SB)/4, $0xc01354b6
+DATA repeatedc01354b6<>+12(SB)/4, $0xc01354b6
+DATA repeatedc01354b6<>+16(SB)/4, $0xc01354b6
+DATA repeatedc01354b6<>+20(SB)/4, $0xc01354b6
+DATA repeatedc01354b6<>+24(SB)/4, $0xc01354b6
+DATA repeatedc01354b6<>+28(SB)/4, $0xc01354b6
+DATA repeatedc01354b6<>+32(SB)/4, $0xc01354b6
+DATA repeatedc01354b6<>+36(SB)/4, $0xc01354b6
+DATA repeatedc01354b6<>+40(SB)/4, $0xc01354b6
+DATA repeatedc01354b6<>+44(SB)/4, $0xc01354b6
+DATA repeatedc01354b6<>+48(SB)/4, $0xc01354b6
+DATA repeatedc01354b6<>+52(SB)/4, $0xc01354b6
+DATA repeatedc01354b6<>+56(SB)/4, $0xc01354b6
+DATA repeatedc01354b6<>+60(SB)/4, $0xc01354b6
+GLOBL repeatedc01354b6<>(SB), RODATA|NOPTR, $64
+
+DATA repeated3f800000<>+0(SB)/4, $0x3f800000
+DATA repeated3f800000<>+4(SB)/4, $0x3f800000
+DATA repeated3f800000<>+8(SB)/4, $0x3f800000
+DATA repeated3f800000<>+12(SB)/4, $0x3f800000
+DATA repeated3f800000<>+16(SB)/4, $0x3f800000
+DATA repeated3f800000<>+20(SB)/4, $0x3f800000
+DATA repeated3f800000<>+24(SB)/4, $0x3f800000
+DATA repeated3f800000<>+28(SB)/4, $0x3f800000
+DATA repeated3f800000<>+32(SB)/4, $0x3f800000
+DATA repeated3f800000<>+36(SB)/4, $0x3f800000
+DATA repeated3f800000<>+40(SB)/4, $0x3f800000
+DATA repeated3f800000<>+44(SB)/4, $0x3f800000
+DATA repeated3f800000<>+48(SB)/4, $0x3f800000
+DATA repeated3f800000<>+52(SB)/4, $0x3f800000
+DATA repeated3f800000<>+56(SB)/4, $0x3f800000
+DATA repeated3f800000<>+60(SB)/4, $0x3f800000
+GLOBL repeated3f800000<>(SB), RODATA|NOPTR, $64
+
+// func layerNormAVX512(x []float32, bias []float32, gain []float32, shift []float32, share float32, epsilon float32) (variance float32)
+// Requires: AVX, AVX512DQ, AVX512F, SSE
+TEXT ·layerNormAVX512(SB), NOSPLIT, $0-108
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	MOVQ   x_base+0(FP), AX
+	MOVQ   bias_base+24(FP), CX
+	MOVQ   x_len+8(FP), DX
+
+mean:
+	VMOVUPS      (AX), Z8
+	VADDPS       (CX), Z8, Z8
+	VADDPS       Z8, Z0, Z0
+	VMOVUPS      Z8, (AX)
+	VMOVUPS      64(AX), Z8
+	VADDPS       64(CX), Z8, Z8
+	VADDPS       Z8, Z1, Z1
+	VMOVUPS      Z8, 64(AX)
+	VMOVUPS      128(AX), Z8
+	VADDPS       128(CX), Z8, Z8
+	VADDPS       Z8, Z2, Z2
+	VMOVUPS      Z8, 128(AX)
+	VMOVUPS      192(AX), Z8
+	VADDPS       192(CX), Z8, Z8
+	VADDPS       Z8, Z3, Z3
+	VMOVUPS      Z8, 192(AX)
+	ADDQ         $0x00000100, CX
+	ADDQ         $0x00000100, AX
+	SUBQ         $0x00000040, DX
+	JG           mean
+	VADDPS       Z1, Z0, Z0
+	VADDPS       Z2, Z0, Z0
+	VADDPS       Z3, Z0, Z0
+	VPERMILPS    $0xb1, Z0, Z1
+	VADDPS       Z1, Z0, Z0
+	VPERMILPS    $0x4e, Z0, Z1
+	VADDPS       Z1, Z0, Z0
+	VSHUFF32X4   $0xb1, Z0, Z0, Z1
+	VADDPS       Z1, Z0, Z0
+	VSHUFF32X4   $0x4e, Z0, Z0, Z1
+	VADDPS       Z1, Z0, Z0
+	MOVSS        share+96(FP), X1
+	VBROADCASTSS X1, Z1
+	VMULPS       Z1, Z0, Z0
+	MOVQ         x_base+0(FP), AX
+	MOVQ         x_len+8(FP), CX
+
+variance:
+	VMOVUPS      (AX), Z1
+	VSUBPS       Z0, Z1, Z1
+	VFMADD231PS  Z1, Z1, Z4
+	VMOVUPS      Z1, (AX)
+	VMOVUPS      64(AX), Z1
+	VSUBPS       Z0, Z1, Z1
+	VFMADD231PS  Z1, Z1, Z5
+	VMOVUPS      Z1, 64(AX)
+	VMOVUPS      128(AX), Z1
+	VSUBPS       Z0, Z1, Z1
+	VFMADD231PS  Z1, Z1, Z6
+	VMOVUPS      Z1, 128(AX)
+	VMOVUPS      192(AX), Z1
+	VSUBPS       Z0, Z1, Z1
+	VFMADD231PS  Z1, Z1, Z7
+	VMOVUPS      Z1, 192(AX)
+	ADDQ         $0x00000100, AX
+	SUBQ         $0x00000040, CX
+	JG           variance
+	VADDPS       Z5, Z4, Z4
+	VADDPS       Z6, Z4, Z4
+	VADDPS       Z7, Z4, Z4
+	VPERMILPS    $0xb1, Z4, Z0
+	VADDPS       Z0, Z4, Z4
+	VPERMILPS    $0x4e, Z4, Z0
+	VADDPS       Z0, Z4, Z4
+	VSHUFF32X4   $0xb1, Z4, Z4, Z0
+	VADDPS       Z0, Z4, Z4
+	VSHUFF32X4   $0x4e, Z4, Z4, Z0
+	VADDPS       Z0, Z4, Z4
+	MOVSS        share+96(FP), X0
+	VBROADCASTSS X0, Z0
+	VMULPS       Z0, Z4, Z4
+	MOVSS        epsilon+100(FP), X0
+	VBROADCASTSS X0, Z0
+	VADDPS       Z4, Z0, Z0
+	VSQRTPS      Z0, Z0
+	VBROADCASTSS bits3f800000<>+0(SB), Z1
+	VDIVPS       Z0, Z1, Z0
+	MOVQ         x_base+0(FP), AX
+	MOVQ         gain_base+48(FP), CX
+	MOVQ         shift_base+72(FP), DX
+	MOVQ         x_len+8(FP), BX
+
+scale:
+	VMOVUPS     (AX), Z1
+	VMULPS      Z0, Z1, Z1
+	VMOVUPS     (CX), Z2
+	VFMADD213PS (DX), Z2, Z1
+	VMOVUPS     Z1, (AX)
+	VMOVUPS     64(AX), Z1
+	VMULPS      Z0, Z1, Z1
+	VMOVUPS     64(CX), Z2
+	VFMADD213PS 64(DX), Z2, Z1
+	VMOVUPS     Z1, 64(AX)
+	VMOVUPS     128(AX), Z1
+	VMULPS      Z0, Z1, Z1
+	VMOVUPS     128(CX), Z2
+	VFMADD213PS 128(DX), Z2, Z1
+	VMOVUPS     Z1, 128(AX)
+	VMOVUPS     192(AX), Z1
+	VMULPS      Z0, Z1, Z1
+	VMOVUPS     192(CX), Z2
+	VFMADD213PS 192(DX), Z2, Z1
+	VMOVUPS     Z1, 192(AX)
+	ADDQ        $0x00000100, CX
+	ADDQ        $0x00000100, DX
+	ADDQ        $0x00000100, AX
+	SUBQ        $0x00000040, BX
+	JG          scale
+	VZEROUPPER
+	MOVSS       X4, variance+104(FP)
+	RET
+
 // func mulFloatAVX2(out []float32, outStride int, a []float32, aStride int, b []float32, bStride int, depth int, rows int, cols int)
 // Requires: AVX, FMA3
 TEXT ·mulFloatAVX2(SB), NOSPLIT, $0-120
@@ -2942,4 +3257,259 @@ pairs:
 	SUBQ         SI, BX
 	JG           head
 	VZEROUPPER
+	RET
+
+// func geluAVX2(out []float32, outStride int, in []float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·geluAVX2(SB), NOSPLIT, $0-56
+	MOVQ         out_base+0(FP), AX
+	MOVQ         outStride+24(FP), CX
+	SHLQ         $0x02, CX
+	MOVQ         in_base+32(FP), DX
+	VBROADCASTSS bitsc2fe0000<>+0(SB), Y0
+	VBROADCASTSS bits42fc0000<>+0(SB), Y1
+	VBROADCASTSS bits0000007f<>+0(SB), Y2
+	VBROADCASTSS bits39218489<>+0(SB), Y3
+	VBROADCASTSS bits3aaec3ff<>+0(SB), Y4
+	VBROADCASTSS bits3c1d955b<>+0(SB), Y5
+	VBROADCASTSS bits3d635847<>+0(SB), Y6
+	VBROADCASTSS bits3e75fdf0<>+0(SB), Y7
+	VBROADCASTSS bits3f317218<>+0(SB), Y8
+	VBROADCASTSS bits3f800000<>+0(SB), Y9
+	MOVQ         in_len+40(FP), BX
+
+row:
+	VMOVUPS     (DX), Y10
+	VMOVUPS     repeatedb658b1a1<>+0(SB), Y12
+	VMULPS      Y10, Y10, Y11
+	VFMADD213PS repeated38b90c80<>+0(SB), Y11, Y12
+	VFMADD213PS repeated39bce336<>+0(SB), Y11, Y12
+	VFMADD213PS repeatedbdd78117<>+0(SB), Y11, Y12
+	VFMADD213PS repeatedc01354b6<>+0(SB), Y11, Y12
+	VMULPS      Y10, Y12, Y12
+	VMAXPS      Y12, Y0, Y12
+	VMINPS      Y12, Y1, Y12
+	VCVTPS2DQ   Y12, Y11
+	VCVTDQ2PS   Y11, Y13
+	VSUBPS      Y13, Y12, Y12
+	VMOVAPS     Y3, Y13
+	VFMADD213PS Y4, Y12, Y13
+	VFMADD213PS Y5, Y12, Y13
+	VFMADD213PS Y6, Y12, Y13
+	VFMADD213PS Y7, Y12, Y13
+	VFMADD213PS Y8, Y12, Y13
+	VFMADD213PS Y9, Y12, Y13
+	VPADDD      Y2, Y11, Y11
+	VPSLLD      $0x17, Y11, Y11
+	VMULPS      Y11, Y13, Y12
+	VADDPS      repeated3f800000<>+0(SB), Y12, Y12
+	VDIVPS      Y12, Y10, Y10
+	VMOVUPS     Y10, (AX)
+	VMOVUPS     32(DX), Y10
+	VMOVUPS     repeatedb658b1a1<>+0(SB), Y12
+	VMULPS      Y10, Y10, Y11
+	VFMADD213PS repeated38b90c80<>+0(SB), Y11, Y12
+	VFMADD213PS repeated39bce336<>+0(SB), Y11, Y12
+	VFMADD213PS repeatedbdd78117<>+0(SB), Y11, Y12
+	VFMADD213PS repeatedc01354b6<>+0(SB), Y11, Y12
+	VMULPS      Y10, Y12, Y12
+	VMAXPS      Y12, Y0, Y12
+	VMINPS      Y12, Y1, Y12
+	VCVTPS2DQ   Y12, Y11
+	VCVTDQ2PS   Y11, Y13
+	VSUBPS      Y13, Y12, Y12
+	VMOVAPS     Y3, Y13
+	VFMADD213PS Y4, Y12, Y13
+	VFMADD213PS Y5, Y12, Y13
+	VFMADD213PS Y6, Y12, Y13
+	VFMADD213PS Y7, Y12, Y13
+	VFMADD213PS Y8, Y12, Y13
+	VFMADD213PS Y9, Y12, Y13
+	VPADDD      Y2, Y11, Y11
+	VPSLLD      $0x17, Y11, Y11
+	VMULPS      Y11, Y13, Y12
+	VADDPS      repeated3f800000<>+0(SB), Y12, Y12
+	VDIVPS      Y12, Y10, Y10
+	VMOVUPS     Y10, 32(AX)
+	VMOVUPS     64(DX), Y10
+	VMOVUPS     repeatedb658b1a1<>+0(SB), Y12
+	VMULPS      Y10, Y10, Y11
+	VFMADD213PS repeated38b90c80<>+0(SB), Y11, Y12
+	VFMADD213PS repeated39bce336<>+0(SB), Y11, Y12
+	VFMADD213PS repeatedbdd78117<>+0(SB), Y11, Y12
+	VFMADD213PS repeatedc01354b6<>+0(SB), Y11, Y12
+	VMULPS      Y10, Y12, Y12
+	VMAXPS      Y12, Y0, Y12
+	VMINPS      Y12, Y1, Y12
+	VCVTPS2DQ   Y12, Y11
+	VCVTDQ2PS   Y11, Y13
+	VSUBPS      Y13, Y12, Y12
+	VMOVAPS     Y3, Y13
+	VFMADD213PS Y4, Y12, Y13
+	VFMADD213PS Y5, Y12, Y13
+	VFMADD213PS Y6, Y12, Y13
+	VFMADD213PS Y7, Y12, Y13
+	VFMADD213PS Y8, Y12, Y13
+	VFMADD213PS Y9, Y12, Y13
+	VPADDD      Y2, Y11, Y11
+	VPSLLD      $0x17, Y11, Y11
+	VMULPS      Y11, Y13, Y12
+	VADDPS      repeated3f800000<>+0(SB), Y12, Y12
+	VDIVPS      Y12, Y10, Y10
+	VMOVUPS     Y10, 64(AX)
+	VMOVUPS     96(DX), Y10
+	VMOVUPS     repeatedb658b1a1<>+0(SB), Y12
+	VMULPS      Y10, Y10, Y11
+	VFMADD213PS repeated38b90c80<>+0(SB), Y11, Y12
+	VFMADD213PS repeated39bce336<>+0(SB), Y11, Y12
+	VFMADD213PS repeatedbdd78117<>+0(SB), Y11, Y12
+	VFMADD213PS repeatedc01354b6<>+0(SB), Y11, Y12
+	VMULPS      Y10, Y12, Y12
+	VMAXPS      Y12, Y0, Y12
+	VMINPS      Y12, Y1, Y12
+	VCVTPS2DQ   Y12, Y11
+	VCVTDQ2PS   Y11, Y13
+	VSUBPS      Y13, Y12, Y12
+	VMOVAPS     Y3, Y13
+	VFMADD213PS Y4, Y12, Y13
+	VFMADD213PS Y5, Y12, Y13
+	VFMADD213PS Y6, Y12, Y13
+	VFMADD213PS Y7, Y12, Y13
+	VFMADD213PS Y8, Y12, Y13
+	VFMADD213PS Y9, Y12, Y13
+	VPADDD      Y2, Y11, Y11
+	VPSLLD      $0x17, Y11, Y11
+	VMULPS      Y11, Y13, Y12
+	VADDPS      repeated3f800000<>+0(SB), Y12, Y12
+	VDIVPS      Y12, Y10, Y10
+	VMOVUPS     Y10, 96(AX)
+	ADDQ        CX, AX
+	ADDQ        $0x00000080, DX
+	SUBQ        $0x00000020, BX
+	JG          row
+	VZEROUPPER
+	RET
+
+// func layerNormAVX2(x []float32, bias []float32, gain []float32, shift []float32, share float32, epsilon float32) (variance float32)
+// Requires: AVX, AVX2, FMA3, SSE
+TEXT ·layerNormAVX2(SB), NOSPLIT, $0-108
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   x_base+0(FP), AX
+	MOVQ   bias_base+24(FP), CX
+	MOVQ   x_len+8(FP), DX
+
+mean:
+	VMOVUPS      (AX), Y8
+	VADDPS       (CX), Y8, Y8
+	VADDPS       Y8, Y0, Y0
+	VMOVUPS      Y8, (AX)
+	VMOVUPS      32(AX), Y8
+	VADDPS       32(CX), Y8, Y8
+	VADDPS       Y8, Y1, Y1
+	VMOVUPS      Y8, 32(AX)
+	VMOVUPS      64(AX), Y8
+	VADDPS       64(CX), Y8, Y8
+	VADDPS       Y8, Y2, Y2
+	VMOVUPS      Y8, 64(AX)
+	VMOVUPS      96(AX), Y8
+	VADDPS       96(CX), Y8, Y8
+	VADDPS       Y8, Y3, Y3
+	VMOVUPS      Y8, 96(AX)
+	ADDQ         $0x00000080, CX
+	ADDQ         $0x00000080, AX
+	SUBQ         $0x00000020, DX
+	JG           mean
+	VADDPS       Y1, Y0, Y0
+	VADDPS       Y2, Y0, Y0
+	VADDPS       Y3, Y0, Y0
+	VPERMILPS    $0xb1, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERMILPS    $0x4e, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	VPERM2F128   $0x01, Y0, Y0, Y1
+	VADDPS       Y1, Y0, Y0
+	MOVSS        share+96(FP), X1
+	VBROADCASTSS X1, Y1
+	VMULPS       Y1, Y0, Y0
+	MOVQ         x_base+0(FP), AX
+	MOVQ         x_len+8(FP), CX
+
+variance:
+	VMOVUPS      (AX), Y1
+	VSUBPS       Y0, Y1, Y1
+	VFMADD231PS  Y1, Y1, Y4
+	VMOVUPS      Y1, (AX)
+	VMOVUPS      32(AX), Y1
+	VSUBPS       Y0, Y1, Y1
+	VFMADD231PS  Y1, Y1, Y5
+	VMOVUPS      Y1, 32(AX)
+	VMOVUPS      64(AX), Y1
+	VSUBPS       Y0, Y1, Y1
+	VFMADD231PS  Y1, Y1, Y6
+	VMOVUPS      Y1, 64(AX)
+	VMOVUPS      96(AX), Y1
+	VSUBPS       Y0, Y1, Y1
+	VFMADD231PS  Y1, Y1, Y7
+	VMOVUPS      Y1, 96(AX)
+	ADDQ         $0x00000080, AX
+	SUBQ         $0x00000020, CX
+	JG           variance
+	VADDPS       Y5, Y4, Y4
+	VADDPS       Y6, Y4, Y4
+	VADDPS       Y7, Y4, Y4
+	VPERMILPS    $0xb1, Y4, Y0
+	VADDPS       Y0, Y4, Y4
+	VPERMILPS    $0x4e, Y4, Y0
+	VADDPS       Y0, Y4, Y4
+	VPERM2F128   $0x01, Y4, Y4, Y0
+	VADDPS       Y0, Y4, Y4
+	MOVSS        share+96(FP), X0
+	VBROADCASTSS X0, Y0
+	VMULPS       Y0, Y4, Y4
+	MOVSS        epsilon+100(FP), X0
+	VBROADCASTSS X0, Y0
+	VADDPS       Y4, Y0, Y0
+	VSQRTPS      Y0, Y0
+	VBROADCASTSS bits3f800000<>+0(SB), Y1
+	VDIVPS       Y0, Y1, Y0
+	MOVQ         x_base+0(FP), AX
+	MOVQ         gain_base+48(FP), CX
+	MOVQ         shift_base+72(FP), DX
+	MOVQ         x_len+8(FP), BX
+
+scale:
+	VMOVUPS     (AX), Y1
+	VMULPS      Y0, Y1, Y1
+	VMOVUPS     (CX), Y2
+	VFMADD213PS (DX), Y2, Y1
+	VMOVUPS     Y1, (AX)
+	VMOVUPS     32(AX), Y1
+	VMULPS      Y0, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VFMADD213PS 32(DX), Y2, Y1
+	VMOVUPS     Y1, 32(AX)
+	VMOVUPS     64(AX), Y1
+	VMULPS      Y0, Y1, Y1
+	VMOVUPS     64(CX), Y2
+	VFMADD213PS 64(DX), Y2, Y1
+	VMOVUPS     Y1, 64(AX)
+	VMOVUPS     96(AX), Y1
+	VMULPS      Y0, Y1, Y1
+	VMOVUPS     96(CX), Y2
+	VFMADD213PS 96(DX), Y2, Y1
+	VMOVUPS     Y1, 96(AX)
+	ADDQ        $0x00000080, CX
+	ADDQ        $0x00000080, DX
+	ADDQ        $0x00000080, AX
+	SUBQ        $0x00000020, BX
+	JG          scale
+	VZEROUPPER
+	MOVSS       X4, variance+104(FP)
 	RET

@@ -39,12 +39,14 @@ func must(t testing.TB, err error) {
 
 // SmolLM2 returns the folder of the real SmolLM2-135M-Instruct, downloaded on first use.
 // It skips the test under -short.
-func SmolLM2(t testing.TB) string {
+func SmolLM2(t testing.TB) string { return download(t, model.Demo) }
+
+func download(t testing.TB, repo string) string {
 	t.Helper()
 	if testing.Short() {
 		t.Skip("needs the real model")
 	}
-	source, err := model.Store{Progress: os.Stderr}.Resolve(t.Context(), model.Demo)
+	source, err := model.Store{Progress: os.Stderr}.Resolve(t.Context(), repo)
 	must(t, err)
 	return source.Dir
 }
@@ -93,6 +95,9 @@ func references(t testing.TB, name string) []Reference {
 	data, err := os.ReadFile(testdata(name))
 	must(t, err)
 	floats := func(field json.RawMessage) []float32 {
+		if field == nil {
+			return nil
+		}
 		var raw []byte
 		must(t, json.Unmarshal(field, &raw))
 		vector := make([]float32, len(raw)/4)
@@ -105,6 +110,9 @@ func references(t testing.TB, name string) []Reference {
 		var fields map[string]json.RawMessage
 		must(t, json.Unmarshal(line, &fields))
 		ref := Reference{Mean: floats(fields["mean"]), Last: floats(fields["last"])}
+		if fields["vector"] != nil {
+			ref.Mean = floats(fields["vector"])
+		}
 		must(t, json.Unmarshal(fields["text"], &ref.Text))
 		must(t, json.Unmarshal(fields["tokens"], &ref.Tokens))
 		for key, field := range fields {

@@ -19,7 +19,7 @@ import (
 func QwenShape() model.Config {
 	return model.Config{
 		Family: model.Qwen2, Hidden: 896, Intermediate: 4864, Layers: 24, Heads: 14, KVHeads: 2, HeadDim: 64,
-		Vocab: 151936, Context: 32768, RMSEps: 1e-6, RopeTheta: 1e6, Tied: true, QKVBias: true,
+		Vocab: 151936, Context: 32768, NormEps: 1e-6, RopeTheta: 1e6, Tied: true, QKVBias: true,
 	}
 }
 
@@ -34,7 +34,7 @@ func WriteRandom(dir string, c model.Config) error {
 "num_hidden_layers": %d, "num_attention_heads": %d, "num_key_value_heads": %d, "head_dim": %d, "vocab_size": %d,
 "max_position_embeddings": %d, "rms_norm_eps": %g, "rope_theta": %.1f, "tie_word_embeddings": %t,
 "torch_dtype": "bfloat16", "bos_token_id": 0, "eos_token_id": 0}`,
-		c.Family, c.Hidden, c.Intermediate, c.Layers, c.Heads, c.KVHeads, c.HeadDim, c.Vocab, c.Context, c.RMSEps, c.RopeTheta, c.Tied)
+		c.Family, c.Hidden, c.Intermediate, c.Layers, c.Heads, c.KVHeads, c.HeadDim, c.Vocab, c.Context, c.NormEps, c.RopeTheta, c.Tied)
 	return errors.Join(
 		os.MkdirAll(dir, 0o750),
 		os.WriteFile(filepath.Join(dir, "tokenizer.json"), tokenizer, 0o600),
@@ -74,7 +74,7 @@ func WriteWeights(path string, weights []model.Weight) error {
 	random := rand.NewPCG(1, 2)
 	for _, w := range weights {
 		var mean float32
-		if strings.HasSuffix(w.Name, "norm.weight") {
+		if strings.HasSuffix(strings.ToLower(w.Name), "norm.weight") {
 			mean = 1
 		}
 		row := make([]byte, 2*w.Shape[len(w.Shape)-1])

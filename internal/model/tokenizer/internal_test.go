@@ -64,7 +64,11 @@ func TestWordsAreThoseOfTheRegularExpressions(t *testing.T) {
 }
 
 func TestShortAndLongWordsMergeAlike(t *testing.T) {
-	tok, err := Load(tinyDir)
+	definition, err := ReadBPE(tinyDir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	tok, err := newBPE(definition)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -103,11 +107,7 @@ func FuzzDefinition(f *testing.F) {
 	f.Add(tiny, "It's 42<|im_end|>\xff  \n")
 	f.Add([]byte(`{"pre_tokenizer":{"type":"ByteLevel"},"model":{"vocab":{"a":0,"aa":1},"merges":[["a","a"]]}}`), strings.Repeat("a", 99)+"b")
 	f.Fuzz(func(t *testing.T, data []byte, text string) {
-		definition, err := parseDefinition(data)
-		if err != nil {
-			return
-		}
-		tok, err := compile(definition)
+		tok, err := parse(data)
 		if err != nil {
 			return
 		}

@@ -1,5 +1,5 @@
 // Package tokenizer turns text into tokens exactly as a model's tokenizer.json does, for
-// byte-level BPE. It adds no token of its own at either end, and never cuts or pads.
+// byte-level BPE, WordPiece and Unigram. Encode adds no token of its own, and never cuts or pads.
 package tokenizer
 
 import (
@@ -8,59 +8,60 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/fhsnode/fhsnode/internal/model/internal/files"
 )
 
-// Tokenizer is safe for concurrent use. It keeps the merge table and none of the tokens' text.
+const maxTokens = 1 << 21
+
+// Tokenizer is safe for concurrent use.
 type Tokenizer struct {
-	pipeline Pipeline
-	nfc      bool
 	// Added tokens are found in the text as given, or in its normal form.
 	rawAdded, normalAdded addedTokens
-	byteIDs               [256]int32 // -1 for a byte that the vocabulary drops
-	merges                mergeTable
+	normalize             func(text string) string
+	appendWords           func(dst []int32, normalText string) []int32
+	template
 }
 
-// Load reads the tokenizer.json in dir.
-func Load(dir string) (*Tokenizer, error) {
-	definition, err := ReadDefinition(dir)
+// Load reads the tokenizer.json in dir, and refuses one that it would not follow exactly.
+func Load(dir string) (*Tokenizer, error) { return read(dir, parse) }
+
+func read[T any](dir string, parse func(data []byte) (*T, error)) (*T, error) {
+	path := filepath.Join(dir, "tokenizer.json")
+	data, err := files.ReadText(path)
 	if err != nil {
 		return nil, err
 	}
-	t, err := compile(definition)
+	parsed, err := parse(data)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", filepath.Join(dir, "tokenizer.json"), err)
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return t, nil
+	return parsed, nil
 }
 
-func compile(d *Definition) (*Tokenizer, error) {
-	t := &Tokenizer{pipeline: d.Pipeline, nfc: d.NFC, merges: newMergeTable(len(d.Merges))}
-	for b := range t.byteIDs {
-		id, ok := d.Vocab[byteSymbol(byte(b))]
-		if !ok {
-			id = -1
+func parse(data []byte) (*Tokenizer, error) {
+	if kind := gjson.GetBytes(data, "model.type").Str; kind == wordPieceModel || kind == unigramModel {
+		definition, err := parseSubwords(data)
+		if err != nil {
+			return nil, err
 		}
-		t.byteIDs[b] = id
+		return definition.compile()
 	}
-	for rank, merge := range d.Merges {
-		left, right, _ := strings.Cut(merge, " ")
-		leftID, hasLeft := d.Vocab[left]
-		rightID, hasRight := d.Vocab[right]
-		id, hasBoth := d.Vocab[left+right]
-		if !hasLeft || !hasRight || !hasBoth {
-			return nil, damaged(fmt.Errorf("the merge %q is not in the vocabulary", merge))
-		}
-		*t.merges.find(leftID, rightID) = mergeRule{leftID, rightID, int32(rank), id}
+	definition, err := parseBPE(data)
+	if err != nil {
+		return nil, err
 	}
-	for _, added := range d.Added {
-		if added.Normalized {
-			t.normalAdded.add(t.normalize(added.Content), added.ID)
-		} else {
-			t.rawAdded.add(added.Content, added.ID)
-		}
-	}
-	return t, nil
+	return definition.compile()
 }
+
+func unsupported(what string) error {
+	return fmt.Errorf("%s is not supported: choose a model with the tokenizer of Qwen2, SmolLM, GPT-2, BERT or XLM-RoBERTa, or give a GGUF file to llama.cpp", what)
+}
+
+func damaged(cause error) error { return fmt.Errorf("damaged (%w): get the file again", cause) }
 
 // Encode returns the tokens of text.
 func (t *Tokenizer) Encode(text string) []int32 {
@@ -87,40 +88,66 @@ func appendID(dst []int32, id int32) []int32 {
 	return append(dst, id)
 }
 
-func (t *Tokenizer) normalize(text string) string {
-	if t.nfc {
-		return NFC(text)
-	}
-	return text
+// AddedToken is matched whole, before the text is cut into words.
+type AddedToken struct {
+	ID         int32  `json:"id"`
+	Content    string `json:"content"`
+	Special    bool   `json:"special"`
+	Normalized bool   `json:"normalized"`
+	SingleWord bool   `json:"single_word"`
+	LStrip     bool   `json:"lstrip"`
+	RStrip     bool   `json:"rstrip"`
 }
 
-func (t *Tokenizer) appendWords(dst []int32, text string) []int32 {
-	for text != "" {
-		n, start := t.pipeline.wordLength(text), len(dst)
-		for i := range n {
-			dst = appendID(dst, t.byteIDs[text[i]])
+func checkAdded(tokens []AddedToken) error {
+	for _, added := range tokens {
+		if added.SingleWord {
+			return unsupported(fmt.Sprintf("single_word on the added token %q", added.Content))
 		}
-		dst, text = dst[:start+t.merges.apply(dst[start:])], text[n:]
+		if added.Content == "" || added.ID < 0 || added.ID >= maxTokens {
+			return damaged(fmt.Errorf("the added token %q has id %d", added.Content, added.ID))
+		}
 	}
-	return dst
+	return nil
+}
+
+func (t *Tokenizer) addTokens(tokens []AddedToken) {
+	for _, added := range tokens {
+		if !added.Normalized {
+			t.rawAdded.add(added)
+			continue
+		}
+		added.Content = t.normalize(added.Content)
+		if added.Content != "" {
+			t.normalAdded.add(added)
+		}
+	}
 }
 
 // addedTokens holds tokens by first byte, longest first.
 type addedTokens [256][]AddedToken
 
-func (a *addedTokens) add(content string, id int32) {
-	list := &a[content[0]]
-	at, _ := slices.BinarySearchFunc(*list, len(content), func(t AddedToken, n int) int { return cmp.Compare(n, len(t.Content)) })
-	*list = slices.Insert(*list, at, AddedToken{Content: content, ID: id})
+func (a *addedTokens) add(token AddedToken) {
+	list := &a[token.Content[0]]
+	at, _ := slices.BinarySearchFunc(*list, len(token.Content), func(t AddedToken, n int) int { return cmp.Compare(n, len(t.Content)) })
+	*list = slices.Insert(*list, at, token)
 }
 
 // cut splits text around its first added token. The id is -1 if there is none.
 func (a *addedTokens) cut(text string) (before string, id int32, after string) {
 	for i := range len(text) {
 		for _, token := range a[text[i]] {
-			if strings.HasPrefix(text[i:], token.Content) {
-				return text[:i], token.ID, text[i+len(token.Content):]
+			if !strings.HasPrefix(text[i:], token.Content) {
+				continue
 			}
+			before, after = text[:i], text[i+len(token.Content):]
+			if token.LStrip {
+				before = strings.TrimRightFunc(before, unicode.IsSpace)
+			}
+			if token.RStrip {
+				after = strings.TrimLeftFunc(after, unicode.IsSpace)
+			}
+			return before, token.ID, after
 		}
 	}
 	return text, -1, ""

@@ -65,7 +65,7 @@ func TestByteOrderMarkAndTruncationChangeNothing(t *testing.T) {
 
 func TestWhatWeCannotFollowIsNamed(t *testing.T) {
 	for _, c := range []struct{ old, new, want string }{
-		{`"type":"BPE"`, `"type":"Unigram"`, "Unigram"},
+		{`"type":"BPE"`, `"type":"WordLevel"`, "WordLevel"},
 		{`"byte_fallback":false`, `"byte_fallback":true`, "SentencePiece"},
 		{`"ignore_merges":false`, `"ignore_merges":true`, "ignore_merges"},
 		{`"dropout":null`, `"dropout":0.1`, "dropout"},

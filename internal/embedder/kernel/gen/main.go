@@ -17,6 +17,10 @@ const (
 	panelStep    = 4 * panelWidth // bytes for four inputs of every column
 )
 
+// geluTerms are the coefficients, highest first, of a series in x² that was fitted so that
+// x / (1 + 2^(x * series)) is within 4e-6 of GELU everywhere.
+var geluTerms = []float32{-3.2289902e-06, 8.8238159e-05, 3.6027440e-04, -0.10522669, -2.3020454}
+
 func main() {
 	if err := os.WriteFile("../neon_arm64.s", neonSource(), 0o644); err != nil {
 		log.Fatal(err)
@@ -30,6 +34,8 @@ func main() {
 		set.swiGLU()
 		set.softmax()
 		set.rope()
+		set.gelu()
+		set.layerNorm()
 	}
 	build.Generate()
 }

@@ -28,6 +28,7 @@ var (
 	faddp  = opcode{0x6e20d400, "faddp v%d.4s, v%d.4s, v%d.4s"}
 	fsub   = opcode{0x4ea0d400, "fsub v%d.4s, v%d.4s, v%d.4s"}
 	fdiv   = opcode{0x6e20fc00, "fdiv v%d.4s, v%d.4s, v%d.4s"}
+	fsqrt  = opcode{0x6ea1f800, "fsqrt v%d.4s, v%d.4s"}
 	fmax   = opcode{0x4e20f400, "fmax v%d.4s, v%d.4s, v%d.4s"}
 	fmaxp  = opcode{0x6e20f400, "fmaxp v%d.4s, v%d.4s, v%d.4s"}
 	fmin   = opcode{0x4ea0f400, "fmin v%d.4s, v%d.4s, v%d.4s"}
@@ -47,6 +48,8 @@ func neonSource() []byte {
 	n.swiGLU()
 	n.softmax()
 	n.rope()
+	n.gelu()
+	n.layerNorm()
 	return n.Bytes()
 }
 

@@ -264,3 +264,93 @@ func (n *neon) rope() {
 	n.line("BGT head")
 	n.line("RET")
 }
+
+// gelu follows the x86 one.
+func (n *neon) gelu() {
+	const divisor, square, next, x, term, one = quad(0), quad(4), quad(8), quad(28), 26, 27
+	n.function("gelu", 56)
+	n.line("MOVD out_base+0(FP), R0")
+	n.floatStride("outStride+24", "R1")
+	n.line("MOVD in_base+32(FP), R2")
+	n.line("MOVD in_len+40(FP), R3")
+	exp2 := n.exp2()
+	n.constant(one, 1)
+	for i, value := range geluTerms { // The vector registers are all taken.
+		n.line("MOVW $0x%08x, R%d // %g", math.Float32bits(value), 6+i, value)
+	}
+	n.countDown("row", "R3", panelWidth, func() {
+		n.line("MOVD R0, R5")
+		for range panelWidth / 16 {
+			n.load("R2", x)
+			n.each(fmul, square, x, x)
+			n.line("VDUP R6, V%d.S4", term)
+			var series operand = shared(term)
+			for i := 1; i < len(geluTerms); i++ {
+				sum := next + quad(i%2*4)
+				for v := sum; v < sum+4; v++ {
+					n.line("VDUP R%d, V%d.S4", 6+i, v)
+				}
+				n.each(fmla, sum, square, series)
+				series = sum
+			}
+			n.each(fmul, divisor, x, series)
+			exp2()
+			n.each(fadd, divisor, divisor, shared(one))
+			n.each(fdiv, x, x, divisor)
+			n.store(x, "R5")
+		}
+		n.line("ADD R1, R0")
+	})
+	n.line("RET")
+}
+
+func (n *neon) layerNorm() {
+	const x, first, second, sums, mean, variance, factor, share = quad(0), quad(4), quad(8), quad(12), 16, 17, 18, 19
+	n.function("layerNorm", 108)
+	n.line("MOVD bias_base+24(FP), R3")
+	n.line("MOVD gain_base+48(FP), R4")
+	n.line("MOVD shift_base+72(FP), R5")
+	n.floatParam("share+96", share)
+	n.floatParam("epsilon+100", factor)
+	sweep := func(label string, result quad, body func()) {
+		n.line("MOVD x_base+0(FP), R0")
+		n.line("MOVD x_len+8(FP), R1")
+		n.line("MOVD R0, R2")
+		n.clear(int(sums), 4)
+		n.countDown(label, "R1", 16, func() {
+			n.load("R0", x)
+			body()
+			n.store(result, "R2")
+		})
+	}
+	average := func(into int) {
+		n.op(fadd, into, sums.register(0), sums.register(1))
+		n.op(fadd, into, into, sums.register(2))
+		n.op(fadd, into, into, sums.register(3))
+		n.reduce(faddp, into)
+		n.op(fmul, into, into, share)
+	}
+	sweep("mean", x, func() {
+		n.load("R3", first)
+		n.each(fadd, x, x, first)
+		n.each(fadd, sums, sums, x)
+	})
+	average(mean)
+	sweep("variance", x, func() {
+		n.each(fsub, x, x, shared(mean))
+		n.each(fmla, sums, x, x)
+	})
+	average(variance)
+	n.op(fadd, factor, factor, variance)
+	n.op(fsqrt, factor, factor)
+	n.constant(share, 1)
+	n.op(fdiv, factor, share, factor)
+	sweep("scale", second, func() {
+		n.load("R4", first)
+		n.load("R5", second)
+		n.each(fmul, x, x, shared(factor))
+		n.each(fmla, second, x, first)
+	})
+	n.line("FMOVS F%d, variance+104(FP)", variance)
+	n.line("RET")
+}

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
@@ -74,6 +75,12 @@ func table(name string, words ...uint32) Mem {
 func (s isa) bits(word uint32) vec { return s.broadcast(table(fmt.Sprintf("bits%08x", word), word)) }
 
 func (s isa) constant(value float32) vec { return s.bits(math.Float32bits(value)) }
+
+// repeated is a constant in memory that fills a vector of any width, for when registers run short.
+func repeated(value float32) Mem {
+	word := math.Float32bits(value)
+	return table(fmt.Sprintf("repeated%08x", word), slices.Repeat([]uint32{word}, 16)...)
+}
 
 // swapped returns v with each lane exchanged for the one at the given distance.
 func (s isa) swapped(v vec, distance int) vec {

@@ -229,3 +229,78 @@ func (s isa) rope() {
 	JG(LabelRef("head"))
 	finish()
 }
+
+// gelu computes x / (1 + 2^(x * a series in x²)).
+func (s isa) gelu() {
+	s.function("gelu", "func(out []float32, outStride int, in []float32)")
+	out, outStride, in := pointer("out"), floatStride("outStride"), pointer("in")
+	exp2 := s.exp2()
+	countDown("row", length("in"), panelWidth, func() {
+		for offset := 0; offset < 4*panelWidth; offset += s.bytes() {
+			x, square, divisor := s.load(in.Offset(offset)), s.vec(), s.load(repeated(geluTerms[0]))
+			VMULPS(x, x, square)
+			for _, term := range geluTerms[1:] {
+				VFMADD213PS(repeated(term), square, divisor)
+			}
+			VMULPS(x, divisor, divisor)
+			exp2(divisor)
+			VADDPS(repeated(1), divisor, divisor)
+			VDIVPS(divisor, x, x)
+			VMOVUPS(x, out.Offset(offset))
+		}
+		ADDQ(outStride, out.Base)
+		advance(in, 4*panelWidth)
+	})
+	finish()
+}
+
+func (s isa) layerNorm() {
+	s.function("layerNorm", "func(x, bias, gain, shift []float32, share, epsilon float32) (variance float32)")
+	const chains = 4 // independent sums, so that an addition need not wait for the last
+	sweep := func(label string, body func(x vec, chain int, at func(name string) Mem), names ...string) {
+		rows := map[string]Mem{"x": pointer("x")}
+		for _, name := range names {
+			rows[name] = pointer(name)
+		}
+		countDown(label, length("x"), chains*s.lanes, func() {
+			for chain := range chains {
+				at := func(name string) Mem { return rows[name].Offset(chain * s.bytes()) }
+				x := s.load(at("x"))
+				body(x, chain, at)
+				VMOVUPS(x, at("x"))
+			}
+			for _, name := range append(names, "x") {
+				advance(rows[name], chains*s.bytes())
+			}
+		})
+	}
+	average := func(sums []vec) vec {
+		for _, sum := range sums[1:] {
+			VADDPS(sum, sums[0], sums[0])
+		}
+		s.reduce(sums[0], VADDPS)
+		VMULPS(s.floatParam("share"), sums[0], sums[0])
+		return sums[0]
+	}
+	sums := s.accumulators(2, chains)
+	sweep("mean", func(x vec, chain int, at func(string) Mem) {
+		VADDPS(at("bias"), x, x)
+		VADDPS(x, sums[0][chain], sums[0][chain])
+	}, "bias")
+	mean := average(sums[0])
+	sweep("variance", func(x vec, chain int, _ func(string) Mem) {
+		VSUBPS(mean, x, x)
+		VFMADD231PS(x, x, sums[1][chain])
+	})
+	variance, factor := average(sums[1]), s.floatParam("epsilon")
+	VADDPS(variance, factor, factor)
+	VSQRTPS(factor, factor)
+	VDIVPS(factor, s.constant(1), factor)
+	sweep("scale", func(x vec, _ int, at func(string) Mem) {
+		VMULPS(factor, x, x)
+		VFMADD213PS(at("shift"), s.load(at("gain")), x)
+	}, "gain", "shift")
+	VZEROUPPER()
+	Store(variance.AsX(), Return("variance"))
+	RET()
+}
