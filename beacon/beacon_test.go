@@ -50,7 +50,7 @@ func TestAWithdrawalCannotBeUndoneByAReplay(t *testing.T) {
 	changed := roster.Changed()
 	_, _ = roster.Observe(advertOf(did, proto.ProviderType_PROVIDER_TYPE_UNSPECIFIED, now.Add(time.Second)), 1, "", now)
 	<-changed
-	if _, err := roster.Observe(advert, 1, "", now); !errors.Is(err, ErrStale) || len(roster.Peers()) != 0 {
+	if _, err := roster.Observe(advert, 1, "", now); !errors.Is(err, errStale) || len(roster.Peers()) != 0 {
 		t.Errorf("got %v and %d peers", err, len(roster.Peers()))
 	}
 }
@@ -79,7 +79,7 @@ func TestMadeUpDIDsMakeWayInAFullRoster(t *testing.T) {
 		t.Errorf("%v; the newcomer stays: %t, the senior: %t, of %d", err, newcomerStays, seniorStays, len(roster.Peers()))
 	}
 	now = now.Add(121 * time.Second)
-	if _, err := observe("flooder"); err != nil || len(roster.brought) != 1 {
+	if _, err := observe("flooder"); err != nil || roster.brought.Holders() != 1 {
 		t.Errorf("once the others had gone: %v", err)
 	}
 }

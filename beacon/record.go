@@ -7,6 +7,7 @@ import (
 
 	pb "google.golang.org/protobuf/proto"
 
+	"github.com/fhsnode/fhsnode/internal/backoff"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -94,7 +95,7 @@ func signal(channel chan<- struct{}) {
 // Run publishes the record until ctx ends.
 func (r *Recorder) Run(ctx context.Context) {
 	var stored *proto.DhtBeaconRecord
-	retry := recordRetry
+	retries := backoff.Backoff{Min: recordRetry, Max: recordInterval}
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
@@ -103,7 +104,8 @@ func (r *Recorder) Run(ctx context.Context) {
 			return
 		case <-r.changed:
 		case <-r.joined:
-			stored, retry = nil, recordRetry
+			stored = nil
+			retries.Reset()
 		case <-timer.C:
 			stored = nil
 		}
@@ -117,11 +119,11 @@ func (r *Recorder) Run(ctx context.Context) {
 			continue
 		}
 		if err := r.publish(ctx, pb.CloneOf(record)); err != nil {
-			timer.Reset(retry)
-			retry = min(2*retry, recordInterval)
+			timer.Reset(retries.Next())
 			continue
 		}
-		stored, retry = record, recordRetry
+		stored = record
+		retries.Reset()
 		timer.Reset(recordInterval)
 	}
 }

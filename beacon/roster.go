@@ -10,6 +10,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/fhsnode/fhsnode/internal/fair"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -26,7 +27,7 @@ const (
 
 // Why an advert does not enter the roster or, for ErrRosterFull, must not be passed on.
 var (
-	ErrStale      = errors.New("a later advert of that node is known")
+	errStale      = errors.New("a later advert of that node is known")
 	ErrExpired    = errors.New("the advert had expired when it arrived: it is a replay, or one of the two clocks is wrong")
 	ErrRosterFull = errors.New("the roster is full, and mostly of what that neighbour has brought")
 )
@@ -51,9 +52,8 @@ func (p Peer) Provides() bool { return p.Type() != proto.ProviderType_PROVIDER_T
 type Roster struct {
 	mu      sync.Mutex
 	entries map[proto.DID]rosterEntry
-	memory  int
 	// brought is the memory of the entries that came by each neighbour.
-	brought map[peer.ID]int
+	brought fair.Pool[peer.ID]
 	// order spares each auction a sort. It is nil after a newcomer, and may name those that have gone.
 	order   []proto.DID
 	swept   time.Time
@@ -86,10 +86,10 @@ func (r *Roster) Observe(advert *proto.NodeAdvertiseMessage, memory int, via pee
 	r.sweep(now)
 	old, known := r.entries[entry.DID]
 	if known && advert.Timestamp <= old.timestamp {
-		return false, ErrStale
+		return false, errStale
 	}
 	if r.entries == nil {
-		r.entries, r.brought = make(map[proto.DID]rosterEntry), make(map[peer.ID]int)
+		r.entries = make(map[proto.DID]rosterEntry)
 	}
 	entry.memory, entry.via, entry.joined = max(memory, maxRosterMemory/maxRosterPeers), via, now
 	if known {
@@ -98,9 +98,9 @@ func (r *Roster) Observe(advert *proto.NodeAdvertiseMessage, memory int, via pee
 	} else {
 		r.order = nil
 	}
-	for len(r.entries) > 0 && r.memory+entry.memory > maxRosterMemory {
-		evicted := r.dispensable()
-		if r.brought[via] >= r.brought[evicted.via]/2 {
+	for len(r.entries) > 0 && r.brought.Used()+entry.memory > maxRosterMemory {
+		evicted := r.nextToEvict()
+		if r.brought.Held(via) >= r.brought.Held(evicted.via)/2 {
 			err = ErrRosterFull
 		}
 		r.remove(evicted)
@@ -110,8 +110,7 @@ func (r *Roster) Observe(advert *proto.NodeAdvertiseMessage, memory int, via pee
 		entry.Expires = entry.Expires.Add(min(entry.lag, old.lag))
 	}
 	r.entries[entry.DID] = entry
-	r.memory += entry.memory
-	r.brought[entry.via] += entry.memory
+	r.brought.Add(entry.via, entry.memory)
 	if r.changed != nil && (old.Expires.After(now) || entry.Expires.After(now)) {
 		close(r.changed)
 		r.changed = nil
@@ -122,15 +121,16 @@ func (r *Roster) Observe(advert *proto.NodeAdvertiseMessage, memory int, via pee
 	return !known || slices.Contains(advert.GetBeacon().GetProvider().GetTags(), helloTag), err
 }
 
-// dispensable picks the entry that makes way. Anyone can make up DIDs, so refusing newcomers would let
+// nextToEvict picks the entry that makes way. Anyone can make up DIDs, so refusing newcomers would let
 // one peer close the roster. It is a recent one, from the neighbour that has brought the most.
-func (r *Roster) dispensable() (pick rosterEntry) {
+func (r *Roster) nextToEvict() (pick rosterEntry) {
 	seen := 0
 	for _, entry := range r.entries {
-		if seen == 0 || cmp.Or(cmp.Compare(r.brought[entry.via], r.brought[pick.via]), entry.joined.Compare(pick.joined)) > 0 {
+		if seen == 0 || cmp.Or(cmp.Compare(r.brought.Held(entry.via), r.brought.Held(pick.via)), entry.joined.Compare(pick.joined)) > 0 {
 			pick = entry
 		}
-		if seen++; seen == evictionSample {
+		seen++
+		if seen == evictionSample {
 			break
 		}
 	}
@@ -139,10 +139,7 @@ func (r *Roster) dispensable() (pick rosterEntry) {
 
 func (r *Roster) remove(entry rosterEntry) {
 	delete(r.entries, entry.DID)
-	r.memory -= entry.memory
-	if r.brought[entry.via] -= entry.memory; r.brought[entry.via] == 0 {
-		delete(r.brought, entry.via)
-	}
+	r.brought.Release(entry.via, entry.memory)
 }
 
 func entryFor(advert *proto.NodeAdvertiseMessage, now time.Time) (rosterEntry, error) {

@@ -3,12 +3,12 @@ package mission
 import (
 	"cmp"
 	"context"
-	"runtime"
 	"slices"
 	"time"
 
 	"golang.org/x/time/rate"
 
+	"github.com/fhsnode/fhsnode/internal/fair"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -23,10 +23,9 @@ const (
 	budgetWait  = time.Second
 	// A frame is held as read, decoded, and spelt in hex for its signature.
 	frameCopies = 4
-	// A caller must leave free this fraction of what it holds. Missions do not give way, so its own could take everything.
-	spareDivisor = 8
-	// A charge this large is collected before it is given out again, or the heap would reach twice the budget.
-	hugeCharge = 32 << 20
+	// A caller must leave free this fraction of what it holds. A running mission is never ended to
+	// make room, so without this rule one caller's missions could hold the whole budget.
+	memorySpareDivisor = 8
 
 	// A stream is stalled while its last progressStep of bytes is more than stallAfter ago.
 	progressStep = 16 << 10
@@ -39,20 +38,7 @@ const (
 
 var errDisplaced = proto.Errorf(proto.Overloaded, "the provider is short of memory, and the frame was among the slowest or largest")
 
-type budget struct {
-	free   int
-	byPeer map[proto.DID]int
-}
-
-func newBudget(size int) budget { return budget{size, make(map[proto.DID]int)} }
-
-// take, with a negative amount, gives back.
-func (b *budget) take(peer proto.DID, memory int) {
-	b.free -= memory
-	if b.byPeer[peer] += memory; b.byPeer[peer] == 0 {
-		delete(b.byPeer, peer)
-	}
-}
+type budget = fair.Pool[proto.DID]
 
 // charge is memory that has been taken from a budget.
 type charge struct {
@@ -68,7 +54,8 @@ type callerGate struct {
 	// mayBeLarge is set while the request is awaited.
 	mayBeLarge func() bool
 	frames     *rate.Limiter
-	unnoted    int
+	// unnoted counts the bytes read since progressed was last set.
+	unnoted int
 
 	// The intake's lock guards these. frame is the charge for the latest one, unless that is the request.
 	frame, request charge
@@ -76,13 +63,10 @@ type callerGate struct {
 	hasBid         bool
 }
 
-func (in *intake) newGate(stream Stream) *callerGate {
-	return &callerGate{Stream: stream, intake: in, frames: rate.NewLimiter(framesPerSecond, frameBurst)}
-}
-
 func (g *callerGate) Read(buffer []byte) (int, error) {
 	n, err := g.Stream.Read(buffer)
-	if g.unnoted += n; g.unnoted >= progressStep {
+	g.unnoted += n
+	if g.unnoted >= progressStep {
 		g.intake.mu.Lock()
 		g.unnoted, g.progressed = 0, time.Now()
 		g.intake.mu.Unlock()
@@ -90,7 +74,8 @@ func (g *callerGate) Read(buffer []byte) (int, error) {
 	return n, err
 }
 
-// announce takes all that an ordinary frame will need at once: several that each held a part could finish none.
+// announce reserves at once all the memory that an ordinary frame will need. If frames took it as
+// their bytes came, several could each hold a part, and none could finish.
 func (g *callerGate) announce(size int) error {
 	g.release(&g.frame)
 	if size > smallFrame && (g.mayBeLarge == nil || !g.mayBeLarge()) {
@@ -131,15 +116,12 @@ func (g *callerGate) raiseCharge(frameSize, memory int) error {
 	}
 	for deadline := time.Now().Add(budgetWait); ; {
 		in.mu.Lock()
-		more := memory - g.frame.memory
-		needed := more + (from.byPeer[g.link.peer]+more)/spareDivisor
-		if more <= 0 || needed <= from.free {
-			from.take(g.link.peer, more)
-			g.frame, g.progressed = charge{from, memory}, time.Now()
+		if memory <= g.frame.memory || from.Take(g.link.peer, memory-g.frame.memory) {
+			g.frame, g.progressed = charge{from, max(memory, g.frame.memory)}, time.Now()
 			in.mu.Unlock()
 			return nil
 		}
-		coming, freed := in.makeRoom(g, from, needed), in.freed
+		coming, freed := in.makeRoom(g, from, from.Shortfall(g.link.peer, memory-g.frame.memory)), in.freed
 		in.mu.Unlock()
 		if late := time.Since(deadline); late >= 0 && (!coming || late >= budgetWait) {
 			return proto.Errorf(proto.Overloaded, "the provider has no memory to spare for a frame of %d bytes", frameSize)
@@ -153,32 +135,26 @@ func (g *callerGate) raiseCharge(frameSize, memory int) error {
 	}
 }
 
-// makeRoom ends streams that have no mission and are stalled, or hold twice what is needed, if that
-// frees enough. It reports whether it will, and needs the lock.
-func (in *intake) makeRoom(needy *callerGate, from *budget, needed int) bool {
-	short, now := needed-from.free, time.Now()
-	var yielding []*callerGate
+// makeRoom ends streams that have no mission and are stalled, or hold twice what is needed, the
+// largest first. It reports whether that makes up the shortfall, and needs the lock.
+func (in *intake) makeRoom(needy *callerGate, from *budget, shortfall int) bool {
+	needed := needy.held() + from.Free() + shortfall
+	var victims []*callerGate
 	for l, g := range in.idle {
 		switch {
 		case g == needy || g.frame.budget != from && g.request.budget != from:
 		case l.ctx.Err() != nil:
-			short -= g.held()
-		case now.Sub(g.progressed) > stallAfter || g.held() >= 2*(needy.held()+needed):
-			yielding = append(yielding, g)
+			shortfall -= g.held()
+		case time.Since(g.progressed) > stallAfter || g.held() >= 2*needed:
+			victims = append(victims, g)
 		}
 	}
-	slices.SortFunc(yielding, func(a, b *callerGate) int { return cmp.Compare(b.held(), a.held()) })
-	count := 0
-	for ; short > 0 && count < len(yielding); count++ {
-		short -= yielding[count].held()
+	slices.SortFunc(victims, func(a, b *callerGate) int { return cmp.Compare(b.held(), a.held()) })
+	for ; shortfall > 0 && len(victims) > 0; victims = victims[1:] {
+		shortfall -= victims[0].held()
+		victims[0].link.abort(errDisplaced)
 	}
-	if short > 0 {
-		return false
-	}
-	for _, g := range yielding[:count] {
-		g.link.abort(errDisplaced)
-	}
-	return true
+	return shortfall <= 0
 }
 
 func (g *callerGate) held() int { return g.frame.memory + g.request.memory }
@@ -199,13 +175,8 @@ func (g *callerGate) release(held *charge) {
 	in := g.intake
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if held.memory >= hugeCharge {
-		in.mu.Unlock()
-		runtime.GC()
-		in.mu.Lock()
-	}
 	if held.memory > 0 {
-		held.budget.take(g.link.peer, -held.memory)
+		held.budget.Release(g.link.peer, held.memory)
 		*held = charge{}
 		close(in.freed)
 		in.freed = make(chan struct{})

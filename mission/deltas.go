@@ -106,7 +106,8 @@ func (w *deltaWriter) take() []pb.Message {
 // finish stops the writer, and returns what it has not sent so that it can go with the final frame.
 func (w *deltaWriter) finish() []pb.Message {
 	w.mu.Lock()
-	if w.over = true; w.next != nil && w.next.Stop() {
+	w.over = true
+	if w.next != nil && w.next.Stop() {
 		w.flushes.Done()
 	}
 	w.mu.Unlock()

@@ -7,6 +7,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/fhsnode/fhsnode/internal/fair"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -33,15 +34,15 @@ type intake struct {
 	// freed is closed, and replaced, when memory returns to a budget.
 	freed  chan struct{}
 	idle   map[*link]*callerGate
-	byPeer map[proto.DID]int
+	byPeer fair.Pool[proto.DID]
 	closed bool
 }
 
 func newIntake() *intake {
 	seen, _ := lru.New[[16]byte, struct{}](rememberedFrames) // It fails only for a size below one.
 	return &intake{
-		small: newBudget(smallBudget), large: newBudget(largeBudget), freed: make(chan struct{}), seen: seen,
-		idle: make(map[*link]*callerGate), byPeer: make(map[proto.DID]int),
+		small: budget{Size: smallBudget, SpareDivisor: memorySpareDivisor}, large: budget{Size: largeBudget, SpareDivisor: memorySpareDivisor},
+		freed: make(chan struct{}), seen: seen, idle: make(map[*link]*callerGate),
 	}
 }
 
@@ -51,7 +52,7 @@ func (in *intake) enter(g *callerGate, openBids, capacity int) (turnedAway *link
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	l := g.link
-	if in.byPeer[l.peer] >= maxIdleStreamsPerPeer+openBids {
+	if in.byPeer.Held(l.peer) >= maxIdleStreamsPerPeer+openBids {
 		return l
 	}
 	if len(in.idle) >= maxIdleStreams+capacity {
@@ -63,7 +64,7 @@ func (in *intake) enter(g *callerGate, openBids, capacity int) (turnedAway *link
 	}
 	g.progressed, g.hasBid = time.Now(), openBids > 0
 	in.idle[l] = g
-	in.byPeer[l.peer]++
+	in.byPeer.Add(l.peer, 1)
 	return turnedAway
 }
 
@@ -83,7 +84,7 @@ func (in *intake) leastPromising() *link {
 	numerous := func(g *callerGate) bool { return g.hasBid == (2*withBid > len(in.idle)) }
 	var pick *callerGate
 	for l, g := range in.idle {
-		if pick == nil || cmp.Or(cmp.Compare(in.byPeer[pick.link.peer], in.byPeer[l.peer]), trueFirst(numerous(g), numerous(pick)), g.progressed.Compare(pick.progressed)) < 0 {
+		if pick == nil || cmp.Or(cmp.Compare(in.byPeer.Held(pick.link.peer), in.byPeer.Held(l.peer)), trueFirst(numerous(g), numerous(pick)), g.progressed.Compare(pick.progressed)) < 0 {
 			pick = g
 		}
 	}
@@ -98,11 +99,10 @@ func (in *intake) leave(l *link) {
 }
 
 func (in *intake) forget(l *link) {
-	if in.idle[l] == nil {
-		return
+	if in.idle[l] != nil {
+		delete(in.idle, l)
+		in.byPeer.Release(l.peer, 1)
 	}
-	delete(in.idle, l)
-	countDown(in.byPeer, l.peer)
 }
 
 // close ends the streams that have no mission.

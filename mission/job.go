@@ -65,7 +65,7 @@ func (j *job) run() {
 
 	p.mu.Lock()
 	p.ledger.end(j.info, failure)
-	countDown(p.live, j.link.peer)
+	p.live.Release(j.link.peer, 1)
 	p.mu.Unlock()
 	self := p.config.Identity.DID()
 	report(p.config.Swarm, j.id, self, self, j.info.Started, failure)
@@ -114,10 +114,9 @@ func (j *job) admit() error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !withinShare(p.live[j.link.peer], p.queue.capacity()+maxSlotless-len(p.ledger.live)) {
+	if !p.live.Take(j.link.peer, 1) {
 		return errOverloaded
 	}
-	p.live[j.link.peer]++
 	j.info = p.ledger.begin(j.id, j.missionType, j.link.peer)
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/fhsnode/fhsnode/beacon"
+	"github.com/fhsnode/fhsnode/internal/fair"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -58,13 +59,11 @@ type Provider struct {
 	mu       sync.Mutex
 	status   Status
 	draining bool
-	book     *book
-	// assignments is closed, and replaced, when one arrives.
-	assignments chan struct{}
-	queue       queue
-	ledger      ledger
+	bidTable *bidTable
+	queue    queue
+	ledger   ledger
 	// live counts the ledger's missions by caller.
-	live     map[proto.DID]int
+	live     fair.Pool[proto.DID]
 	bids     uint64
 	declined map[string]uint64
 	refused  map[string]uint64
@@ -87,8 +86,9 @@ func NewProvider(config ProviderConfig) (*Provider, error) {
 		config.IsMember = func(proto.DID) bool { return false }
 	}
 	p := &Provider{
-		config: config, intake: newIntake(), book: newBook(), assignments: make(chan struct{}), ledger: newLedger(),
-		status: Status{Problem: "starting"}, live: make(map[proto.DID]int), declined: make(map[string]uint64), refused: make(map[string]uint64),
+		config: config, intake: newIntake(), bidTable: newBidTable(), ledger: newLedger(),
+		status: Status{Problem: "starting"}, live: fair.Pool[proto.DID]{Size: maxSlotless, SpareDivisor: placeSpareDivisor},
+		declined: make(map[string]uint64), refused: make(map[string]uint64),
 	}
 	switch config.Service.(type) {
 	case ChatService:
@@ -149,7 +149,9 @@ func (p *Provider) setStatus(status Status) {
 	p.mu.Lock()
 	before := p.status
 	p.status = status
-	p.queue.resize(status.Slots)
+	p.queue.slots = status.Slots
+	p.queue.advance()
+	p.live.Size = p.queue.capacity() + maxSlotless
 	p.mu.Unlock()
 	switch {
 	case status.Ready && !before.Ready:
@@ -221,7 +223,7 @@ func (p *Provider) State() ProviderState {
 	defer p.mu.Unlock()
 	return ProviderState{
 		Activity: p.ledger.activity(), Type: p.providerType, Status: p.currentStatus(),
-		Running: p.queue.running, Queued: p.queue.waiting, Capacity: p.queue.capacity(),
+		Running: p.queue.running, Queued: len(p.queue.waiting), Capacity: p.queue.capacity(),
 		Bids: p.bids, Declined: maps.Clone(p.declined), Refused: maps.Clone(p.refused),
 	}
 }
@@ -248,10 +250,10 @@ func (p *Provider) bidFor(offer *proto.MissionOfferMessage, now time.Time) *prot
 	defer p.mu.Unlock()
 	status, full := p.currentStatus(), p.queue.full || !p.queue.hasRoomFor(offer.Signer())
 	reason := stance{p.missionType, p.config.Visibility, status, full}.decline(offer, now)
-	if reason == "" && !p.book.affords(offer.Signer(), now) {
+	if reason == "" && !p.bidTable.affords(offer.Signer(), now) {
 		reason = declineRate
 	}
-	if reason == "" && !p.book.bid(missionKey{offer.Signer(), offer.MissionId}, now) {
+	if reason == "" && !p.bidTable.add(missionKey{offer.Signer(), offer.MissionId}, now) {
 		reason = declineRepeated
 	}
 	if reason != "" {
@@ -295,35 +297,27 @@ func (p *Provider) OnAssign(assign *proto.MissionAssignMessage) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.book.assign(missionKey{assign.Signer(), assign.MissionId}, time.Now())
-	close(p.assignments)
-	p.assignments = make(chan struct{})
+	p.bidTable.assign(missionKey{assign.Signer(), assign.MissionId}, time.Now())
 }
 
 // claim uses up a mission's assignment. The stream often arrives first, so it waits a little.
 func (p *Provider) claim(ctx context.Context, key missionKey) error {
 	const assignmentWait = 3 * time.Second
-	timeout := time.NewTimer(assignmentWait)
-	defer timeout.Stop()
-	for {
-		p.mu.Lock()
-		state, arrived := p.book.claim(key, time.Now()), p.assignments
-		p.mu.Unlock()
-		switch state {
-		case assigned:
-			return nil
-		case used:
-			return proto.Errorf(proto.Unauthorized, "that mission's assignment has been used")
-		case unknown:
-			return proto.Errorf(proto.Unauthorized, "this provider has no open bid for that mission of this caller: offer it and assign it first")
-		case bidOn:
-		}
+	p.mu.Lock()
+	bid := p.bidTable.find(key, time.Now())
+	p.mu.Unlock()
+	if bid != nil {
 		select {
-		case <-arrived:
-		case <-timeout.C:
-			return proto.Errorf(proto.Unauthorized, "no assignment for that mission arrived within %s", assignmentWait)
+		case <-bid.assigned:
+		case <-time.After(assignmentWait):
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
 	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.bidTable.use(key, time.Now()) {
+		return proto.Errorf(proto.Unauthorized, "this provider has no unused assignment for that mission of this caller: offer it and assign it first")
+	}
+	return nil
 }

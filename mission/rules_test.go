@@ -55,16 +55,17 @@ func TestEligibility(t *testing.T) {
 	}
 }
 
-func TestTheBookStaysBounded(t *testing.T) {
-	b, now := newBook(), time.Now()
-	for i := range 3 * maxBookEntries {
-		b.bid(missionKey{proto.DID(fmt.Sprint(i)), "id"}, now)
+func TestTheBidTableStaysBounded(t *testing.T) {
+	b, now := newBidTable(), time.Now()
+	for i := range 3 * maxBids {
+		b.add(missionKey{proto.DID(fmt.Sprint(i)), "id"}, now)
 	}
-	if len(b.entries) != maxBookEntries || len(b.open) != maxBookEntries {
-		t.Errorf("%d entries of %d callers", len(b.entries), len(b.open))
+	if b.bids.Len() != maxBids || b.open.Holders() != maxBids {
+		t.Errorf("%d entries of %d callers", b.bids.Len(), b.open.Holders())
 	}
-	if b.bid(missionKey{"late", "id"}, now.Add(replayWindow+1)); len(b.entries) != 1 || len(b.open) != 1 {
-		t.Errorf("later, %d entries of %d callers", len(b.entries), len(b.open))
+	b.add(missionKey{"late", "id"}, now.Add(replayWindow+1))
+	if b.bids.Len() != 1 || b.open.Holders() != 1 {
+		t.Errorf("later, %d entries of %d callers", b.bids.Len(), b.open.Holders())
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/time/rate"
 	pb "google.golang.org/protobuf/proto"
 
 	"github.com/fhsnode/fhsnode/proto"
@@ -28,7 +29,7 @@ type session struct {
 // the stream is over.
 func (p *Provider) Serve(stream Stream, caller proto.DID) {
 	p.mu.Lock()
-	draining, openBids, capacity := p.draining, p.book.open[caller], p.queue.capacity()
+	draining, openBids, capacity := p.draining, p.bidTable.open.Held(caller), p.queue.capacity()
 	if !draining {
 		p.streams.Add(1)
 	}
@@ -39,7 +40,7 @@ func (p *Provider) Serve(stream Stream, caller proto.DID) {
 	}
 	defer p.streams.Done()
 
-	gate := p.intake.newGate(stream)
+	gate := &callerGate{Stream: stream, intake: p.intake, frames: rate.NewLimiter(framesPerSecond, frameBurst)}
 	l := openLink(p.missions, gate, p.config.Identity, caller, 0)
 	gate.link = l
 	switch turnedAway := p.intake.enter(gate, openBids, capacity); turnedAway {
@@ -111,7 +112,7 @@ func (s *session) within(limit time.Duration, what string) (stop func() bool) {
 func (s *session) handshake() error {
 	defer s.within(handshakeTimeout, "handshake")()
 	if !s.provider.config.Allows(s.link.peer) {
-		return proto.Errorf(proto.Unauthorized, "this provider serves only the DIDs that its operator lists with --allow")
+		return proto.Errorf(proto.Unauthorized, "this provider serves only its own swarm and the DIDs that its operator allows")
 	}
 	envelope, err := s.link.receive(s.gate)
 	if err != nil {
@@ -171,5 +172,5 @@ func (s *session) awaitRequest() (*proto.Envelope, error) {
 func (s *session) hasOpenBid() bool {
 	s.provider.mu.Lock()
 	defer s.provider.mu.Unlock()
-	return s.provider.book.open[s.link.peer] > 0
+	return s.provider.bidTable.open.Held(s.link.peer) > 0
 }

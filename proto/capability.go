@@ -1,6 +1,7 @@
 package proto
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -49,18 +50,7 @@ func (b *Beacon) Offers(capability string) bool {
 
 // Label is the type as FHS writes it in text: "star", "satellite".
 func (t ProviderType) Label() string {
-	switch t {
-	case ProviderType_PROVIDER_TYPE_STAR:
-		return "star"
-	case ProviderType_PROVIDER_TYPE_SATELLITE:
-		return "satellite"
-	case ProviderType_PROVIDER_TYPE_NOVA:
-		return "nova"
-	case ProviderType_PROVIDER_TYPE_MULTI:
-		return "multi"
-	default:
-		return "unspecified"
-	}
+	return strings.ToLower(strings.TrimPrefix(cmp.Or(ProviderType_name[int32(t)], "unspecified"), "PROVIDER_TYPE_"))
 }
 
 // ToolNames lists the tools that the Beacon's tags name.

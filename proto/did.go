@@ -3,7 +3,7 @@ package proto
 import (
 	"bytes"
 	"crypto/ed25519"
-	"fmt"
+	"errors"
 	"strings"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
@@ -86,7 +86,7 @@ func (d DID) Short() string {
 func (d *DID) UnmarshalText(text []byte) error {
 	did := DID(bytes.TrimSpace(text))
 	if _, err := did.PublicKey(); err != nil {
-		return fmt.Errorf("%s", AsError(err).Message)
+		return errors.New(AsError(err).Message)
 	}
 	*d = did
 	return nil

@@ -10,6 +10,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/multiformats/go-varint"
 	"google.golang.org/protobuf/encoding/protowire"
 	pb "google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -110,23 +111,11 @@ func (e *Envelope) signedText(inner []byte) []byte {
 // ReadFrameSize reads a frame's length prefix, and refuses a length over limit before any of the
 // frame is read. It returns io.EOF only between frames.
 func ReadFrameSize(r io.ByteReader, limit int) (int, error) {
-	size := 0
-	for shift := 0; shift < 28; shift += 7 {
-		next, err := r.ReadByte()
-		if err != nil {
-			if shift > 0 && errors.Is(err, io.EOF) {
-				err = io.ErrUnexpectedEOF
-			}
-			return 0, err
-		}
-		if size |= int(next&0x7f) << shift; size > limit {
-			break
-		}
-		if next < 0x80 {
-			return size, nil
-		}
+	size, err := varint.ReadUvarint(r)
+	if size <= uint64(limit) && !errors.Is(err, varint.ErrOverflow) && !errors.Is(err, varint.ErrNotMinimal) {
+		return int(size), err
 	}
-	return 0, Errorf(InvalidArguments, "the frame is larger than the limit of %d bytes", limit)
+	return 0, Errorf(InvalidArguments, "the frame is malformed, or larger than the limit of %d bytes", limit)
 }
 
 // OpenEnvelope decodes a frame's body and checks its version and signature.

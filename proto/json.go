@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"slices"
 	"strconv"
 )
 
@@ -47,48 +48,35 @@ func readValue(decoder *json.Decoder, depth int) (*DynamicValue, error) {
 		number, err := token.Float64()
 		return Float(number), err
 	case json.Delim:
-		if token == '[' {
-			return readList(decoder, depth)
-		}
-		return readObject(decoder, depth)
+		return readContainer(decoder, token == '[', depth)
 	}
 	return Null(), nil
 }
 
-func readList(decoder *json.Decoder, depth int) (*DynamicValue, error) {
-	var values []*DynamicValue
+// readContainer reads a list or an object, whose opening bracket has been read.
+func readContainer(decoder *json.Decoder, isList bool, depth int) (*DynamicValue, error) {
+	var items []*DynamicValue // In an object, keys and values alternate. The decoder checks that they do.
 	for decoder.More() {
-		value, err := readValue(decoder, depth+1)
+		item, err := readValue(decoder, depth+1)
 		if err != nil {
 			return nil, err
 		}
-		values = append(values, value)
+		items = append(items, item)
 	}
-	_, err := decoder.Token()
-	return List(values...), err
-}
-
-func readObject(decoder *json.Decoder, depth int) (*DynamicValue, error) {
+	if _, err := decoder.Token(); err != nil || isList {
+		return List(items...), err
+	}
 	var fields []*Field
 	byKey := make(map[string]*Field)
-	for decoder.More() {
-		token, err := decoder.Token()
-		if err != nil {
-			return nil, err
-		}
-		key, _ := token.(string) // The decoder allows nothing else here.
-		value, err := readValue(decoder, depth+1)
-		if err != nil {
-			return nil, err
-		}
+	for pair := range slices.Chunk(items, 2) {
+		key := pair[0].GetStringValue()
 		if byKey[key] == nil {
 			byKey[key] = NewField(key, nil)
 			fields = append(fields, byKey[key])
 		}
-		byKey[key].Value = value // Of repeated keys the last counts, as in JavaScript, Python and Go.
+		byKey[key].Value = pair[1] // Of repeated keys the last counts, as in JavaScript, Python and Go.
 	}
-	_, err := decoder.Token()
-	return inlineArtifactOr(Object(fields...)), err
+	return inlineArtifactOr(Object(fields...)), nil
 }
 
 func inlineArtifactOr(object *DynamicValue) *DynamicValue {

@@ -3,8 +3,10 @@
 package pulse
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"math"
 	"sync"
 	"time"
 )
@@ -29,40 +31,42 @@ type Sender interface {
 type Pulse struct {
 	wake chan struct{}
 
-	mu    sync.Mutex
-	state state
+	mu              sync.Mutex
+	lease, patience time.Duration
+	heard           time.Time
+	nextPing        time.Time // Zero until the mission runs.
+	peerPulses      bool
+	pongsOwed       int
 }
 
 // New starts a lease. Stock Navigators never pulse, so during a mission the lease binds only a peer
-// that has; one that has not may stay silent for patience, or for ever if that is zero.
+// that has. One that has not may stay silent for patience, or for ever if that is zero.
 func New(patience time.Duration) *Pulse {
-	return &Pulse{wake: make(chan struct{}, 1), state: state{lease: Lease, patience: patience, heard: time.Now()}}
+	return &Pulse{wake: make(chan struct{}, 1), lease: Lease, patience: cmp.Or(patience, math.MaxInt64), heard: time.Now()}
 }
 
 // Heard renews the lease.
 func (p *Pulse) Heard() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.state.heard = time.Now()
+	p.heard = time.Now()
 }
 
 // Pinged notes a ping, which Run then answers.
-func (p *Pulse) Pinged() { p.change(func(s *state) { s.peerPulses = true; s.pongsOwed++ }) }
+func (p *Pulse) Pinged() { p.change(func() { p.peerPulses, p.pongsOwed = true, p.pongsOwed+1 }) }
 
 // Ponged notes a pong.
-func (p *Pulse) Ponged() { p.change(func(s *state) { s.peerPulses = true }) }
+func (p *Pulse) Ponged() { p.change(func() { p.peerPulses = true }) }
 
 // Begin notes that the mission runs. Pings start only now: other providers refuse one before the request.
-func (p *Pulse) Begin() { p.change(func(s *state) { s.nextPing = time.Now().Add(Heartbeat) }) }
+func (p *Pulse) Begin() { p.change(func() { p.nextPing = time.Now().Add(Heartbeat) }) }
 
 // Extend adopts the longer lease of a peer that pulses less often.
-func (p *Pulse) Extend(lease time.Duration) {
-	p.change(func(s *state) { s.lease = max(s.lease, lease) })
-}
+func (p *Pulse) Extend(lease time.Duration) { p.change(func() { p.lease = max(p.lease, lease) }) }
 
-func (p *Pulse) change(apply func(*state)) {
+func (p *Pulse) change(apply func()) {
 	p.mu.Lock()
-	apply(&p.state)
+	apply()
 	p.mu.Unlock()
 	select {
 	case p.wake <- struct{}{}:
@@ -72,74 +76,43 @@ func (p *Pulse) change(apply func(*state)) {
 
 // Run pings, answers pings and watches the lease. It returns nil when ctx ends.
 func (p *Pulse) Run(ctx context.Context, sender Sender) error {
-	timer := time.NewTimer(Lease)
-	defer timer.Stop()
 	for {
-		p.mu.Lock()
-		next, after := p.state.step(time.Now())
-		p.mu.Unlock()
-
-		var err error
-		switch next {
-		case expire:
-			err = ErrLeaseExpired
-		case ping:
-			err = sender.Ping()
-		case pong:
-			err = sender.Pong()
-		case wait:
-			timer.Reset(after)
-			select {
-			case <-ctx.Done():
-				return nil
-			case <-p.wake:
-			case <-timer.C:
+		act, wait := p.due(sender, time.Now())
+		if act != nil {
+			if err := act(); err != nil {
+				return err
 			}
+			continue
 		}
-		if err != nil {
-			return err
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-p.wake:
+		case <-time.After(wait):
 		}
 	}
 }
 
-type action int
-
-const (
-	wait action = iota
-	ping
-	pong
-	expire
-)
-
-type state struct {
-	lease, patience time.Duration
-	heard           time.Time
-	nextPing        time.Time // Zero until the mission runs.
-	peerPulses      bool
-	pongsOwed       int
-}
-
-// step says what is due at now or, with wait, for how long nothing is.
-func (s *state) step(now time.Time) (action, time.Duration) {
-	running := !s.nextPing.IsZero()
-	allowed := s.lease
-	if running && !s.peerPulses {
-		allowed = s.patience
+// due returns what must be done now or, if nothing, how long that will stay so.
+func (p *Pulse) due(sender Sender, now time.Time) (act func() error, wait time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	running, allowed := !p.nextPing.IsZero(), p.lease
+	if running && !p.peerPulses {
+		allowed = p.patience
 	}
-	left := s.heard.Add(allowed).Sub(now)
+	left := allowed - max(0, now.Sub(p.heard))
 	switch {
-	case allowed > 0 && left <= 0:
-		return expire, 0
-	case s.pongsOwed > 0:
-		s.pongsOwed--
-		return pong, 0
+	case left <= 0:
+		return func() error { return ErrLeaseExpired }, 0
+	case p.pongsOwed > 0:
+		p.pongsOwed--
+		return sender.Pong, 0
 	case !running:
-		return wait, left
-	case !now.Before(s.nextPing):
-		s.nextPing = now.Add(Heartbeat)
-		return ping, 0
-	case allowed > 0:
-		return wait, min(left, s.nextPing.Sub(now))
+		return nil, left
+	case !now.Before(p.nextPing):
+		p.nextPing = now.Add(Heartbeat)
+		return sender.Ping, 0
 	}
-	return wait, s.nextPing.Sub(now)
+	return nil, min(left, p.nextPing.Sub(now))
 }

@@ -9,17 +9,17 @@ import (
 )
 
 func TestAFloodOfOffersLeavesBidsForOthers(t *testing.T) {
-	b, now := newBook(), time.Now()
+	b, now := newBidTable(), time.Now()
 	regular := missionKey{"regular", "id"}
-	b.bid(regular, now)
+	b.add(regular, now)
 	b.assign(regular, now)
-	b.claim(regular, now)
+	b.use(regular, now)
 
 	bids := 0
 	flood := func(caller func(int) proto.DID) {
 		for i := range 2 * OfferBurst {
 			if b.affords(caller(i), now) {
-				b.bid(missionKey{caller(i), fmt.Sprint(i)}, now)
+				b.add(missionKey{caller(i), fmt.Sprint(i)}, now)
 				bids++
 			}
 		}
