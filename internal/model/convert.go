@@ -6,10 +6,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/fhsnode/fhsnode/internal/model/gguf"
 	"github.com/fhsnode/fhsnode/internal/model/internal/files"
@@ -17,7 +17,7 @@ import (
 )
 
 // converterVersion is in the folder name of each converted file. Raise it when the output changes.
-const converterVersion = 1
+const converterVersion = 2
 
 // ResolveGGUF is Resolve for llama.cpp: a safetensors model is converted to Q8_0, once.
 // The file is not pruned before ctx ends.
@@ -29,10 +29,16 @@ func (s Store) ResolveGGUF(ctx context.Context, ref string) (Source, error) {
 	if source.GGUF != "" {
 		if dir := filepath.Dir(source.GGUF); files.Exists(filepath.Join(dir, inUseName)) { // one of ours, given by its path
 			context.AfterFunc(ctx, Store{Dir: filepath.Dir(dir)}.hold(ctx, filepath.Base(dir), func(string) {}))
+			if strings.HasPrefix(filepath.Base(dir), fmt.Sprintf("gguf-v%d-", converterVersion)) {
+				if err := gguf.Verify(source.GGUF); err != nil {
+					return Source{}, fmt.Errorf("%s: %w: name the model that it was converted from, and it is made again", source.GGUF, err)
+				}
+			}
 		}
 		return source, nil
 	}
-	if source.GGUF, err = s.convert(ctx, source); err != nil {
+	source.GGUF, err = s.convert(ctx, source)
+	if err != nil {
 		return Source{}, fmt.Errorf("Config.Model %s: %w", ref, err)
 	}
 	return source, nil
@@ -47,13 +53,28 @@ func (s Store) convert(ctx context.Context, source Source) (string, error) {
 	// llama-server calls a model by its file's name, so only the folder has the fingerprint.
 	folder, release := s.Folder(ctx, checkpoint, "gguf", converterVersion)
 	context.AfterFunc(ctx, release)
-	return s.Derive(ctx, filepath.Join(folder, source.ID+"-q8_0.gguf"), func(f *os.File) error {
-		s.sayf("Converting %s to GGUF, once", source.ID)
-		return checkpoint.writeGGUF(ctx, f, source.ID)
-	})
+	for retried := false; ; retried = true {
+		path, err := s.Derive(ctx, filepath.Join(folder, source.ID+"-q8_0.gguf"), func(f *os.File) error {
+			s.sayf("Converting %s to GGUF, once", source.ID)
+			return checkpoint.writeGGUF(ctx, f, source.ID)
+		})
+		if err == nil {
+			err = gguf.Verify(path)
+		}
+		if !errors.Is(err, gguf.ErrDamaged) {
+			return path, err
+		}
+		if retried {
+			return "", fmt.Errorf("%s was damaged as soon as it was written: check the disk", path)
+		}
+		s.sayf("%s is damaged, and is being made again", path)
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return "", err
+		}
+	}
 }
 
-func (c *Checkpoint) writeGGUF(ctx context.Context, w io.Writer, name string) error {
+func (c *Checkpoint) writeGGUF(ctx context.Context, f *os.File, name string) error {
 	const mostlyQ8, quantizationVersion = 7, 2
 	config, family := c.Config, c.Config.Family
 	var m gguf.Metadata
@@ -66,13 +87,11 @@ func (c *Checkpoint) writeGGUF(ctx context.Context, w io.Writer, name string) er
 	m.Uint(family+".embedding_length", config.Hidden)
 	m.Uint(family+".feed_forward_length", config.Intermediate)
 	m.Uint(family+".attention.head_count", config.Heads)
-	m.Uint(family+".attention.head_count_kv", config.KVHeads)
-	m.Uint(family+".attention.key_length", config.HeadDim)
-	m.Uint(family+".attention.value_length", config.HeadDim)
-	m.Float(family+".attention.layer_norm_rms_epsilon", config.NormEps)
-	m.Uint(family+".rope.dimension_count", config.HeadDim)
-	m.Float(family+".rope.freq_base", config.RopeTheta)
-	if err := c.describeTokenizer(&m); err != nil {
+	describe := c.describeDecoder
+	if family == BERT {
+		describe = c.describeEncoder
+	}
+	if err := describe(&m); err != nil {
 		return err
 	}
 	var tensors []gguf.Tensor
@@ -81,7 +100,8 @@ func (c *Checkpoint) writeGGUF(ctx context.Context, w io.Writer, name string) er
 		if tensor == nil {
 			return fmt.Errorf("%s: the weights lack tensor %q, which llama.cpp needs", c.dir, weight.Name)
 		}
-		tensors = append(tensors, gguf.Tensor{Name: weight.GGUFName, Shape: weight.Shape, ReadRow: func(dst []float32, row int) error {
+		exact := weight.GGUFName == "position_embd.weight" || weight.GGUFName == "token_types.weight" // llama.cpp adds their rows as they are.
+		tensors = append(tensors, gguf.Tensor{Name: weight.GGUFName, Shape: weight.Shape, Exact: exact, ReadRow: func(dst []float32, row int) error {
 			if family == Llama && weight.RotaryHeads > 0 {
 				// llama.cpp turns neighbouring values of a Llama head, where transformers turns its halves.
 				inHead := row % config.HeadDim
@@ -90,15 +110,22 @@ func (c *Checkpoint) writeGGUF(ctx context.Context, w io.Writer, name string) er
 			return tensor.ReadFloats(dst, row*len(dst))
 		}})
 	}
-	return gguf.Write(ctx, w, &m, tensors)
+	return gguf.Write(ctx, f, &m, tensors)
 }
 
-func (c *Checkpoint) describeTokenizer(m *gguf.Metadata) error {
+func (c *Checkpoint) describeDecoder(m *gguf.Metadata) error {
+	config, family := c.Config, c.Config.Family
+	m.Uint(family+".attention.head_count_kv", config.KVHeads)
+	m.Uint(family+".attention.key_length", config.HeadDim)
+	m.Uint(family+".attention.value_length", config.HeadDim)
+	m.Float(family+".attention.layer_norm_rms_epsilon", config.NormEps)
+	m.Uint(family+".rope.dimension_count", config.HeadDim)
+	m.Float(family+".rope.freq_base", config.RopeTheta)
 	definition, err := tokenizer.ReadBPE(c.dir)
 	if err != nil {
 		return err
 	}
-	tokens, kinds, err := c.tokenTable(definition)
+	tokens, kinds, err := c.tokenTable(definition.Vocab, definition.Added)
 	if err != nil {
 		return err
 	}
@@ -125,7 +152,7 @@ func (c *Checkpoint) describeTokenizer(m *gguf.Metadata) error {
 }
 
 // tokenTable names every row of the embedding table, as llama.cpp requires.
-func (c *Checkpoint) tokenTable(definition *tokenizer.BPE) (tokens []string, kinds []int32, err error) {
+func (c *Checkpoint) tokenTable(vocab map[string]int32, addedTokens []tokenizer.AddedToken) (tokens []string, kinds []int32, err error) {
 	const normal, control, userDefined, unused = 1, 3, 4, 5
 	tokens, kinds = make([]string, c.Config.Vocab), make([]int32, c.Config.Vocab)
 	set := func(id int32, token string, kind int32) {
@@ -135,10 +162,10 @@ func (c *Checkpoint) tokenTable(definition *tokenizer.BPE) (tokens []string, kin
 		}
 		tokens[id], kinds[id] = token, kind
 	}
-	for token, id := range definition.Vocab {
+	for token, id := range vocab {
 		set(id, token, normal)
 	}
-	for _, added := range definition.Added {
+	for _, added := range addedTokens {
 		if added.Special {
 			set(added.ID, added.Content, control)
 		} else {

@@ -87,10 +87,10 @@ func TestPruningSparesARunningGGUFAndAUsersFile(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	old, release := l.use(dir, "gguf", 2)
+	old, release := l.use(dir, "gguf", 102)
 	release()
 	write(t, filepath.Dir(old), "mine-q4.gguf", "")
-	l.use(dir, "gguf", 3)
+	l.use(dir, "gguf", 103)
 	if mine := filepath.Join(filepath.Dir(old), "mine-q4.gguf"); !exists(running.GGUF) || exists(old) || !exists(mine) {
 		t.Errorf("running: %t, old: %t, the user's: %t", exists(running.GGUF), exists(old), exists(mine))
 	}

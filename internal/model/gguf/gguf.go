@@ -5,7 +5,9 @@ import (
 	"bufio"
 	"context"
 	"encoding/binary"
+	"hash/crc32"
 	"io"
+	"os"
 	"slices"
 )
 
@@ -16,6 +18,7 @@ const (
 
 // The codes of value and tensor types.
 const (
+	valueUint8   = 0
 	valueUint32  = 4
 	valueInt32   = 5
 	valueFloat32 = 6
@@ -64,8 +67,16 @@ func (m *Metadata) Texts(key string, values []string) {
 }
 
 // Ints adds a list of integers.
-func (m *Metadata) Ints(key string, values []int32) {
-	list, _ := binary.Append(le.AppendUint64(le.AppendUint32(nil, valueInt32), uint64(len(values))), le, values)
+func (m *Metadata) Ints(key string, values []int32) { addList(m, key, valueInt32, values) }
+
+// Floats adds a list of numbers.
+func (m *Metadata) Floats(key string, values []float32) { addList(m, key, valueFloat32, values) }
+
+// Bytes adds a list of bytes.
+func (m *Metadata) Bytes(key string, values []byte) { addList(m, key, valueUint8, values) }
+
+func addList[T byte | int32 | float32](m *Metadata, key string, kind uint32, values []T) {
+	list, _ := binary.Append(le.AppendUint64(le.AppendUint32(nil, kind), uint64(len(values))), le, values)
 	add(m, key, valueArray, list)
 }
 
@@ -73,6 +84,7 @@ func (m *Metadata) Ints(key string, values []int32) {
 type Tensor struct {
 	Name  string
 	Shape []int // rows, then columns
+	Exact bool  // keeps a matrix in F32
 	// ReadRow fills dst with one row.
 	ReadRow func(dst []float32, row int) error
 }
@@ -80,7 +92,8 @@ type Tensor struct {
 func (t Tensor) layout() (kind uint32, rows, columns int, size int64) {
 	rows, columns = 1, t.Shape[len(t.Shape)-1]
 	if len(t.Shape) == 2 {
-		if rows = t.Shape[0]; columns%blockValues == 0 {
+		rows = t.Shape[0]
+		if columns%blockValues == 0 && !t.Exact {
 			return tensorQ8, rows, columns, int64(rows) * int64(columns/blockValues*blockBytes)
 		}
 	}
@@ -89,8 +102,11 @@ func (t Tensor) layout() (kind uint32, rows, columns int, size int64) {
 
 func padding(size int64) []byte { return make([]byte, -size&(alignment-1)) }
 
-// Write writes a whole file.
-func Write(ctx context.Context, w io.Writer, metadata *Metadata, tensors []Tensor) error {
+// Write writes a whole file, with a checksum.
+func Write(ctx context.Context, f *os.File, values *Metadata, tensors []Tensor) error {
+	var metadata Metadata
+	metadata.Uint(checksumKey, 0)
+	metadata.encoded, metadata.count = append(metadata.encoded, values.encoded...), 1+values.count
 	header := le.AppendUint32([]byte("GGUF"), version)
 	header = le.AppendUint64(le.AppendUint64(header, uint64(len(tensors))), metadata.count)
 	header = append(header, metadata.encoded...)
@@ -104,7 +120,8 @@ func Write(ctx context.Context, w io.Writer, metadata *Metadata, tensors []Tenso
 		header = le.AppendUint64(le.AppendUint32(header, kind), uint64(offset))
 		offset += size + int64(len(padding(size)))
 	}
-	out := bufio.NewWriterSize(w, 1<<20)
+	sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
+	out := bufio.NewWriterSize(io.MultiWriter(f, sum), 1<<20)
 	if _, err := out.Write(append(header, padding(int64(len(header)))...)); err != nil {
 		return err
 	}
@@ -113,7 +130,11 @@ func Write(ctx context.Context, w io.Writer, metadata *Metadata, tensors []Tenso
 			return err
 		}
 	}
-	return out.Flush()
+	if err := out.Flush(); err != nil {
+		return err
+	}
+	_, err := f.WriteAt(le.AppendUint32(nil, sum.Sum32()), int64(checksumAt))
+	return err
 }
 
 func (t Tensor) write(ctx context.Context, out io.Writer) error {
