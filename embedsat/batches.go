@@ -3,6 +3,7 @@ package embedsat
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/fhsnode/fhsnode/internal/engine"
@@ -31,24 +32,28 @@ func (s *session) watch(changes <-chan struct{}) error {
 		case <-s.alive.Done():
 			return context.Cause(s.alive)
 		}
-		if err := s.Check(s.alive); err != nil {
+		if err := s.check(s.alive); err != nil {
 			s.end(err)
 		}
 	}
 }
 
 // submit gives every input its result. Long calls take turns on an outside engine, a batch at a time.
-// If the engine proves unfit, the session ends.
-func (s *session) submit(ctx context.Context, inputs []input) error {
+// With allOrNothing it starts with the longest inputs, which are the ones that such an engine may
+// refuse, and stops at the first refusal. If the engine proves unfit, the session ends.
+func (s *session) submit(ctx context.Context, inputs []*input, allOrNothing bool) error {
 	s.calls.Add(1)
 	defer s.calls.Add(-1)
 	work, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(s.alive, func() { cancel(context.Cause(s.alive)) })()
+	if allOrNothing && s.foreign {
+		slices.SortStableFunc(inputs, func(a, b *input) int { return b.size() - a.size() })
+	}
 	for len(inputs) > 0 {
 		count, size := 0, 0
-		for count < len(inputs) && (count == 0 || s.inProcess || size+len(inputs[count].tokens) <= batchTokens) {
-			size += len(inputs[count].tokens)
+		for count < len(inputs) && (count == 0 || s.inProcess || size+inputs[count].size() <= batchTokens) {
+			size += inputs[count].size()
 			count++
 		}
 		if err := s.fillInTurn(work, inputs[:count], size > shortCallTokens && !s.inProcess); err != nil {
@@ -57,12 +62,15 @@ func (s *session) submit(ctx context.Context, inputs []input) error {
 			}
 			return cmp.Or(context.Cause(ctx), unavailable(err))
 		}
+		if allOrNothing && slices.ContainsFunc(inputs[:count], func(in *input) bool { return in.result.Err != nil }) {
+			break
+		}
 		inputs = inputs[count:]
 	}
 	return nil
 }
 
-func (s *session) fillInTurn(ctx context.Context, inputs []input, long bool) error {
+func (s *session) fillInTurn(ctx context.Context, inputs []*input, long bool) error {
 	if long {
 		if err := s.longTurn.Acquire(ctx, 1); err != nil {
 			return context.Cause(ctx)
@@ -74,7 +82,7 @@ func (s *session) fillInTurn(ctx context.Context, inputs []input, long bool) err
 
 // fill gives each input its result, or returns why the engine is unfit. An engine fails a whole
 // batch for one input, so a failed batch is halved until that input is alone.
-func (s *session) fill(ctx context.Context, inputs []input) error {
+func (s *session) fill(ctx context.Context, inputs []*input) error {
 	failure := s.run(ctx, inputs, s.foreign)
 	if failure == nil || ctx.Err() != nil || engineDown(failure) {
 		return failure
@@ -88,7 +96,7 @@ func (s *session) fill(ctx context.Context, inputs []input) error {
 		}
 		return s.fill(ctx, inputs[half:])
 	}
-	if engine.KindOf(failure) == engine.TooLong {
+	if kind := engine.KindOf(failure); kind == engine.TooLong || kind == engine.Refused {
 		inputs[0].result.Err = failure
 	} else {
 		inputs[0].result.Err = proto.Errorf(proto.InternalError, "the engine fails on this input")
@@ -97,23 +105,13 @@ func (s *session) fill(ctx context.Context, inputs []input) error {
 }
 
 // run makes one call to the engine.
-func (s *session) run(ctx context.Context, inputs []input, withCanary bool) error {
-	tokens := make([][]int32, len(inputs), len(inputs)+1)
-	for i, in := range inputs {
-		tokens[i] = in.tokens
+func (s *session) run(ctx context.Context, inputs []*input, withCanary bool) error {
+	if !withCanary {
+		return s.compute(ctx, inputs)
 	}
-	if withCanary {
-		tokens = append(tokens, s.canary)
-	}
-	vectors, err := s.Embed(ctx, tokens)
-	if err == nil && withCanary {
-		err = s.checkCanary(vectors[len(inputs)])
-	}
-	if err != nil {
+	canary := s.canary
+	if err := s.compute(ctx, append(slices.Clip(inputs), &canary)); err != nil {
 		return err
 	}
-	for i, in := range inputs {
-		in.result.Vector = vectors[i]
-	}
-	return nil
+	return s.checkCanary(canary.result.Vector)
 }

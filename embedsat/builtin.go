@@ -1,9 +1,11 @@
 package embedsat
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
+	"github.com/fhsnode/fhsnode/embedsat/wire"
 	"github.com/fhsnode/fhsnode/internal/embedder"
 	"github.com/fhsnode/fhsnode/internal/model"
 	"github.com/fhsnode/fhsnode/internal/model/tokenizer"
@@ -16,31 +18,51 @@ type builtinEngine struct {
 }
 
 func (c Config) builtinBackend(ctx context.Context, store model.Store, source model.Source) (backend, error) {
+	files, err := model.ReadRecipe(source.Dir)
+	if err != nil {
+		return backend{}, err
+	}
 	tok, err := tokenizer.Load(source.Dir)
 	if err != nil {
 		return backend{}, err
 	}
-	var probes [][]int32
-	for _, text := range space.Probes() {
-		probes = append(probes, tok.Encode(text))
+	config := embedder.Config{Dir: source.Dir, Store: store, Logger: c.Log}
+	if files.Kind != model.CrossEncoder {
+		config.Agree = func(float, quantised [][]float32) error { return space.Compare(asVectors(float), asVectors(quantised)) }
+		for _, text := range space.Probes() {
+			tokens := tok.Encode(text)
+			if files.Kind == model.Encoder {
+				tokens = tok.Wrap(tokens)
+			}
+			config.Probes = append(config.Probes, tokens)
+		}
 	}
-	e, err := embedder.Open(ctx, embedder.Config{
-		Dir: source.Dir, Store: store, Logger: c.Log,
-		Layer: c.Layer, Lead: tok.Encode(c.settings().Lead), PoolLast: c.Pooling == space.Last,
-		Probes: probes, Agree: func(float, quantised [][]float32) error { return space.Compare(asVectors(float), asVectors(quantised)) },
-	})
+	if files.Kind == model.Decoder {
+		config.Layer, config.Lead, config.PoolLast = c.Layer, tok.Encode(c.settings().Lead), c.Pooling == space.Last
+	}
+	e, err := embedder.Open(ctx, config)
 	if err != nil {
 		return backend{}, err
 	}
+	b := backend{close: func() { _ = e.Close() }} // It only reads its files.
 	info := e.Info()
 	conn := connection{
-		vectorEngine: builtinEngine{tok, e}, inProcess: true,
+		byTokens: builtinEngine{tok, e}, inProcess: true,
 		model: source.ID, dim: info.Dim, layer: info.Layer, vocab: info.Vocab, maxTokens: info.MaxTokens,
 	}
-	return backend{
-		connect: func(context.Context) (connection, error) { return conn, nil },
-		close:   func() { _ = e.Close() }, // it only reads its files
-	}, nil
+	window := min(cmp.Or(files.Window, info.MaxTokens), info.MaxTokens)
+	switch files.Kind {
+	case model.CrossEncoder:
+		b.reranker = &reranker{model: source.ID, window: window, tokenizer: tok, embedder: e}
+	case model.Encoder:
+		prefix, suffix := tok.Specials()
+		conn.maxTokens, conn.recipe = wire.MaxTokens, &recipe{
+			pooling: space.Pooling(files.Pooling), prefix: prefix, suffix: suffix, window: window,
+			queryPrompt: files.QueryPrompt, documentPrompt: files.DocumentPrompt,
+		}
+	}
+	b.connect = func(context.Context) (connection, error) { return conn, nil }
+	return b, nil
 }
 
 func asVectors(raw [][]float32) []space.Vector {

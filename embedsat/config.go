@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/proto"
@@ -26,16 +27,20 @@ const (
 // Config describes a Satellite. The zero value runs Qwen2.5-0.5B on the built-in engine, in the default space.
 type Config struct {
 	// Model is a GGUF or safetensors file, a folder or a hub repo.
-	// With EngineURL or FatStationURL it only names the model that runs there.
+	// With EngineURL or FatStationURL it names the model that runs there.
 	Model string
+	// MoreModels are served beside it, each under its own name.
+	MoreModels []string
 	// Engine is Builtin or LlamaCpp. The default is Builtin, unless the model is a GGUF.
 	Engine string
-	// EngineURL is a llama-server that is already running.
+	// EngineURL is an engine that is already running: llama-server, Ollama, or any with /v1/embeddings.
 	EngineURL string
 	// FatStationURL is a SkyMesh fat-station, whose vectors are taken as they come.
 	FatStationURL string
 	// EngineKey is sent to either URL as a bearer token.
 	EngineKey string
+
+	// Pooling, Layer and Lead are for language models. An embedding model runs by its own recipe.
 
 	// Pooling defaults to the mean.
 	Pooling space.Pooling
@@ -59,7 +64,7 @@ func (c Config) validate() error {
 	switch {
 	case c.Engine != "" && c.Engine != Builtin && c.Engine != LlamaCpp:
 		return fmt.Errorf("Config.Engine %q is unknown: use %s or %s", c.Engine, Builtin, LlamaCpp)
-	case c.Pooling != "" && c.Pooling != space.Mean && c.Pooling != space.Last:
+	case c.Pooling != "" && c.Pooling != space.Mean && c.Pooling != space.Last && c.Pooling != space.CLS:
 		return fmt.Errorf("Config.Pooling %q is unknown: use mean or last", c.Pooling)
 	case c.Layer < 0:
 		return errors.New("Config.Layer must be 1 or more, or 0 for the whole model")
@@ -67,6 +72,8 @@ func (c Config) validate() error {
 		return errors.New("Config.Slots must be 1 or more")
 	case c.Lead != nil && (len(*c.Lead) > maxLeadBytes || proto.CheckText(*c.Lead) != nil):
 		return fmt.Errorf("Config.Lead must be text of at most %d bytes", maxLeadBytes)
+	case len(c.MoreModels) > 0 && (station || c.Model == "" || slices.Contains(c.MoreModels, "")):
+		return errors.New("several models each need a name in Config.Model, and an engine that is not a fat-station")
 	case station && (c.EngineURL != "" || c.Engine != ""):
 		return errors.New("Config.FatStationURL is an engine of its own: drop Config.Engine and Config.EngineURL")
 	case station && (c.Pooling != "" || c.Layer != 0 || c.Lead != nil && *c.Lead != ""):

@@ -5,39 +5,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
+	"github.com/fhsnode/fhsnode/embedsat/wire"
 	"github.com/fhsnode/fhsnode/internal/engine"
 	"github.com/fhsnode/fhsnode/internal/engine/embedding"
 	"github.com/fhsnode/fhsnode/internal/model"
 	"github.com/fhsnode/fhsnode/internal/model/tokenizer"
+	"github.com/fhsnode/fhsnode/proto"
 )
 
 // stationTokens is our own limit, since a fat-station states none.
 const stationTokens = 4096
-
-// vectorEngine turns text into tokens, and tokens into pooled hidden states. It is safe for concurrent use.
-type vectorEngine interface {
-	Tokenize(ctx context.Context, text string) ([]int32, error)
-	// Embed returns one unscaled vector for each input.
-	Embed(ctx context.Context, inputs [][]int32) ([][]float32, error)
-	// Check returns an error if an idle engine has gone.
-	Check(ctx context.Context) error
-}
-
-// connection is an engine that is up, and what it runs.
-type connection struct {
-	vectorEngine
-	model     string
-	dim       int
-	layer     int // 0 for the whole model
-	vocab     int // 0 if unknown
-	maxTokens int
-	// foreign is true if someone else may restart the engine with another model.
-	foreign bool
-	// inProcess is true for the built-in engine, which takes a call whole and shares its time among calls itself.
-	inProcess bool
-}
 
 // backend is a way to reach an engine, again and again.
 type backend struct {
@@ -45,7 +25,9 @@ type backend struct {
 	connect func(context.Context) (connection, error)
 	// changes, if set, tells at once that the engine has stopped or started.
 	changes <-chan struct{}
-	close   func()
+	// reranker is set instead of connect if the model is a cross-encoder.
+	reranker *reranker
+	close    func()
 }
 
 // openBackend gets the model and starts its engine, which can take minutes the first time.
@@ -69,8 +51,6 @@ func (c Config) openBackend(ctx context.Context) (backend, error) {
 		return c.builtinBackend(ctx, store, source)
 	case c.Engine == Builtin:
 		return backend{}, errors.New("the built-in engine reads safetensors, not GGUF: give Config.Model such a folder or repo, or use Config.Engine llama.cpp")
-	case c.Layer != 0:
-		return backend{}, errLayerNeedsBuiltin
 	}
 	return c.llamaBackend(ctx, store, ref)
 }
@@ -92,7 +72,19 @@ func (c Config) llamaBackend(ctx context.Context, store model.Store, ref string)
 	}
 	options := c.llamaOptions()
 	options.Own = true
+	options.Pooling, err = embedding.PoolingOfGGUF(source.GGUF)
+	if err != nil {
+		return backend{}, err
+	}
+	if c.Layer != 0 && options.Pooling == "" {
+		return backend{}, errLayerNeedsBuiltin
+	}
+	var files model.Recipe
 	if source.Dir != "" {
+		files, err = model.ReadRecipe(source.Dir)
+		if err != nil {
+			return backend{}, err
+		}
 		options.Tokenizer, err = tokenizer.Load(source.Dir)
 		if err != nil {
 			return backend{}, err
@@ -107,7 +99,9 @@ func (c Config) llamaBackend(ctx context.Context, store model.Store, ref string)
 		defer close(stopped)
 		_ = server.Run(ctx) // It fails only at the first start, which WaitStarted reports.
 	}()
-	b := backend{connect: connectLlama(server.Client(), options, source.ID), changes: server.Changes(), close: func() { stop(); <-stopped }}
+	b := backend{connect: func(ctx context.Context) (connection, error) {
+		return connectLlama(ctx, server.Client(), options, source.ID, files)
+	}, changes: server.Changes(), close: func() { stop(); <-stopped }}
 	if err := server.WaitStarted(ctx); err != nil {
 		b.close()
 		return backend{}, err
@@ -115,40 +109,71 @@ func (c Config) llamaBackend(ctx context.Context, store model.Store, ref string)
 	return b, nil
 }
 
-func connectLlama(client *engine.Client, options embedding.LlamaOptions, name string) func(context.Context) (connection, error) {
-	return func(ctx context.Context) (connection, error) {
-		llama, err := embedding.ConnectLlama(ctx, client, options)
-		if err != nil {
-			return connection{}, err
-		}
-		return connection{
-			vectorEngine: llama, model: cmp.Or(name, model.ID(llama.Model.ID)), foreign: !options.Own,
-			dim: llama.Model.Meta.Width, vocab: llama.Model.Meta.Vocabulary, maxTokens: llama.MaxTokens,
-		}, nil
+// connectLlama takes what a GGUF does not hold, such as a window shorter than the model's context, from files.
+func connectLlama(ctx context.Context, client *engine.Client, options embedding.LlamaOptions, name string, files model.Recipe) (connection, error) {
+	llama, err := embedding.ConnectLlama(ctx, client, options)
+	if err != nil {
+		return connection{}, err
 	}
+	conn := connection{
+		byTokens: llama, model: cmp.Or(name, model.ID(llama.Model.ID)), foreign: !options.Own,
+		dim: llama.Model.Meta.Width, vocab: llama.Model.Meta.Vocabulary, maxTokens: llama.MaxTokens,
+	}
+	if llama.Native {
+		conn.maxTokens, conn.recipe = wire.MaxTokens, &recipe{
+			pooling: cmp.Or(space.Pooling(options.Pooling), space.Unknown), prefix: llama.Prefix, suffix: llama.Suffix,
+			window:      min(llama.MaxTokens, cmp.Or(files.Window, llama.MaxTokens)),
+			queryPrompt: files.QueryPrompt, documentPrompt: files.DocumentPrompt,
+		}
+	}
+	return conn, nil
+}
+
+// modelName is the name that callers know the model by. It is empty if only the engine can tell.
+func (c Config) modelName() string {
+	switch {
+	case c.Model == "" && c.EngineURL != "":
+		return ""
+	case c.EngineURL != "" && strings.Contains(c.Model, ":"):
+		return proto.ModelKey(c.Model) // Ollama's tags tell the sizes of a model apart.
+	}
+	return model.ID(cmp.Or(c.Model, model.Default))
+}
+
+// connectURL uses a llama-server with one model through its token ids, and any other engine through text.
+func (c Config) connectURL(ctx context.Context, client *engine.Client) (connection, error) {
+	conn, err := connectLlama(ctx, client, c.llamaOptions(), c.modelName(), model.Recipe{})
+	if err == nil && len(c.MoreModels) > 0 {
+		return connection{}, refused("the llama-server at Config.EngineURL runs one model, so give Config.Model at most once")
+	}
+	if !errors.Is(err, embedding.ErrNotLlama) {
+		return conn, err
+	}
+	other, err := embedding.ConnectOpenAI(ctx, client, c.Model)
+	if err != nil {
+		return connection{}, err
+	}
+	c.Model = other.Model
+	return connection{byText: other, model: c.modelName(), recipe: &recipe{pooling: space.Unknown}, dim: other.Dim, foreign: true}, nil
 }
 
 func (c Config) remoteBackend() (backend, error) {
-	var name string
-	if c.Model != "" {
-		name = model.ID(c.Model)
-	}
 	if c.EngineURL != "" {
 		client, err := engine.NewClient(c.EngineURL, c.EngineKey)
 		if err != nil {
-			return backend{}, fmt.Errorf("Config.EngineURL: %w", err)
+			return backend{}, fmt.Errorf("cannot use Config.EngineURL: %w", err)
 		}
-		return backend{connect: connectLlama(client, c.llamaOptions(), name), close: client.Close}, nil
+		return backend{close: client.Close, connect: func(ctx context.Context) (connection, error) { return c.connectURL(ctx, client) }}, nil
 	}
 	client, err := engine.NewClient(c.FatStationURL, c.EngineKey)
 	if err != nil {
-		return backend{}, fmt.Errorf("Config.FatStationURL: %w", err)
+		return backend{}, fmt.Errorf("cannot use Config.FatStationURL: %w", err)
 	}
 	return backend{close: client.Close, connect: func(ctx context.Context) (connection, error) {
 		station, err := embedding.ConnectStation(ctx, client)
 		if err != nil {
 			return connection{}, err
 		}
-		return connection{vectorEngine: station, model: cmp.Or(name, space.DefaultModel), dim: station.Dim, maxTokens: stationTokens, foreign: true}, nil
+		return connection{byTokens: station, model: c.modelName(), dim: station.Dim, maxTokens: stationTokens, foreign: true}, nil
 	}}, nil
 }

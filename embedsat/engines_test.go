@@ -29,7 +29,7 @@ func launch(t testing.TB, config Config, open func(context.Context) (backend, er
 		t.Fatal(err)
 	}
 	if open != nil {
-		s.open = open
+		s.models[0].open = open
 	}
 	r := running{s, make(chan mission.Status, 100)}
 	stopped := make(chan struct{})
@@ -210,7 +210,7 @@ func TestWrongSettingsNameTheSetting(t *testing.T) {
 		config Config
 		want   string
 	}{
-		{Config{Engine: "onnx"}, "engine"},
+		{Config{Engine: "onnx"}, "Config.Engine"},
 		{Config{Pooling: "max"}, "Config.Pooling"},
 		{Config{Layer: -1}, "Config.Layer"},
 		{Config{Layer: 2, EngineURL: url}, "Config.Layer"},

@@ -78,7 +78,7 @@ func startScripted(t *testing.T, foreign bool) (running, *scripted) {
 	e := &scripted{}
 	s := launch(t, Config{Raw: true}, func(context.Context) (backend, error) {
 		return backend{close: func() {}, connect: func(context.Context) (connection, error) {
-			return connection{vectorEngine: e, model: "toy", dim: 3, vocab: 256, maxTokens: 100, foreign: foreign}, nil
+			return connection{byTokens: e, model: "toy", dim: 3, vocab: 256, maxTokens: 100, foreign: foreign}, nil
 		}}, nil
 	})
 	s.await(true)
@@ -216,6 +216,21 @@ func TestToolCalls(t *testing.T) {
 			if _, err := s.CallTool(t.Context(), c.tool, c.arguments); proto.CodeOf(err) != c.want {
 				t.Errorf("%s %v: error %v, want %v", c.tool, c.arguments, err, c.want)
 			}
+		}
+	})
+}
+
+func TestAnInputThatIsTooLongIsRefusedBeforeTheRestIsComputed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, e := startScripted(t, false)
+		request := wire.Request{AllOrNothing: true, Items: texts("a", strings.Repeat("b", 101))}
+		value, _ := s.CallTool(t.Context(), wire.Tool, request.Value())
+		reply, err := wire.ParseReply(value, request)
+		if batches, _ := e.seen(); err != nil || len(batches) > 0 || !errors.Is(reply.Results[0].Err, wire.ErrSkipped) || errors.Is(reply.Results[1].Err, wire.ErrSkipped) {
+			t.Errorf("results %v, %v, after the batches %v", reply.Results, err, batches)
+		}
+		if r := s.embed(t, []wire.Item{{Text: strings.Repeat("b", 20000), Truncate: true}})[0]; r.Err != nil || r.Tokens != 100 {
+			t.Errorf("asked to cut: %v", r)
 		}
 	})
 }

@@ -1,5 +1,6 @@
-// Package embedsat is a Satellite that serves runHiddenEmbed: it turns text or token ids into a
-// language model's pooled hidden state.
+// Package embedsat is a Satellite that serves runHiddenEmbed, which turns text or token ids into
+// vectors, and rerank. It runs embedding models by their own recipe, and language models for their
+// pooled hidden state.
 //
 // Give a [Satellite] to a node as its service, or use it in this process with no swarm: start
 // [Satellite.Run], wait with [Satellite.WaitReady], and call [Satellite.Embed].
@@ -8,36 +9,24 @@ package embedsat
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
-	"path"
+	"slices"
 	"strings"
 	"sync"
-	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
-	"github.com/fhsnode/fhsnode/internal/backoff"
-	"github.com/fhsnode/fhsnode/internal/engine"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
-// Examining an engine that is set up wrongly costs it real work, so that is done seldom.
-const refusedRetryDelay = 30 * time.Second
-
-var errStopped = errors.New("the Satellite has stopped")
-
 // Satellite is a [mission.ToolService]. It is safe for concurrent use.
 type Satellite struct {
-	config Config
-	open   func(context.Context) (backend, error)
-
-	mu      sync.Mutex
-	session *session      // nil while the engine is down
-	changed chan struct{} // closed and replaced when session or stopErr changes
-	stopErr error         // set once Run has returned
+	slots  int
+	models []*Model
 }
 
 // New checks the config. Nothing is downloaded or started until Run.
@@ -45,157 +34,162 @@ func New(config Config) (*Satellite, error) {
 	if err := config.validate(); err != nil {
 		return nil, err
 	}
-	config.Slots = cmp.Or(config.Slots, defaultSlots)
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
-	return &Satellite{config: config, open: config.openBackend, changed: make(chan struct{})}, nil
+	s := &Satellite{slots: cmp.Or(config.Slots, defaultSlots)}
+	for _, ref := range append([]string{config.Model}, config.MoreModels...) {
+		config.Model = ref
+		name := config.modelName()
+		if s.Model(name) != nil {
+			return nil, fmt.Errorf("two models have the name %s: give Config.Model each one once", name)
+		}
+		s.models = append(s.models, &Model{
+			config: config, open: config.openBackend, changed: make(chan struct{}), state: modelState{name: name, problem: "the model is loading"},
+		})
+	}
+	return s, nil
 }
 
-// Run gets the model, starts the engine, and serves calls until ctx ends. It outlasts an engine
+// Model returns the model that has this name, or that the Config gave in these words. It returns nil if there is none.
+func (s *Satellite) Model(name string) *Model {
+	for _, m := range s.models {
+		if state, _ := m.snapshot(); proto.SameModel(name, state.name) || name != "" && name == m.config.Model {
+			return m
+		}
+	}
+	return nil
+}
+
+// Run gets the models, starts their engines, and serves calls until ctx ends. It outlasts an engine
 // that fails, and returns an error only for a fault at the start that the operator must mend.
 // Call it once; report may be nil.
-func (s *Satellite) Run(ctx context.Context, report func(mission.Status)) (err error) {
-	if report == nil {
-		report = func(mission.Status) {}
-	}
-	defer func() {
-		if ctx.Err() != nil {
-			err = nil
+func (s *Satellite) Run(ctx context.Context, report func(mission.Status)) error {
+	var reporting sync.Mutex
+	reportStatus := func() {
+		reporting.Lock()
+		defer reporting.Unlock()
+		if report != nil {
+			report(s.status())
 		}
-		s.publish(nil, cmp.Or(err, errStopped))
-	}()
-	report(mission.Status{Problem: "the model is loading"})
-	b, err := s.open(ctx)
-	if err != nil {
-		return err
 	}
-	defer b.close()
-	return s.supervise(ctx, b, report)
-}
-
-func (s *Satellite) supervise(ctx context.Context, b backend, report func(mission.Status)) error {
-	var problem string
-	everReady, pauses := false, backoff.Backoff{Min: 100 * time.Millisecond, Max: 5 * time.Second}
-	for {
-		current, err := startSession(ctx, b, s.config.settings())
-		if err == nil {
-			everReady, problem = true, ""
-			pauses.Reset()
-			s.config.Log.Info("ready to embed", "space", current.space.String(), "max_tokens", current.maxTokens)
-			s.publish(current, nil)
-			report(current.status(s.config.Slots))
-			err = current.watch(b.changes)
-			s.publish(nil, nil)
-		}
-		delay := pauses.Next()
-		if current == nil && engine.KindOf(err) == engine.Refused {
-			if !everReady {
+	reportStatus()
+	group, running := errgroup.WithContext(ctx)
+	var opening sync.Mutex // Models load one at a time, which keeps the peak of memory low and the progress readable.
+	for _, m := range s.models {
+		group.Go(func() error {
+			opening.Lock()
+			b, err := m.open(running)
+			opening.Unlock()
+			if err != nil {
 				return err
 			}
-			delay = refusedRetryDelay
-		}
-		if ctx.Err() != nil {
-			return nil
-		}
-		if err.Error() != problem {
-			if problem != "" || !everReady { // The node logs the change from ready to not.
-				s.config.Log.Warn("waiting for the embedding engine", "cause", err.Error())
-			}
-			problem = err.Error()
-			report(mission.Status{Problem: problem})
-		}
-		select {
-		case <-time.After(delay):
-		case <-b.changes:
-		case <-ctx.Done():
-			return nil
-		}
+			defer b.close()
+			return m.serve(running, b, reportStatus)
+		})
 	}
-}
-
-func (s *Satellite) publish(current *session, stopErr error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	close(s.changed)
-	s.session, s.stopErr, s.changed = current, stopErr, make(chan struct{})
-}
-
-func (s *Satellite) current() (*session, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.session == nil {
-		return nil, proto.Errorf(proto.UpstreamUnavailable, "the embedding engine is not ready")
+	err := group.Wait()
+	if ctx.Err() != nil {
+		err = nil
 	}
-	return s.session, nil
+	for _, m := range s.models {
+		m.update(func(state *modelState) {
+			state.session, state.reranker, state.stopErr = nil, nil, cmp.Or(err, errStopped)
+		})
+	}
+	return err
 }
 
-// WaitReady waits until the engine is up, and returns the space of its vectors.
+// WaitReady waits until every model is up, and returns the space of the first one that embeds.
 // If Run has returned, it gives Run's error.
-func (s *Satellite) WaitReady(ctx context.Context) (space.Space, error) {
-	for {
-		s.mu.Lock()
-		current, stopErr, changed := s.session, s.stopErr, s.changed
-		s.mu.Unlock()
-		if current != nil {
-			return current.space, nil
-		} else if stopErr != nil {
-			return space.Space{}, stopErr
+func (s *Satellite) WaitReady(ctx context.Context) (first space.Space, err error) {
+	for _, m := range slices.Backward(s.models) {
+		state, err := m.waitReady(ctx)
+		if err != nil {
+			return space.Space{}, err
 		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return space.Space{}, context.Cause(ctx)
+		if state.session != nil {
+			first = state.session.space
 		}
 	}
+	return first, nil
 }
 
-// Embed gives each item a vector or an error of its own. It fails as a whole only if ctx ends or
-// the engine is down, and then the same items may be tried again.
+// choose returns the named model, or else the first, among those that rerank or those that embed.
+func (s *Satellite) choose(name string, reranks bool) (modelState, error) {
+	var others []string
+	for _, m := range s.models {
+		state, _ := m.snapshot()
+		if state.everReady && reranks != (state.reranker != nil) && state.stopErr == nil {
+			continue
+		}
+		if name != "" && !proto.SameModel(name, state.name) {
+			others = append(others, state.name)
+			continue
+		}
+		if !state.ready() {
+			return modelState{}, errNotReady
+		}
+		return state, nil
+	}
+	return modelState{}, proto.Errorf(proto.UnsupportedCapability, "for this tool, this Satellite runs %s", cmp.Or(strings.Join(others, ", "), "no model"))
+}
+
+// Embed gives each item a vector of the first model, or an error of its own. It fails as a whole only
+// if ctx ends or the engine is down, and then the same items may be tried again.
 func (s *Satellite) Embed(ctx context.Context, items []wire.Item) (wire.Reply, error) {
-	current, err := s.current()
+	state, err := s.choose("", false)
 	if err != nil {
 		return wire.Reply{}, err
 	}
-	return current.embed(ctx, items)
+	return state.session.embed(ctx, wire.Request{Items: items})
 }
 
-// CallTool runs runHiddenEmbed.
-func (s *Satellite) CallTool(ctx context.Context, name string, arguments *proto.DynamicValue) (*proto.DynamicValue, error) {
-	if name != wire.Tool {
-		return nil, proto.Errorf(proto.UnsupportedCapability, "this Satellite serves only %s", wire.Tool)
+// Rerank scores documents against a query.
+func (s *Satellite) Rerank(ctx context.Context, request wire.RerankRequest) (wire.RerankReply, error) {
+	state, err := s.choose(request.Model, true)
+	if err != nil {
+		return wire.RerankReply{}, err
 	}
+	return state.reranker.rerank(ctx, request)
+}
+
+// CallTool runs runHiddenEmbed or rerank.
+func (s *Satellite) CallTool(ctx context.Context, name string, arguments *proto.DynamicValue) (*proto.DynamicValue, error) {
+	switch name {
+	case wire.Tool:
+		return s.callEmbed(ctx, arguments)
+	case wire.RerankTool:
+		request, err := wire.ParseRerankRequest(arguments)
+		if err != nil {
+			return nil, err
+		}
+		reply, err := s.Rerank(ctx, request)
+		if err != nil {
+			return nil, err
+		}
+		return reply.Value(), nil
+	}
+	return nil, proto.Errorf(proto.UnsupportedCapability, "this Satellite has no tool %.80q", name)
+}
+
+func (s *Satellite) callEmbed(ctx context.Context, arguments *proto.DynamicValue) (*proto.DynamicValue, error) {
 	request, err := wire.ParseRequest(arguments)
 	if err != nil {
 		return nil, err
 	}
-	current, err := s.current()
+	state, err := s.choose(request.Model, false)
 	if err != nil {
 		return nil, err
 	}
-	// A caller may name the model with its owner, as the hub does.
-	if request.Model != "" && !strings.EqualFold(path.Base(request.Model), current.model) || request.Dim != 0 && request.Dim != current.dim {
+	current := state.session
+	if request.Dim != 0 && request.Dim != current.dim {
 		return nil, proto.Errorf(proto.UnsupportedCapability, "this Satellite runs %s, with %d dimensions", current.model, current.dim)
 	}
 	if err := request.Fit(current.dim); err != nil {
 		return nil, err
 	}
-	reply, err := current.embed(ctx, request.Items)
+	reply, err := current.embed(ctx, request)
 	if err != nil {
 		return nil, err
 	}
 	return reply.Value(request)
-}
-
-func (s *session) status(slots int) mission.Status {
-	return mission.Status{
-		Ready: true,
-		Slots: slots,
-		Tools: []*proto.ToolDefinition{wire.Definition()},
-		Capabilities: []*proto.CapabilityDescriptor{{
-			Id: wire.Tool, Name: wire.Tool, Description: fmt.Sprintf("Hidden-state embedding: %s", s.space.Settings),
-		}},
-		Models: []*proto.ModelDescriptor{{
-			Id: s.model, DisplayName: s.model, ContextWindow: int32(s.maxTokens),
-			Capabilities: []proto.ModelCapability{proto.ModelCapability_MODEL_CAPABILITY_EMBEDDING},
-		}},
-	}
 }

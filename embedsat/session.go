@@ -17,9 +17,6 @@ import (
 	"github.com/fhsnode/fhsnode/proto"
 )
 
-// No token of the supported models is longer, so a longer text is refused without tokenizing it.
-const maxTokenBytes = 128
-
 // session is one stretch of an engine's being up. Every vector of a session is in its space.
 type session struct {
 	connection
@@ -27,8 +24,7 @@ type session struct {
 	label space.Label
 	// The canary is an input with a known vector. It tells a bad input from a broken engine,
 	// and shows when a foreign engine has been swapped.
-	canary       []int32
-	canaryVector space.Vector
+	canary input
 
 	// alive ends with the session, and its cause is the engine's failure.
 	alive    context.Context
@@ -37,122 +33,137 @@ type session struct {
 	longTurn *semaphore.Weighted
 }
 
-// input is one item on its way through the engine.
-type input struct {
-	tokens []int32
-	result *wire.Result
-}
-
-func startSession(ctx context.Context, b backend, settings space.Settings) (*session, error) {
+// startSession connects to the engine, and learns its space from the probes.
+func startSession(ctx context.Context, b backend, config Config) (*session, error) {
 	conn, err := b.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
 	s := &session{connection: conn, longTurn: semaphore.NewWeighted(1)}
-	settings.Model, settings.Dim, settings.Layer = conn.model, conn.dim, conn.layer
-	var inputs [][]int32
-	canary := 0
-	for i, text := range space.Probes() {
-		tokens, err := conn.Tokenize(ctx, text)
-		if err != nil {
+	settings := config.settings()
+	if r := conn.recipe; r != nil {
+		if err := r.checkAgainst(config); err != nil {
 			return nil, err
 		}
-		if err := s.checkTokens(tokens); err != nil {
-			return nil, &engine.Error{Kind: engine.Refused, Reason: fmt.Sprintf("the model's tokenizer does not fit it: %v", err)}
-		}
-		// On one token all poolings agree, so the canary has more.
-		inputs = append(inputs, tokens)
-		if len(inputs[canary]) == 1 {
-			canary = i
-		}
+		settings = space.Settings{Native: true, Pooling: r.pooling, Raw: config.Raw}
+	} else if config.Pooling == space.CLS {
+		return nil, refused("only an encoder pools by cls: set Config.Pooling to mean or last")
 	}
-	vectors, err := conn.Embed(ctx, inputs)
+	settings.Model, settings.Dim, settings.Layer = conn.model, conn.dim, conn.layer
+	probes, err := s.embedProbes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s.canary, s.canaryVector = inputs[canary], slices.Clone(vectors[canary])
-	probes := asVectors(vectors)
 	if !settings.Raw {
 		for _, probe := range probes {
 			probe.Normalize()
 		}
 	}
-	if s.space, err = space.New(settings, probes); err != nil {
-		return nil, &engine.Error{Kind: engine.Refused, Reason: fmt.Sprintf("the engine gives unusable vectors, so check its model: %v", err)}
+	s.space, err = space.New(settings, probes)
+	if err != nil {
+		return nil, refused(fmt.Sprintf("the engine gives unusable vectors, so check its model: %v", err))
 	}
 	s.label = s.space.Label()
 	s.alive, s.end = context.WithCancelCause(ctx)
 	return s, nil
 }
 
+// embedProbes also chooses the canary.
+func (s *session) embedProbes(ctx context.Context) ([]space.Vector, error) {
+	var probes [][]*input
+	for _, text := range space.Probes() {
+		inputs, err := s.inputs(ctx, wire.Item{Text: text})
+		if err != nil && engine.KindOf(err) == 0 && ctx.Err() == nil {
+			return nil, refused(fmt.Sprintf("the model's tokenizer does not fit it: %v", err))
+		} else if err != nil {
+			return nil, err
+		}
+		probes = append(probes, inputs)
+	}
+	all := slices.Concat(probes...)
+	// On one token all poolings agree, so the canary has more. It runs alone, which gives its exact token count.
+	s.canary = *all[max(0, slices.IndexFunc(all, func(in *input) bool { return len(in.tokens) != 1 }))]
+	if err := s.compute(ctx, all); err != nil {
+		return nil, err
+	}
+	if err := s.compute(ctx, []*input{&s.canary}); err != nil {
+		return nil, err
+	}
+	vectors := make([]space.Vector, len(probes))
+	for i, inputs := range probes {
+		vectors[i] = average(inputs).Vector
+	}
+	return vectors, nil
+}
+
 func (s *session) checkCanary(got space.Vector) error {
-	if space.Cosine(got, s.canaryVector) >= space.MinCosine && math.Abs(got.Length()/s.canaryVector.Length()-1) <= 2*space.MaxLengthError {
+	want := s.canary.result.Vector
+	if space.Cosine(got, want) >= space.MinCosine && math.Abs(got.Length()/want.Length()-1) <= 2*space.MaxLengthError {
 		return nil
 	}
 	return &engine.Error{Kind: engine.Unavailable, Reason: "the engine's vectors have changed"}
 }
 
-func (s *session) checkTokens(tokens []int32) error {
-	if len(tokens) == 0 {
-		return errors.New("the text has no tokens in this model")
+func (s *session) embed(ctx context.Context, request wire.Request) (wire.Reply, error) {
+	results := make([]wire.Result, len(request.Items))
+	inputs := make([][]*input, len(request.Items))
+	anyRefused := false
+	for i, item := range request.Items {
+		inputs[i], results[i].Err = s.inputs(ctx, item)
+		if err := results[i].Err; ctx.Err() != nil || engineDown(err) {
+			return wire.Reply{}, cmp.Or(context.Cause(ctx), unavailable(err))
+		}
+		anyRefused = anyRefused || results[i].Err != nil
 	}
-	if len(tokens) > s.maxTokens {
-		return fmt.Errorf("the input has %d tokens, and this Satellite takes at most %d: split it", len(tokens), s.maxTokens)
-	}
-	for _, id := range tokens {
-		if id < 0 || s.vocab > 0 && int(id) >= s.vocab {
-			return fmt.Errorf("token id %d is outside the model's %d", id, s.vocab)
+	if !anyRefused || !request.AllOrNothing {
+		if err := s.submit(ctx, slices.Concat(inputs...), request.AllOrNothing); err != nil {
+			return wire.Reply{}, err
 		}
 	}
-	return nil
-}
-
-// tokens returns an item's input to the engine.
-func (s *session) tokens(ctx context.Context, item wire.Item) (tokens []int32, err error) {
-	if err := cmp.Or(item.Err, item.Check()); err != nil {
-		return nil, err
-	}
-	if len(item.Text) > s.maxTokens*maxTokenBytes {
-		return nil, fmt.Errorf("the text has %d bytes, and this Satellite takes at most %d tokens: split it", len(item.Text), s.maxTokens)
-	}
-	if tokens = item.Tokens; item.Text != "" {
-		if tokens, err = s.Tokenize(ctx, item.Text); err != nil {
-			return nil, err
-		}
-	}
-	return tokens, s.checkTokens(tokens)
-}
-
-func (s *session) embed(ctx context.Context, items []wire.Item) (wire.Reply, error) {
-	results := make([]wire.Result, len(items))
-	work := make([]input, 0, len(items))
-	for i, item := range items {
-		tokens, err := s.tokens(ctx, item)
-		switch {
-		case ctx.Err() != nil:
-			return wire.Reply{}, context.Cause(ctx)
-		case engineDown(err):
-			return wire.Reply{}, unavailable(err)
-		case err != nil:
-			results[i].Err = err
-		default:
-			work = append(work, input{tokens, &results[i]})
-		}
-	}
-	if err := s.submit(ctx, work); err != nil {
-		return wire.Reply{}, err
-	}
-	for _, in := range work {
-		if result := in.result; result.Err == nil {
-			if err := result.Vector.Check(s.dim); err != nil {
-				*result = wire.Result{Err: proto.Errorf(proto.InternalError, "the model gave no usable vector: %v", err)}
-			} else if !s.space.Raw {
-				result.Vector.Normalize()
-			}
+	for i := range results {
+		if results[i].Err == nil {
+			results[i] = s.finish(inputs[i])
 		}
 	}
 	return wire.Reply{Space: s.label, Results: results}, nil
 }
+
+// finish makes an item's result from those of its windows.
+func (s *session) finish(windows []*input) wire.Result {
+	for _, in := range windows {
+		if in.result.Err != nil {
+			return wire.Result{Err: in.result.Err}
+		}
+	}
+	for _, in := range windows {
+		if !in.computed {
+			return wire.Result{Err: wire.ErrSkipped}
+		}
+		if err := in.result.Vector.Check(s.dim); err != nil {
+			return wire.Result{Err: proto.Errorf(proto.InternalError, "the model gave no usable vector: %v", err)}
+		}
+	}
+	result := average(windows)
+	if !s.space.Raw {
+		result.Vector.Normalize()
+	}
+	return result
+}
+
+// average returns the mean of the windows' vectors, and the sum of their token counts. It reuses the first vector.
+func average(windows []*input) wire.Result {
+	mean := windows[0].result
+	for done, in := range windows[1:] {
+		mean.Tokens += in.result.Tokens
+		for i := range min(len(mean.Vector), len(in.result.Vector)) {
+			mean.Vector[i] += (in.result.Vector[i] - mean.Vector[i]) / float32(done+2)
+		}
+	}
+	return mean
+}
+
+// refused is a fault that only the operator can mend.
+func refused(reason string) error { return &engine.Error{Kind: engine.Refused, Reason: reason} }
 
 // engineDown reports whether err says nothing about the input.
 func engineDown(err error) bool {

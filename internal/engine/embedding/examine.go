@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/fhsnode/fhsnode/internal/engine"
@@ -22,6 +23,9 @@ const (
 
 func (l *Llama) misconfigured(cause string) error {
 	fix := strings.Join(l.options.Args(), " ")
+	if l.Native {
+		fix = "--embeddings -kvu, and the model's own pooling"
+	}
 	return &engine.Error{Kind: engine.Refused, Reason: fmt.Sprintf("the engine cannot be used: %s; run llama-server with %s", cause, fix)}
 }
 
@@ -50,8 +54,10 @@ func (l *Llama) examine(ctx context.Context) error {
 	if len(tokens) < examLength {
 		return l.misconfigured("its tokenizer drops text")
 	}
-	if err := l.examinePooling(ctx, tokens[:examLength]); err != nil {
-		return err
+	if !l.Native { // An embedding model pools as the server likes, and the probes show whether that is the usual way.
+		if err := l.examinePooling(ctx, tokens[:examLength]); err != nil {
+			return err
+		}
 	}
 	return l.examineBatching(ctx, tokens)
 }
@@ -89,6 +95,9 @@ func (l *Llama) examineBatching(ctx context.Context, tokens []int32) error {
 	var inputs [][]int32
 	for i, length := range []int{1, 7, 2, 12, 3, 1, 9, 4, 2, 6, 1, 5} {
 		inputs = append(inputs, tokens[3*i:3*i+length])
+		if l.Native {
+			inputs[i] = slices.Concat(l.Prefix, inputs[i], l.Suffix)
+		}
 	}
 	together, err := l.Embed(ctx, inputs)
 	if err != nil {

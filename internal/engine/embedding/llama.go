@@ -1,30 +1,28 @@
-// Package embedding gets pooled hidden states from engines outside this process: llama-server,
-// and SkyMesh's fat-station.
+// Package embedding gets vectors from engines outside this process: llama-server, any engine with
+// /v1/embeddings, and SkyMesh's fat-station.
 package embedding
 
 import (
 	"context"
-	"encoding/binary"
-	"fmt"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/fhsnode/fhsnode/internal/engine"
 	"github.com/fhsnode/fhsnode/internal/model/tokenizer"
 )
 
-const (
-	// ownBatch is the longest input of a llama-server that we start. Room for 4,096 tokens would cost 2 GB.
-	ownBatch = 512
-	// A batch takes minutes on the slowest boxes; anything else is quick.
-	batchTimeout = 5 * time.Minute
-	askTimeout   = 30 * time.Second
-)
+// ownBatch is the longest input of a llama-server that we start. Room for 4,096 tokens would cost 2 GB.
+const ownBatch = 512
+
+// ErrNotLlama means that the engine is not a llama-server with one model.
+var ErrNotLlama = errors.New("the engine is not a llama-server with one model")
 
 // LlamaOptions describes the vectors wanted from a llama-server.
 type LlamaOptions struct {
+	// Pooling is an embedding model's own, if its GGUF is at hand. Lead and Last are for a language model.
+	Pooling string
 	// Lead runs before each input and is left out of the pooling.
 	Lead string
 	// Last pools by the last token instead of the mean.
@@ -36,6 +34,9 @@ type LlamaOptions struct {
 }
 
 func (o LlamaOptions) pooling() string {
+	if o.Pooling != "" {
+		return o.Pooling
+	}
 	if o.Last {
 		return "last"
 	}
@@ -54,6 +55,10 @@ type Llama struct {
 	// MaxTokens is the longest input, the lead not counted. A server that we did not start
 	// may refuse a shorter one, as [engine.TooLong].
 	MaxTokens int
+	// Native is true for an embedding model. It runs with no lead, and the caller puts Prefix and
+	// Suffix, its special tokens, around each input.
+	Native         bool
+	Prefix, Suffix []int32
 
 	client   *engine.Client
 	options  LlamaOptions
@@ -69,13 +74,21 @@ func ConnectLlama(ctx context.Context, client *engine.Client, options LlamaOptio
 	if err != nil {
 		return nil, err
 	}
-	if options.Lead != "" {
-		if l.lead, err = l.Tokenize(ctx, options.Lead); err != nil {
+	if err := l.findSpecialTokens(ctx); err != nil {
+		return nil, err
+	}
+	if options.Lead != "" && !l.Native {
+		l.lead, err = l.Tokenize(ctx, options.Lead)
+		if err != nil {
 			return nil, err
 		}
 	}
 	// llama-server keeps one place of the context for a token that it might generate.
-	if l.MaxTokens = contextTokens - 1 - len(l.lead); options.Own {
+	l.MaxTokens = contextTokens - 1 - len(l.lead)
+	if l.Native && len(l.Prefix) > 0 {
+		l.MaxTokens = contextTokens // An encoder generates none.
+	}
+	if options.Own {
 		l.MaxTokens = min(l.MaxTokens, ownBatch-len(l.lead))
 	}
 	if l.MaxTokens < examLength {
@@ -100,15 +113,15 @@ func (l *Llama) describe(ctx context.Context) (contextTokens int, err error) {
 	ctx, cancel := within(ctx, askTimeout)
 	defer cancel()
 	props, err := l.client.Props(ctx)
-	if err != nil && engine.KindOf(err) != engine.NotFound {
+	if err != nil && !lacksRoute(err) {
 		return 0, err
 	}
 	models, err := l.client.Models(ctx)
-	if err != nil && engine.KindOf(err) != engine.NotFound {
+	if err != nil && !lacksRoute(err) {
 		return 0, err
 	}
 	if props.Defaults.ContextTokens == 0 || len(models) != 1 || models[0].Meta.Width == 0 || models[0].Meta.Vocabulary == 0 {
-		return 0, l.misconfigured("it is not a llama-server with one model, and no other engine is supported for embedding")
+		return 0, ErrNotLlama
 	}
 	l.Model = models[0]
 	return props.Defaults.ContextTokens, nil
@@ -135,14 +148,40 @@ func (l *Llama) Tokenize(ctx context.Context, text string) ([]int32, error) {
 	if rows := l.Model.Meta.Vocabulary; rows >= qwenTokens && rows <= qwenMostRows || strings.Contains(strings.ToLower(l.Model.ID), "qwen") {
 		text = tokenizer.NFC(text)
 	}
+	return l.tokenizeOnServer(ctx, text, false)
+}
+
+func (l *Llama) tokenizeOnServer(ctx context.Context, text string, addSpecial bool) ([]int32, error) {
+	request := struct {
+		Content    string `json:"content"`
+		AddSpecial bool   `json:"add_special"`
+	}{text, addSpecial}
+	var reply struct {
+		Tokens []int32 `json:"tokens"`
+	}
 	ctx, cancel := within(ctx, askTimeout)
 	defer cancel()
-	ids, err := l.client.Tokenize(ctx, text)
-	tokens := make([]int32, len(ids))
-	for i, id := range ids {
-		tokens[i] = int32(id)
+	err := l.client.Post(ctx, "/tokenize", request, &reply)
+	return reply.Tokens, err
+}
+
+// findSpecialTokens tells an embedding model from a language model, whose tokenizer adds nothing after a text.
+func (l *Llama) findSpecialTokens(ctx context.Context) error {
+	bare, err := l.tokenizeOnServer(ctx, "water", false)
+	if err != nil {
+		return err
 	}
-	return tokens, err
+	wrapped, err := l.tokenizeOnServer(ctx, "water", true)
+	if err != nil {
+		return err
+	}
+	if len(bare) == 0 || !slices.Contains(wrapped, bare[0]) || len(wrapped) < slices.Index(wrapped, bare[0])+len(bare) {
+		return l.misconfigured("its tokenizer drops text")
+	}
+	start := slices.Index(wrapped, bare[0])
+	l.Prefix, l.Suffix = wrapped[:start], wrapped[start+len(bare):]
+	l.Native = l.options.Pooling != "" || len(l.Suffix) > 0
+	return nil
 }
 
 // Embed returns each input's pooled hidden state, not scaled. One input that is empty, too long
@@ -171,37 +210,6 @@ func (l *Llama) Embed(ctx context.Context, inputs [][]int32) ([][]float32, error
 
 // pooled returns the server's own vectors.
 func (l *Llama) pooled(ctx context.Context, inputs [][]int32) ([][]float32, error) {
-	request := struct {
-		Input     [][]int32 `json:"input"`
-		Encoding  string    `json:"encoding_format"`
-		Normalize int       `json:"embd_normalize"`
-	}{inputs, "base64", -1}
-	var reply struct {
-		Data []struct {
-			Index     int    `json:"index"`
-			Embedding []byte `json:"embedding"`
-		} `json:"data"`
-	}
-	ctx, cancel := within(ctx, batchTimeout)
-	defer cancel()
-	if err := l.client.Post(ctx, "/v1/embeddings", request, &reply); err != nil {
-		return nil, err
-	}
-	garbled := &engine.Error{Kind: engine.Failed, Reason: "the engine's reply does not hold one vector for each input"}
-	if len(reply.Data) != len(inputs) {
-		return nil, garbled
-	}
-	vectors := make([][]float32, len(inputs))
-	for _, item := range reply.Data {
-		if item.Index < 0 || item.Index >= len(vectors) || vectors[item.Index] != nil || len(item.Embedding) != 4*l.Model.Meta.Width {
-			return nil, garbled
-		}
-		vectors[item.Index] = make([]float32, l.Model.Meta.Width)
-		_, _ = binary.Decode(item.Embedding, binary.LittleEndian, vectors[item.Index]) // The length has been checked.
-	}
-	return vectors, nil
-}
-
-func within(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, limit, &engine.Error{Kind: engine.Timeout, Reason: fmt.Sprintf("the engine gave no answer in %s", limit)})
+	vectors, _, err := postEmbeddings(ctx, l.client, embeddingsRequest[[]int32]{Input: inputs, Normalize: -1}, l.Model.Meta.Width)
+	return vectors, err
 }

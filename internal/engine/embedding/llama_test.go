@@ -2,6 +2,7 @@ package embedding_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -69,10 +70,10 @@ func TestAServerThatWeDidNotStartIsExamined(t *testing.T) {
 	}
 }
 
-func TestAnotherKindOfEngineIsRefused(t *testing.T) {
+func TestAnotherKindOfEngineIsToldApart(t *testing.T) {
 	client := enginetest.New(enginetest.Config{Dialect: enginetest.Ollama}).Client(t)
 	_, err := embedding.ConnectLlama(t.Context(), client, embedding.LlamaOptions{})
-	if engine.KindOf(err) != engine.Refused || !strings.Contains(err.Error(), "not a llama-server") {
+	if !errors.Is(err, embedding.ErrNotLlama) {
 		t.Errorf("error %v", err)
 	}
 }
@@ -95,6 +96,7 @@ func TestEachVectorLandsOnItsOwnInput(t *testing.T) {
 	}
 	client := enginetest.New(enginetest.Config{Routes: map[string]http.HandlerFunc{
 		"/v1/models":     answer(func() string { return `{"data": [{"id": "m", "meta": {"n_embd": 1, "n_vocab": 9}}]}` }),
+		"/tokenize":      answer(func() string { return `{"tokens": [1]}` }),
 		"/v1/embeddings": answer(func() string { return reply.Load().(string) }),
 	}}).Client(t)
 	llama, err := embedding.ConnectLlama(t.Context(), client, embedding.LlamaOptions{Own: true})
