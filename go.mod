@@ -31,6 +31,7 @@ require (
 	github.com/quic-go/quic-go v0.64.1
 	github.com/schollz/progressbar/v3 v3.19.1
 	github.com/segmentio/encoding v0.5.4
+	github.com/tidwall/gjson v1.20.1
 	go.etcd.io/bbolt v1.5.1
 	go.uber.org/fx v1.24.0
 	go.uber.org/goleak v1.3.0

@@ -14,9 +14,10 @@ import (
 const (
 	// The start of each body is not counted, so that large requests never hold up an ordinary one.
 	freeBodyBytes = 32 << 10
-	// bodyBudget is for the rest of all bodies together. A body counts until its request is answered.
+	// bodyBudget is for the rest of all bodies together. A body counts until it is closed:
+	// what a request keeps while it waits for a provider is bounded by the queue that it waits in.
 	bodyBudget     = 2 * maxBodyBytes
-	budgetPatience = 10 * time.Second
+	budgetPatience = 30 * time.Second
 )
 
 // newBudget keeps a body unread, and so out of memory, until there is room for it.
@@ -24,7 +25,7 @@ func newBudget(next http.Handler) http.Handler {
 	budget := semaphore.NewWeighted(bodyBudget)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body := &countedBody{ReadCloser: r.Body, ctx: r.Context(), budget: budget}
-		defer func() { budget.Release(body.held) }()
+		defer body.release()
 		if failure := body.reserve(r.ContentLength); failure != nil {
 			reply.Fail(w, failure)
 			return
@@ -50,6 +51,16 @@ func (b *countedBody) Read(p []byte) (int, error) {
 		return 0, failure
 	}
 	return n, err
+}
+
+func (b *countedBody) Close() error {
+	b.release()
+	return nil // The server closes the original.
+}
+
+func (b *countedBody) release() {
+	b.budget.Release(b.held)
+	b.held = 0
 }
 
 func (b *countedBody) reserve(size int64) *reply.Error {

@@ -6,13 +6,15 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/fhsnode/fhsnode/gateway/internal/reply"
 )
 
 // newGuard keeps strangers, and web pages that the user happens to visit, away from next.
-func newGuard(token string, next http.Handler) http.Handler {
+// Only the pages of origins are let in.
+func newGuard(token string, origins map[string]bool, next http.Handler) http.Handler {
 	want := sha256.Sum256([]byte(token))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		header := w.Header()
@@ -22,14 +24,19 @@ func newGuard(token string, next http.Handler) http.Handler {
 		refuse := func(status int, code, message string) {
 			reply.Fail(w, &reply.Error{Status: status, Code: code, Message: message})
 		}
-		got := sha256.Sum256([]byte(presentedToken(r)))
+		namedOrigin := origins[strings.ToLower(r.Header.Get("Origin"))]
+		if namedOrigin {
+			allowOrigin(header, r)
+		}
 		switch {
 		case token == "" && !namesLoopback(r.Host):
 			// A page can point a name of its own at 127.0.0.1. It cannot know a token.
 			refuse(http.StatusForbidden, "host_not_allowed", "without a token this node answers only as localhost; to reach it by another name, start it with FHSNODE_HTTP_TOKEN")
-		case fromOtherSite(r):
-			refuse(http.StatusForbidden, "origin_not_allowed", "pages of other sites may not use this node")
-		case token != "" && !isProbe(r) && subtle.ConstantTimeCompare(want[:], got[:]) == 0:
+		case namedOrigin && r.Method == http.MethodOptions:
+			answerPreflight(w, r)
+		case !namedOrigin && fromOtherSite(r):
+			refuse(http.StatusForbidden, "origin_not_allowed", "pages of other sites may not use this node, unless its operator names their origin in FHSNODE_HTTP_ORIGIN")
+		case token != "" && !isProbe(r) && !presents(r, want):
 			header.Set("WWW-Authenticate", `Basic realm="fhsnode: any user name, and the token as the password"`)
 			refuse(http.StatusUnauthorized, "invalid_api_key", "give this node's FHSNODE_HTTP_TOKEN as the API key, or as the password in a browser")
 		case r.ContentLength > maxBodyBytes:
@@ -40,31 +47,23 @@ func newGuard(token string, next http.Handler) http.Handler {
 	})
 }
 
-func presentedToken(r *http.Request) string {
-	if _, password, ok := r.BasicAuth(); ok {
-		return password
+// presents reports whether the request has the token in any of the places where clients put a key.
+func presents(r *http.Request, token [sha256.Size]byte) bool {
+	_, password, _ := r.BasicAuth()
+	keys := []string{password, r.Header.Get("X-Api-Key")}
+	if scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		keys = append(keys, bearer)
 	}
-	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		return token
-	}
-	return ""
+	return slices.ContainsFunc(keys, func(key string) bool {
+		got := sha256.Sum256([]byte(key))
+		return subtle.ConstantTimeCompare(token[:], got[:]) == 1
+	})
 }
 
 func namesLoopback(host string) bool {
 	name := (&url.URL{Host: host}).Hostname()
 	addr, _ := netip.ParseAddr(name)
 	return addr.IsLoopback() || strings.EqualFold(name, "localhost")
-}
-
-// fromOtherSite covers reads too, unlike http.CrossOriginProtection: the timing of a cache lookup tells something.
-func fromOtherSite(r *http.Request) bool {
-	if origin := r.Header.Get("Origin"); origin != "" {
-		parsed, err := url.Parse(origin)
-		return err != nil || !strings.EqualFold(parsed.Host, r.Host)
-	}
-	site := r.Header.Get("Sec-Fetch-Site")
-	followsLink := r.URL.Path == "/" && r.Header.Get("Sec-Fetch-Mode") == "navigate"
-	return (site == "cross-site" || site == "same-site") && !followsLink
 }
 
 // isProbe is true of the routes that tell only whether the node is up, which supervisors ask without a token.

@@ -1,4 +1,5 @@
-// Package gateway is a node's HTTP server. It guards and limits the routes that its sub-packages provide.
+// Package gateway serves a swarm to apps over HTTP. [MountAPI] adds the APIs that they speak to a mux,
+// and a [Server] guards, limits and logs that mux's routes.
 package gateway
 
 import (
@@ -17,7 +18,8 @@ import (
 )
 
 const (
-	maxConnections = 2048
+	// maxConnections leaves room beyond a caller's full queue, so that the next request gets its 429.
+	maxConnections = 4096 + 512
 	maxHeaderBytes = 256 << 10 // A cache lookup has a whole prompt in its URL.
 	maxBodyBytes   = 32 << 20
 	minTokenLength = 16
@@ -33,7 +35,9 @@ type Config struct {
 	// Addr is HOST:PORT. With a port alone, the host is 127.0.0.1.
 	Addr string
 	// Token, if set, must come with every request. Any address but loopback needs one.
-	Token   string
+	Token string
+	// Origins are those of the browser apps that may use the server, such as "http://localhost:5173".
+	Origins []string
 	Handler http.Handler
 	// Hurry, once closed, keeps a stopping server from waiting for the requests under way.
 	Hurry <-chan struct{}
@@ -45,6 +49,8 @@ type Config struct {
 type Server struct {
 	config   Config
 	listener net.Listener
+	origins  map[string]bool
+	requests *requestLog
 }
 
 // Listen opens the server's port. Call Run to serve, or Close to give up.
@@ -56,6 +62,10 @@ func Listen(config Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	origins, err := parseOrigins(config.Origins)
+	if err != nil {
+		return nil, err
+	}
 	network := "tcp"
 	if addr.IP.To4() != nil {
 		network = "tcp4" // Or 0.0.0.0 would open IPv6 too, which a router often leaves unguarded.
@@ -64,7 +74,7 @@ func Listen(config Config) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; choose another address with Config.Addr", err)
 	}
-	return &Server{config, listener}, nil
+	return &Server{config, listener, origins, newRequestLog(config.Log)}, nil
 }
 
 func (c Config) address() (*net.TCPAddr, error) {
@@ -104,7 +114,7 @@ func (s *Server) Run(ctx context.Context) error {
 	defer cutShort()
 	var running sync.WaitGroup
 	server := &http.Server{
-		Handler:           newGuard(s.config.Token, newBudget(s.config.Handler)),
+		Handler:           s.requests.observe(s.config.Handler, newGuard(s.config.Token, s.origins, newBudget(s.config.Handler))),
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: headerTimeout, ReadTimeout: requestTimeout, IdleTimeout: idleTimeout,
 		ErrorLog:    slog.NewLogLogger(s.config.Log.Handler(), slog.LevelWarn),

@@ -44,22 +44,26 @@ func TestGuard(t *testing.T) {
 		headers    headers
 		want       int
 	}{
-		"a program":                   {"", "http://127.0.0.1:1/v1/models", nil, 200},
-		"localhost":                   {"", "http://LocalHost:1/", nil, 200},
-		"IPv6":                        {"", "http://[::1]:1/", nil, 200},
-		"its own page":                {"", "http://localhost:1/status.json", headers{"Origin": "http://localhost:1", "Sec-Fetch-Site": "same-origin"}, 200},
-		"a link to the page":          {"", "http://localhost:1/", headers{"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Mode": "navigate"}, 200},
-		"another name":                {"", "http://localhost.example:1/", nil, 403},
-		"another origin":              {"", "http://localhost:1/v1/models", headers{"Origin": "http://localhost:2"}, 403},
-		"a sandboxed page":            {"", "http://localhost:1/v1/models", headers{"Origin": "null"}, 403},
-		"another site's image":        {"", "http://localhost:1/v1/models", headers{"Sec-Fetch-Site": "cross-site"}, 403},
-		"no token":                    {token, "http://localhost:1/", nil, 401},
-		"a wrong token":               {token, "http://localhost:1/", headers{"Authorization": "Bearer " + token + "0"}, 401},
-		"the token, by any name":      {token, "http://nas.example/", headers{"Authorization": "bearer " + token}, 200},
-		"the token as a password":     {token, "http://nas.example/", headers{"Authorization": "Basic OjAxMjM0NTY3ODlhYmNkZWY="}, 200},
-		"the token from another site": {token, "http://nas.example/", headers{"Authorization": "Bearer " + token, "Origin": "http://other.example"}, 403},
-		"health":                      {token, "http://nas.example/healthz", nil, 200},
-		"a way round health":          {token, "http://nas.example/healthz/../metrics", nil, 401},
+		"a program":                    {"", "http://127.0.0.1:1/v1/models", nil, 200},
+		"localhost":                    {"", "http://LocalHost:1/", nil, 200},
+		"IPv6":                         {"", "http://[::1]:1/", nil, 200},
+		"its own page":                 {"", "http://localhost:1/status.json", headers{"Origin": "http://localhost:1", "Sec-Fetch-Site": "same-origin"}, 200},
+		"a link to the page":           {"", "http://localhost:1/", headers{"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Mode": "navigate"}, 200},
+		"another name":                 {"", "http://localhost.example:1/", nil, 403},
+		"another origin":               {"", "http://localhost:1/v1/models", headers{"Origin": "http://localhost:2"}, 403},
+		"a sandboxed page":             {"", "http://localhost:1/v1/models", headers{"Origin": "null"}, 403},
+		"another site's image":         {"", "http://localhost:1/v1/models", headers{"Sec-Fetch-Site": "cross-site"}, 403},
+		"no token":                     {token, "http://localhost:1/", nil, 401},
+		"a wrong token":                {token, "http://localhost:1/", headers{"Authorization": "Bearer " + token + "0"}, 401},
+		"the token, by any name":       {token, "http://nas.example/", headers{"Authorization": "bearer " + token}, 200},
+		"the token as a password":      {token, "http://nas.example/", headers{"Authorization": "Basic OjAxMjM0NTY3ODlhYmNkZWY="}, 200},
+		"the token from another site":  {token, "http://nas.example/", headers{"Authorization": "Bearer " + token, "Origin": "http://other.example"}, 403},
+		"the token as Anthropic's key": {token, "http://nas.example/", headers{"X-Api-Key": token, "Authorization": "Bearer other"}, 200},
+		"a named origin":               {"", "http://localhost:1/v1/models", headers{"Origin": "http://app.example"}, 200},
+		"a named origin's other port":  {"", "http://localhost:1/v1/models", headers{"Origin": "http://app.example:81"}, 403},
+		"a named origin with no token": {token, "http://nas.example/", headers{"Origin": "http://app.example"}, 401},
+		"health":                       {token, "http://nas.example/healthz", nil, 200},
+		"a way round health":           {token, "http://nas.example/healthz/../metrics", nil, 401},
 	} {
 		request, recorder := httptest.NewRequest(http.MethodGet, c.url, nil), httptest.NewRecorder()
 		request.RequestURI = request.URL.RequestURI()
@@ -67,7 +71,7 @@ func TestGuard(t *testing.T) {
 			request.Header.Set(key, value)
 		}
 		reached := false
-		newGuard(c.token, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { reached = true })).ServeHTTP(recorder, request)
+		newGuard(c.token, map[string]bool{"http://app.example": true}, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { reached = true })).ServeHTTP(recorder, request)
 		if recorder.Code != c.want || reached != (c.want == 200) {
 			t.Errorf("%s: status %d, want %d: %s", name, recorder.Code, c.want, recorder.Body)
 		}
@@ -102,7 +106,8 @@ func (p *pipes) send(text string) net.Conn {
 // serveInMemory returns a function that stops the server and waits for it.
 func serveInMemory(t *testing.T, hurry chan struct{}, handler http.HandlerFunc) (*pipes, func()) {
 	listener := &pipes{conns: make(chan net.Conn), closed: make(chan struct{})}
-	server := &Server{Config{Handler: handler, Hurry: hurry, Log: slog.New(slog.DiscardHandler)}, listener}
+	log := slog.New(slog.DiscardHandler)
+	server := &Server{Config{Handler: handler, Hurry: hurry, Log: log}, listener, nil, newRequestLog(log)}
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan error)
 	go func() { ended <- server.Run(ctx) }()

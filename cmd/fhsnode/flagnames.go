@@ -19,7 +19,7 @@ var flagOfField = map[string]string{
 	"CAFile": "tls-ca", "CertFile": "tls-cert", "KeyFile": "tls-key", "Providers": "provider",
 	"ModelFile": "model", "ContextTokens": "context", "EngineArgs": "llama-flags",
 	"Trust": "cache-trust", "AnyModel": "cache-any-model", "Lifetime": "cache-lifetime",
-	"Addr": "http",
+	"Addr": "http", "Origins": "http-origin",
 }
 
 func flagFor(field string) string {

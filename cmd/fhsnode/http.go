@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
+	"strings"
 
 	"github.com/fhsnode/fhsnode/fleet/schedule"
 	"github.com/fhsnode/fhsnode/gateway"
-	"github.com/fhsnode/fhsnode/gateway/openai"
 	"github.com/fhsnode/fhsnode/gateway/status"
 	"github.com/fhsnode/fhsnode/gateway/vectors"
 	"github.com/fhsnode/fhsnode/node"
@@ -18,8 +19,10 @@ import (
 const usualHTTPAddr = "127.0.0.1:4080"
 
 type httpFlags struct {
-	Addr  string `name:"http" help:"Serve OpenAI's API, a status page, metrics and health at PORT on loopback, or at HOST:PORT." placeholder:"ADDR"`
-	Token string `name:"http-token" help:"The API key that HTTP clients must give. Any address but loopback needs one. The environment keeps it out of the process list." placeholder:"TOKEN"`
+	Addr    string   `name:"http" help:"Serve the APIs of OpenAI, Anthropic and Ollama, a status page, metrics and health at PORT on loopback, or at HOST:PORT." placeholder:"ADDR"`
+	Token   string   `name:"http-token" help:"The API key that HTTP clients must give. Any address but loopback needs one. The environment keeps it out of the process list." placeholder:"TOKEN"`
+	Origins []string `name:"http-origin" help:"Let the browser app at this origin use the HTTP server, such as http://localhost:5173. Repeat it for more." placeholder:"ORIGIN"`
+	Aliases []string `name:"alias" help:"Serve MODEL to apps that ask for NAME, such as gpt-4o=auto. Repeat it for more." placeholder:"NAME=MODEL"`
 }
 
 // attach serves HTTP on a node with a role. A Satellite's own space is the one for its model.
@@ -34,15 +37,31 @@ func (f httpFlags) attach(a *assembly) error {
 	return f.serve(a, choice)
 }
 
-// serve adds OpenAI's routes and the status page to a.routes, and serves them all.
+func (f httpFlags) aliases() (map[string]string, error) {
+	aliases := map[string]string{}
+	for _, pair := range f.Aliases {
+		name, model, _ := strings.Cut(pair, "=")
+		name, model = strings.ToLower(strings.TrimSpace(name)), strings.TrimSpace(model)
+		if name == "" || model == "" || aliases[name] != "" {
+			return nil, fmt.Errorf("--alias takes NAME=MODEL, once for each name, and not %q", pair)
+		}
+		aliases[name] = model
+	}
+	return aliases, nil
+}
+
+// serve adds the APIs' routes and the status page to a.routes, and serves them all.
 func (f httpFlags) serve(a *assembly, choice schedule.Choice) error {
-	server, err := gateway.Listen(gateway.Config{Addr: f.Addr, Token: f.Token, Handler: a.routes, Hurry: a.console.hurry.Done(), Log: a.console.log})
+	aliases, err := f.aliases()
+	if err != nil {
+		return err
+	}
+	server, err := gateway.Listen(gateway.Config{Addr: f.Addr, Token: f.Token, Origins: f.Origins, Handler: a.routes, Hurry: a.console.hurry.Done(), Log: a.console.log})
 	if err != nil {
 		return err
 	}
 	pool := vectors.New(vectors.Config{Caller: a.node.Caller(), Roster: a.node.Roster(), Dir: filepath.Join(a.dataDir, "spaces"), Choice: choice, Log: a.console.log})
-	api := openai.New(a.node, pool)
-	a.routes.Handle(openai.Prefix, api)
+	api := gateway.MountAPI(a.routes, gateway.APIConfig{Node: a.node, Pool: pool, Aliases: aliases})
 	status.Mount(a.routes, status.Config{Node: a.node, Role: a.role, Version: buildVersion(), Cache: a.cache})
 	// The pool outlasts the server, whose last requests may need it.
 	a.closers, a.users, a.supports = append(a.closers, server.Close), append(a.users, server.Run, api.Run), append(a.supports, pool.Run)

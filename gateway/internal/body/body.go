@@ -1,27 +1,31 @@
-// Package body reads the JSON of requests, with errors that name the field at fault.
+// Package body reads the JSON of requests.
+//
+// A parser takes the fields that it knows, and need not check each step: the first fault is kept, and
+// becomes an error that names its field. Fields that it does not take are reported as left out.
 package body
 
 import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
-	"reflect"
-	"strconv"
-	"strings"
 	"unicode/utf8"
 
+	"github.com/tidwall/gjson"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
 	"github.com/fhsnode/fhsnode/gateway/internal/reply"
 )
 
-// Read decodes a request's JSON, and refuses a field that into does not have.
-func Read(r *http.Request, into any) error {
-	body, err := io.ReadAll(transform.NewReader(r.Body, unicode.BOMOverride(transform.Nop)))
+// Read gives the request's JSON object to parse, and closes the body.
+func Read(w http.ResponseWriter, r *http.Request, parse func(*Object)) error {
+	defer r.Body.Close()
+	var buffer bytes.Buffer
+	const largestGuess = 1 << 20
+	buffer.Grow(int(min(max(r.ContentLength, 0), largestGuess)) + bytes.MinRead)
+	_, err := io.Copy(&buffer, transform.NewReader(r.Body, unicode.BOMOverride(transform.Nop)))
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return reply.TooLarge(tooLarge.Limit)
 	} else if refusal, ok := errors.AsType[*reply.Error](err); ok {
@@ -29,135 +33,31 @@ func Read(r *http.Request, into any) error {
 	} else if err != nil {
 		return malformed("it did not arrive whole")
 	}
-	if !utf8.Valid(body) {
+
+	text := buffer.Bytes()
+	if !utf8.Valid(text) {
 		return malformed("it is not UTF-8")
 	}
-	return Decode(body, "", into)
+	// This also bounds the nesting, which gjson does not.
+	if !json.Valid(text) {
+		return malformed(json.Unmarshal(text, new(struct{})).Error())
+	}
+	root := Value{json: gjson.ParseBytes(text), document: &document{record: reply.RecordOf(w)}}
+	if !root.json.IsObject() {
+		return malformed("it is another kind of JSON value")
+	}
+	object := root.open()
+	parse(object)
+	object.close()
+	return root.document.fault
 }
 
 func malformed(cause string) error {
 	return &reply.Error{Status: http.StatusBadRequest, Code: "invalid_json", Message: "the body must be one JSON object: " + cause}
 }
 
-// Decode is json.Unmarshal that refuses unknown fields. path says where text is in the request.
-func Decode(text []byte, path string, into any) error {
-	decoder := newDecoder(text)
-	if err := decoder.Decode(into); err != nil {
-		return locate(err, path)
-	}
-	if len(bytes.TrimSpace(text[decoder.InputOffset():])) > 0 {
-		return malformed("more follows it")
-	}
-	return nil
-}
-
-func newDecoder(text []byte) *json.Decoder {
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.DisallowUnknownFields()
-	return decoder
-}
-
-// locate names the field that a decoder's error is about.
-func locate(err error, path string) error {
-	within := func(field string) string { return strings.Trim(fmt.Sprintf("%s.%.80s", path, field), ".") }
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		if param := within(wrong.Field); param != "" {
-			return reply.Invalid(param, "must be %s", describeType(wrong.Type))
-		}
-		return malformed("it is a JSON " + wrong.Value)
-	}
-	if quoted, ok := strings.CutPrefix(err.Error(), "json: unknown field "); ok { // That error has no type.
-		field, _ := strconv.Unquote(quoted)
-		return reply.Unsupported(within(field), "leave it out")
-	}
-	return malformed(err.Error())
-}
-
-func describeType(t reflect.Type) string {
-	switch t.Kind() {
-	case reflect.Bool:
-		return "true or false"
-	case reflect.Int, reflect.Int32, reflect.Int64:
-		return fmt.Sprintf("a whole number of at most %d bits", t.Bits())
-	case reflect.Float64:
-		return "a number"
-	case reflect.String:
-		return "a string"
-	case reflect.Slice:
-		return "a list"
-	default:
-		return "an object"
-	}
-}
-
-// Each decodes a list an item at a time, so that a long one is refused before it takes memory.
-func Each[T any](list json.RawMessage, path string, limit int, take func(path string, item T) error) error {
-	if IsEmpty(list) {
-		return nil
-	}
-	decoder := newDecoder(list)
-	if opening, _ := decoder.Token(); opening != json.Delim('[') {
-		return reply.Invalid(path, "must be a list")
-	}
-	for i := 0; decoder.More(); i++ {
-		if i == limit {
-			return reply.Invalid(path, "has more than %d items", limit)
-		}
-		var item T
-		itemPath := path + "[" + strconv.Itoa(i) + "]"
-		if err := decoder.Decode(&item); err != nil {
-			return locate(err, itemPath)
-		}
-		if err := take(itemPath, item); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// OneOrMore reads a string, or a list of them.
-func OneOrMore(value json.RawMessage, path string, limit int) (texts []string, err error) {
-	if IsString(value) {
-		return []string{Unquote(value)}, nil
-	}
-	err = Each(value, path, limit, func(_ string, text string) error {
-		texts = append(texts, text)
-		return nil
-	})
-	return texts, err
-}
-
-// IsString is true of a JSON string.
-func IsString(value json.RawMessage) bool { return bytes.HasPrefix(value, []byte(`"`)) }
-
-// Unquote reads a string that a decoder has checked.
-func Unquote(value json.RawMessage) (text string) {
-	_ = json.Unmarshal(value, &text)
-	return text
-}
-
-// IsEmpty is true of a field that is absent, null, or an empty list or object.
-func IsEmpty(value json.RawMessage) bool {
-	if bytes.HasPrefix(value, []byte("[")) || bytes.HasPrefix(value, []byte("{")) {
-		return len(bytes.TrimSpace(value[1:])) == 1
-	}
-	return len(value) == 0 || string(value) == "null"
-}
-
-// Nothing stands for a field that the gateway cannot honour, and that clients send empty when they do not want it.
-type Nothing struct{ asked bool }
-
-func (n *Nothing) UnmarshalJSON(value []byte) error {
-	n.asked = !IsEmpty(value) && string(value) != "false" && string(value) != "0" && string(value) != `""`
-	return nil
-}
-
-// RefuseAsked refuses the first of the struct's nothing fields that was asked for.
-func RefuseAsked(path string, fields any) error {
-	for field, value := range reflect.ValueOf(fields).Fields() {
-		if n, ok := reflect.TypeAssert[Nothing](value); ok && n.asked {
-			return reply.Unsupported(strings.TrimPrefix(path+"."+field.Tag.Get("json"), "."), "leave it out")
-		}
-	}
-	return nil
+// document is what all the values of one request share.
+type document struct {
+	fault  error
+	record *reply.Record
 }

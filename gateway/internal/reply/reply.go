@@ -1,56 +1,29 @@
-// Package reply writes JSON replies, and errors in the shape that OpenAI's clients read.
+// Package reply writes replies and errors, and keeps the record of each request for the log.
 package reply
 
 import (
 	"encoding/json"
-	"fmt"
 	"net/http"
 )
 
 // HeaderProvider names each provider that worked on a reply.
 const HeaderProvider = "X-FHS-Provider"
 
-// Error is a refused or failed request.
-type Error struct {
-	Status        int
-	Code, Message string
-	// Param is the request's field that is at fault, if one is.
-	Param string
-}
+// Handler serves a route. It returns an error only if it has written nothing.
+type Handler func(http.ResponseWriter, *http.Request) error
 
-func (e *Error) Error() string { return e.Message }
-
-// MarshalJSON gives the whole body of the reply.
-func (e *Error) MarshalJSON() ([]byte, error) {
-	type detail struct {
-		Message string  `json:"message"`
-		Type    string  `json:"type"`
-		Param   *string `json:"param"`
-		Code    string  `json:"code"`
-	}
-	body := detail{Message: e.Message, Type: "invalid_request_error", Code: e.Code}
-	if e.Status == http.StatusTooManyRequests {
-		body.Type = "rate_limit_error"
-	} else if e.Status >= http.StatusInternalServerError {
-		body.Type = "server_error"
-	}
-	if e.Param != "" {
-		body.Param = &e.Param
-	}
-	return json.Marshal(map[string]detail{"error": body})
-}
-
-// TooLarge refuses a body of more than limit bytes.
-func TooLarge(limit int64) *Error {
-	return &Error{Status: http.StatusRequestEntityTooLarge, Code: "request_too_large", Message: fmt.Sprintf("the request is larger than %d MiB", limit>>20)}
-}
-
-// Fail answers with an error.
+// Fail answers with an error, in the shape that the route's clients read.
 func Fail(w http.ResponseWriter, failure *Error) {
 	if failure.Status == http.StatusTooManyRequests || failure.Status == http.StatusServiceUnavailable {
 		w.Header().Set("Retry-After", "1")
 	}
-	JSON(w, failure.Status, failure)
+	record := RecordOf(w)
+	record.Failure = failure.Code
+	if record.ErrorShape == nil {
+		JSON(w, failure.Status, failure)
+		return
+	}
+	JSON(w, failure.Status, record.ErrorShape(failure))
 }
 
 // JSON answers with a value.

@@ -1,7 +1,8 @@
-package openai
+package gateway
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -22,6 +23,8 @@ import (
 	"github.com/fhsnode/fhsnode/proto"
 	"github.com/fhsnode/fhsnode/star"
 )
+
+const hello = `"messages":[{"role":"user","content":"Hi"}]`
 
 type rig struct {
 	client.Client
@@ -49,15 +52,19 @@ func newRig(t *testing.T, engines ...enginetest.Config) *rig {
 	return r
 }
 
-func serve(t testing.TB, gateway *nodetest.Member, providers ...*nodetest.Member) *rig {
-	gateway.AwaitPeers(t, providers...)
-	api := New(gateway.Node, nil)
-	if err := api.Run(t.Context()); err != nil {
+func handlerOf(t testing.TB, gateway *nodetest.Member) *http.ServeMux {
+	mux := http.NewServeMux()
+	if err := MountAPI(mux, APIConfig{Node: gateway.Node, Aliases: map[string]string{"gpt-5": "auto", "lost": "absent"}}).Run(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	server := httptest.NewServer(api)
+	return mux
+}
+
+func serve(t testing.TB, gateway *nodetest.Member, providers ...*nodetest.Member) *rig {
+	gateway.AwaitPeers(t, providers...)
+	server := httptest.NewServer(handlerOf(t, gateway))
 	t.Cleanup(server.Close)
-	return &rig{Client: client.NewClient(option.WithBaseURL(server.URL+Prefix), option.WithAPIKey("none"), option.WithMaxRetries(0)), t: t, url: server.URL}
+	return &rig{Client: client.NewClient(option.WithBaseURL(server.URL+"/v1/"), option.WithAPIKey("none"), option.WithMaxRetries(0)), t: t, url: server.URL}
 }
 
 func (r *rig) post(ctx context.Context, body string) *http.Response {
@@ -78,11 +85,11 @@ func (r *rig) expect(body string, status int, text string) string {
 	if got, _ := io.ReadAll(response.Body); response.StatusCode != status || !strings.Contains(string(got), text) {
 		r.t.Errorf("%s: got %d %s, want %d with %s", body, response.StatusCode, got, status, text)
 	}
-	return response.Header.Get(headerProvider)
+	return response.Header.Get("X-FHS-Provider")
 }
 
 func hi() client.ChatCompletionNewParams {
-	return client.ChatCompletionNewParams{Model: anyModel, Messages: []client.ChatCompletionMessageParamUnion{client.UserMessage("Hi")}}
+	return client.ChatCompletionNewParams{Model: "auto", Messages: []client.ChatCompletionMessageParamUnion{client.UserMessage("Hi")}}
 }
 
 func (r *rig) stream(params client.ChatCompletionNewParams) (*client.ChatCompletion, error) {
@@ -140,9 +147,8 @@ func TestFailuresHaveTheirStatus(t *testing.T) {
 	r := newRig(t, enginetest.Config{Dialect: enginetest.Generic})
 	r.expect(`{`+hello+`,"model":"gpt-4o"}`, 404, `it has [\"scripted\"]`)
 	r.expect(`{`+hello+`,"temperature":9}`, 400, "temperature must be between")
-	r.expect(`{`+hello+`,"min_p":0.1,"stream":true}`, 400, "min_p")
+	r.expect(`{`+hello+`,"grammar":"root ::= [a]","stream":true}`, 400, "grammar")
 	r.expect(`{`+hello+`,"tools":[{"type":"function","function":{"name":"f"}}]}`, 400, "does not call tools")
-	r.expect(`{"model":"`+strings.Repeat("a", maxBodyBytes)+`"}`, 413, "16 MiB")
 	for _, engine := range r.engines {
 		if engine.Chats() > 0 {
 			t.Error("a refused request reached the engine")
@@ -199,11 +205,11 @@ func TestAConversationStaysOnItsStarEvenIfAnotherIsIdle(t *testing.T) {
 		leave()
 		ctx, cancel := context.WithCancel(t.Context())
 		leave = cancel
-		history := `{"role":"user","content":"` + newID("") + `"}`
+		history := `{"role":"user","content":"` + rand.Text() + `"}`
 		home = r.expect(`{"messages":[`+history+`]}`, 200, "Yes.")
 		for range 4 {
 			history += `,{"role":"assistant","content":"Yes."},{"role":"user","content":"Hold"}`
-			if r.post(ctx, `{"stream":true,"messages":[`+history+`]}`).Header.Get(headerProvider) != home {
+			if r.post(ctx, `{"stream":true,"messages":[`+history+`]}`).Header.Get("X-FHS-Provider") != home {
 				return false
 			}
 		}
@@ -223,7 +229,7 @@ func TestOnlyTrustedProvidersAreListedAndAsked(t *testing.T) {
 	service, _ := star.New(star.Config{EngineURL: enginetest.Start(t, enginetest.Config{Model: "org/stranger"}).URL})
 	stranger, trusted := swarm.Add(node.Config{Service: service}), swarm.Add(node.Config{Service: missiontest.NewStar(missiontest.Echo)})
 	r := serve(t, swarm.Add(node.Config{Providers: []proto.DID{trusted.DID()}}), stranger, trusted)
-	if list, err := r.Models.List(t.Context()); err != nil || len(list.Data) != 2 || list.Data[0].ID != missiontest.Model || list.Data[1].ID != anyModel {
+	if list, err := r.Models.List(t.Context()); err != nil || len(list.Data) != 3 || list.Data[0].ID != missiontest.Model || list.Data[1].ID != "auto" || list.Data[2].ID != "gpt-5" {
 		t.Errorf("%v, %v", list, err)
 	}
 	if got := r.expect(`{`+hello+`}`, 200, `"finish_reason":"stop"}]}`); got != string(trusted.DID()) {
@@ -232,13 +238,5 @@ func TestOnlyTrustedProvidersAreListedAndAsked(t *testing.T) {
 	r.expect(`{`+hello+`,"model":"org/stranger"}`, 403, "not trusted")
 	if model, err := serve(t, swarm.Add(node.Config{}), stranger).Models.Get(t.Context(), "org/stranger"); err != nil || model.ID != "org/stranger" {
 		t.Errorf("%v, %v", model, err)
-	}
-}
-
-func TestAStarsTextStaysOutOfHeaders(t *testing.T) {
-	header := http.Header{}
-	describeSource(header, &question{}, "did:key:z", &proto.ChatReport{Cached: true, Producer: "x\r\nSet-Cookie: a", Cid: "\x1b[2J"})
-	if len(header) != 2 || header.Get(headerCache) != "hit" {
-		t.Errorf("%q", header)
 	}
 }

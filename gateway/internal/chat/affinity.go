@@ -1,10 +1,11 @@
-package openai
+package chat
 
 import (
 	"hash/maphash"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -22,20 +23,26 @@ func newAffinity() *affinity {
 	return &affinity{maphash.MakeSeed(), stars}
 }
 
-// find returns the Star that answered the latest known turn, if one did, and the key of this turn.
-func (a *affinity) find(q *question) (star proto.DID, turn uint64) {
+// find prefers the Star that answered the latest known turn, if one did, and says how much of the
+// request that Star has read. It also returns the key of this turn.
+func (a *affinity) find(q *Request) (want mission.Want, turn uint64) {
 	var hash maphash.Hash
 	hash.SetSeed(a.seed)
 	maphash.WriteComparable(&hash, [2]string{q.asker, q.Model})
+	size := 0
+	for _, schema := range q.Options.ToolSchemas {
+		size += len(schema)
+	}
 	for _, message := range q.Messages {
+		size += len(message.Content)
 		if message.Role == "assistant" {
-			if earlier, ok := a.stars.Peek(hash.Sum64()); ok {
-				star = earlier
+			if star, ok := a.stars.Peek(hash.Sum64()); ok {
+				want.Prefer, want.WarmBytes = star, size
 			}
 		}
 		maphash.WriteComparable(&hash, [2]string{message.Role, message.Content})
 	}
-	return star, hash.Sum64()
+	return want, hash.Sum64()
 }
 
 func (a *affinity) remember(turn uint64, star proto.DID) { a.stars.Add(turn, star) }
