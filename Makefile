@@ -40,7 +40,9 @@ lint:
 
 # One package at a time, so that no benchmark shares its cores with another.
 bench: test-tools
-	@[[ -n $$FHSNODE_BENCH_PYTHON ]] || scripts/setup.sh torch
+	@[[ -n $$FHSNODE_BENCH_ONNX ]] || scripts/setup.sh onnx
+	@[[ -n $$FHSNODE_BENCH_PYTHON ]] || ! grep -qs avx512_bf16 /proc/cpuinfo || scripts/setup.sh torch
+	FHSNODE_BENCH_ONNX=$${FHSNODE_BENCH_ONNX:-$$PWD/.tools/onnx/bin/python} \
 	FHSNODE_BENCH_PYTHON=$${FHSNODE_BENCH_PYTHON:-$$PWD/.tools/conda/torch/bin/python} \
 	FHSNODE_BENCH_LLAMA=$${FHSNODE_BENCH_LLAMA:-llama-server} \
 	go test -timeout 60m -p 1 -run '^$$' -bench '$(BENCH)' $(TESTFLAGS) $(PACKAGES)

@@ -26,7 +26,7 @@ func (c Config) builtinBackend(ctx context.Context, store model.Store, source mo
 	if err != nil {
 		return backend{}, err
 	}
-	config := embedder.Config{Dir: source.Dir, Store: store, Logger: c.Log}
+	config := embedder.Config{Dir: source.Dir, Store: store, Log: c.Log}
 	if files.Kind != model.CrossEncoder {
 		config.Agree = func(float, quantised [][]float32) error { return space.Compare(asVectors(float), asVectors(quantised)) }
 		for _, text := range space.Probes() {

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Makes sure that each named requirement is there, and installs the ones that are not.
 #
-#   scripts/setup.sh llama node jspeer python torch system golangci-lint buf nfpm
+#   scripts/setup.sh llama node jspeer python onnx torch system golangci-lint buf nfpm
 #
 # What is on PATH is used as it is. The rest goes under .tools/, except for what only the
 # system's package manager can provide. The Makefile puts .tools/bin on PATH.
@@ -103,18 +103,24 @@ need_jspeer() {
 
 python_is_recent() { python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; }
 
-need_python() {
-  local venv=$tools/venv
-  cmp -s scripts/test-requirements.txt "$venv/installed-requirements.txt" && return
+# from_pip FOLDER REQUIREMENTS makes a virtual environment in .tools/FOLDER.
+from_pip() {
+  local venv=$tools/$1
+  cmp -s "$2" "$venv/installed-requirements.txt" && return
   python_is_recent || from_conda python python=3.12 python3 || from_brew python python3 || from_apt python3-venv || from_dnf python3 || true
   python_is_recent || fail "the tests need Python 3.10 or later with its venv module: put it on PATH as python3."
-  say "installing the official OpenAI and MCP clients in .tools/venv"
+  say "installing $2 in .tools/$1"
   python3 -m venv --clear "$venv"
-  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --requirement scripts/test-requirements.txt >&2
-  cp scripts/test-requirements.txt "$venv/installed-requirements.txt"
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --requirement "$2" >&2
+  cp "$2" "$venv/installed-requirements.txt"
 }
 
-# need_torch provides the baseline of the embedder's benchmarks. conda-forge comes first, since PyPI's build for Linux brings gigabytes of CUDA.
+need_python() { from_pip venv scripts/test-requirements.txt; }
+
+# need_onnx provides ONNX Runtime, a peer of the embedder's benchmarks.
+need_onnx() { from_pip onnx scripts/bench-requirements.txt; }
+
+# need_torch provides their peer on a CPU with bfloat16. conda-forge comes first, since PyPI's build for Linux brings gigabytes of CUDA.
 need_torch() {
   local prefix=$tools/conda/torch
   [[ -e $prefix/installed ]] && return
@@ -145,10 +151,10 @@ need_system() {
     fail "could not install what the tests need. Install these (Debian's names) and run this again: ${apt[*]}"
 }
 
-[[ $# -gt 0 ]] || fail "name what to set up: llama, node, jspeer, python, torch, system, golangci-lint, buf or nfpm"
+[[ $# -gt 0 ]] || fail "name what to set up: llama, node, jspeer, python, onnx, torch, system, golangci-lint, buf or nfpm"
 for requirement; do
   case $requirement in
-    llama | node | jspeer | python | torch | system) "need_$requirement" ;;
+    llama | node | jspeer | python | onnx | torch | system) "need_$requirement" ;;
     golangci-lint) from_go "$golangci_lint" ;;
     nfpm) from_go "$nfpm" ;;
     buf)

@@ -2,7 +2,7 @@
 
 Usage: time_pytorch.py MODEL_FOLDER THREADS
 
-Each line on stdin is a JSON list of token id lists, whose first id is the lead. Each line on
+Each line on stdin is a JSON list of token id lists; a decoder's first id is the lead. Each line on
 stdout gives the seconds that their vectors took, and the first vector.
 """
 
@@ -22,13 +22,14 @@ def embed(model: PreTrainedModel, inputs: list[list[int]]) -> torch.Tensor:
     by_length: dict[int, list[int]] = defaultdict(list)
     for index, tokens in enumerate(inputs):
         by_length[len(tokens)].append(index)
+    lead = 0 if model.config.model_type == "bert" else 1
     vectors = torch.empty(len(inputs), model.config.hidden_size)
     for length, indices in by_length.items():
         size = max(1, BATCH_TOKENS // length)
         for start in range(0, len(indices), size):
             batch = indices[start : start + size]
             states = model(torch.tensor([inputs[i] for i in batch]), use_cache=False).last_hidden_state
-            vectors[batch] = states[:, 1:].float().mean(dim=1)
+            vectors[batch] = states[:, lead:].float().mean(dim=1)
     return vectors
 
 

@@ -8,166 +8,217 @@ import (
 	"testing"
 	"time"
 
-	"github.com/fhsnode/fhsnode/internal/embedder/kernel"
+	"github.com/fhsnode/fhsnode/internal/model"
 	"github.com/fhsnode/fhsnode/internal/model/modeltest"
+	"github.com/fhsnode/fhsnode/internal/model/tokenizer"
 )
 
-// The benchmarks report input tokens a second, the lead not counted, and the ratio to the
-// fastest of the peers that the environment names (docs/embedder.md).
+// The benchmarks report input tokens a second, the lead not counted, and the ratio to the fastest
+// accurate one of the peers that the environment names (docs/embedder.md). Our time includes
+// tokenizing, and the peers get their tokens for nothing.
 
-const callItems = 512 // the most that one runHiddenEmbed call holds
+const (
+	callItems = 512 // the most that one runHiddenEmbed call holds
+	// accurateCosine is the mean cosine with float32 from which a peer counts as accurate. It is a
+	// little below what the tests ask of us, so that no peer is left out by chance.
+	accurateCosine = 0.9985
+)
 
-// corpus is real text as SmolLM2's tokens, which serve for a model with random weights too.
-type corpus struct {
-	words [][]int32
-	prose []int32
-}
+// A workload draws the calls of one round, which differ on every run.
+type workload func() [][]string
 
-func loadCorpus(b *testing.B) (c corpus) {
-	read := func(path string) string {
+func readWords(b *testing.B, paths ...string) (words []string) {
+	for _, path := range paths {
 		text, err := os.ReadFile(path)
 		if err != nil {
 			b.Fatalf("%v: the benchmarks need Debian's wamerican and base-files", err)
 		}
-		return string(text)
+		words = append(words, strings.Fields(string(text))...)
 	}
-	words := loadTokenizer(b, modeltest.SmolLM2(b))
-	for word := range strings.FieldsSeq(read("/usr/share/dict/words")) {
-		c.words = append(c.words, words.Encode(word))
-	}
-	c.prose = words.Encode(strings.Join(strings.Fields(read("/usr/share/common-licenses/GPL-3")), " "))
-	return c
+	return words
 }
 
-// A workload draws the calls of one round, which differ on every run.
-type workload func() [][][]int32
+const wordList = "/usr/share/dict/words"
 
-func (c corpus) randomWords(calls, items int) workload {
-	return func() [][][]int32 {
-		var words [][]int32
-		for _, i := range rand.Perm(len(c.words))[:calls*items] {
-			words = append(words, c.words[i])
+func randomWords(b *testing.B, calls, items int) workload {
+	all := readWords(b, wordList)
+	return func() [][]string {
+		var words []string
+		for _, i := range rand.Perm(len(all))[:calls*items] {
+			words = append(words, all[i])
 		}
 		return slices.Collect(slices.Chunk(words, items))
 	}
 }
 
-func (c corpus) passages(items, tokens int) workload {
-	return func() [][][]int32 {
-		prose := c.prose[rand.IntN(len(c.prose)-items*tokens):][:items*tokens]
-		return [][][]int32{slices.Collect(slices.Chunk(prose, tokens))}
+// prose draws runs of real text, each of from least to most words.
+func prose(b *testing.B, calls, items, least, most int) workload {
+	const licences = "/usr/share/common-licenses/"
+	all := readWords(b, licences+"GPL-3", licences+"GFDL-1.3", licences+"Apache-2.0")
+	return func() [][]string {
+		var texts []string
+		for range calls * items {
+			texts = append(texts, strings.Join(all[rand.IntN(len(all)-most):][:least+rand.IntN(most-least+1)], " "))
+		}
+		return slices.Collect(slices.Chunk(texts, items))
 	}
+}
+
+// comparison is our engine and its peers on one model.
+type comparison struct {
+	words   *tokenizer.Tokenizer
+	engines []engine
+}
+
+// compareWith puts our engine first, warms every engine up, and finds out which are accurate.
+func compareWith(b *testing.B, config Config, words *tokenizer.Tokenizer, starters ...func(*testing.B, Config) []engine) comparison {
+	config.Kernel = os.Getenv("FHSNODE_BENCH_KERNEL")
+	c := comparison{words, []engine{builtIn(open(b, config), words)}}
+	for _, start := range starters {
+		c.engines = append(c.engines, start(b, config)...)
+	}
+	config.Agree = reject
+	float, texts := open(b, config), slices.Concat(randomWords(b, 1, 16)()[0], prose(b, 1, 8, 6, 18)()[0])
+	want := embed(b, float, tokenize(words, texts)...)
+	for i := range c.engines {
+		e := &c.engines[i]
+		c.speed(b, *e, [][]string{texts})
+		for j := range texts {
+			if _, first := e.run(b, texts[j:j+1], tokenize(words, texts[j:j+1])); first != nil {
+				e.cosine += modeltest.Cosine(first, want[j]) / float64(len(texts))
+			}
+		}
+		if e.cosine != 0 && e.cosine < 0.9 {
+			b.Fatalf("%s makes other vectors than we do: cosine %.4f", e.name, e.cosine)
+		}
+	}
+	return c
+}
+
+func tokenize(words *tokenizer.Tokenizer, texts []string) (inputs [][]int32) {
+	for _, text := range texts {
+		inputs = append(inputs, words.Wrap(words.Encode(text)))
+	}
+	return inputs
 }
 
 // speed runs calls one after the other and returns tokens a second.
-func (e engine) speed(b *testing.B, calls [][][]int32) float64 {
-	time.Sleep(50 * time.Millisecond) // the last engine's threads are still spinning
+func (c comparison) speed(b *testing.B, e engine, calls [][]string) float64 {
+	time.Sleep(100 * time.Millisecond) // The last engine's threads are still spinning.
 	var tokens int
-	var took time.Duration
-	for _, inputs := range calls {
-		tokens += len(slices.Concat(inputs...))
-		took += e.run(b, inputs)
+	var total time.Duration
+	for _, texts := range calls {
+		inputs := tokenize(c.words, texts)
+		took, _ := e.run(b, texts, inputs)
+		tokens, total = tokens+len(slices.Concat(inputs...)), total+took
 	}
-	return float64(tokens) / took.Seconds()
+	return float64(tokens) / total.Seconds()
 }
 
-// compare has the engines, ours first, take turns on the same inputs, and reports each one's median.
-func compare(b *testing.B, name string, engines []engine, rounds int, draw workload) {
+// run has the engines take turns on the same inputs, and reports each one's median.
+func (c comparison) run(b *testing.B, name string, rounds int, draw workload) {
 	b.Run(name, func(b *testing.B) {
-		speeds := make([][]float64, len(engines))
+		speeds := make([][]float64, len(c.engines))
 		for range rounds * b.N {
 			calls := draw()
-			for i, e := range engines {
-				speeds[i] = append(speeds[i], e.speed(b, calls))
+			for i, e := range c.engines {
+				speeds[i] = append(speeds[i], c.speed(b, e, calls))
 			}
 		}
 		var medians []float64
 		for _, all := range speeds {
 			medians = append(medians, slices.Sorted(slices.Values(all))[len(all)/2])
 		}
-		report(b, engines, medians)
+		c.report(b, medians)
 	})
 }
 
-func report(b *testing.B, engines []engine, speeds []float64) {
+func (c comparison) report(b *testing.B, speeds []float64) {
 	b.ReportMetric(0, "ns/op")
-	for i, e := range engines {
+	var best float64
+	for i, e := range c.engines {
 		b.ReportMetric(speeds[i], e.name+"-tokens/s")
+		if e.cosine != 0 {
+			b.ReportMetric(e.cosine, e.name+"-cosine")
+		}
+		if i > 0 && (e.cosine == 0 || e.cosine >= accurateCosine) {
+			best = max(best, speeds[i])
+		}
+		if e.name == "onnx-dynamic" {
+			b.ReportMetric(speeds[0]/speeds[i], "x-onnx-dynamic")
+		}
 	}
-	if len(engines) > 1 {
-		b.ReportMetric(speeds[0]/slices.Max(speeds[1:]), "x-best-peer")
+	if best > 0 {
+		b.ReportMetric(speeds[0]/best, "x-best-peer")
 	}
 }
 
-// lineUp puts ours first, and warms every engine up.
-func lineUp(b *testing.B, c corpus, ours *Embedder, peers ...[]engine) []engine {
-	engines := append([]engine{builtIn(ours)}, slices.Concat(peers...)...)
-	for _, e := range engines {
-		e.speed(b, c.randomWords(1, 64)())
-	}
-	return engines
-}
-
-func smolLM2Engines(b *testing.B, c corpus) []engine {
+func smolLM2Comparison(b *testing.B) comparison {
 	config := testConfig(b, modeltest.SmolLM2(b))
-	ours := open(b, config)
-	return lineUp(b, c, ours, pyTorch(b, config, ours), llamaServers(b, "FHSNODE_BENCH_LLAMA", config))
+	return compareWith(b, config, loadTokenizer(b, config.Dir), onnxRuntime, pyTorch, llamaServers)
 }
 
 func BenchmarkSmolLM2(b *testing.B) {
-	c := loadCorpus(b)
-	engines := smolLM2Engines(b, c)
-	compare(b, "words", engines, 3, c.randomWords(1, callItems))
-	compare(b, "passages", engines, 3, c.passages(12, 128))
-	compare(b, "one-word", engines, 3, c.randomWords(20, 1))
+	c := smolLM2Comparison(b)
+	c.run(b, "words", 3, randomWords(b, 1, callItems))
+	c.run(b, "passages", 3, prose(b, 1, 8, 90, 120))
+	c.run(b, "one-word", 3, randomWords(b, 20, 1))
 	// llama-server takes 512 tokens in an input, unless it is given gigabytes.
-	engines = slices.DeleteFunc(engines, func(e engine) bool { return strings.HasPrefix(e.name, "llama") })
-	compare(b, "longest", engines, 1, c.passages(1, maxInputTokens))
+	c.engines = slices.DeleteFunc(c.engines, func(e engine) bool { return strings.HasPrefix(e.name, "llama") })
+	c.run(b, "longest", 1, prose(b, 1, 1, 3000, 3000))
+}
+
+func BenchmarkEncoder(b *testing.B) {
+	for _, dir := range []string{modeltest.E5(b), modeltest.MiniLM(b), modeltest.Multilingual(b)} {
+		b.Run(model.ID(dir), func(b *testing.B) {
+			c := compareWith(b, encoderConfig(b, dir), loadTokenizer(b, dir), onnxRuntime, pyTorch)
+			c.run(b, "questions", 5, prose(b, 1, 128, 6, 18))
+			c.run(b, "passages", 5, prose(b, 1, 16, 80, 160))
+			c.run(b, "one-question", 5, prose(b, 20, 1, 6, 18))
+		})
+	}
 }
 
 // BenchmarkWordList runs the whole list in file order. The peers, which gain nothing from the
 // order and would take minutes, run a random few of the same calls.
 func BenchmarkWordList(b *testing.B) {
-	c := loadCorpus(b)
-	engines := smolLM2Engines(b, c)
-	calls := slices.Collect(slices.Chunk(c.words, callItems))
+	c, calls := smolLM2Comparison(b), slices.Collect(slices.Chunk(readWords(b, wordList), callItems))
 	for b.Loop() {
-		speeds := []float64{engines[0].speed(b, calls)}
+		speeds := []float64{c.speed(b, c.engines[0], calls)}
 		rand.Shuffle(len(calls), func(i, j int) { calls[i], calls[j] = calls[j], calls[i] })
-		for _, peer := range engines[1:] {
-			speeds = append(speeds, peer.speed(b, calls[:3]))
+		for _, peer := range c.engines[1:] {
+			speeds = append(speeds, c.speed(b, peer, calls[:3]))
 		}
-		report(b, engines, speeds)
+		c.report(b, speeds)
 	}
 	b.ReportMetric(0, "ns/op")
 }
 
-func BenchmarkAVX2(b *testing.B) {
-	c, config := loadCorpus(b), testConfig(b, modeltest.SmolLM2(b))
-	config.Kernel = "avx2"
-	if _, err := kernel.Choose(config.Kernel); err != nil {
-		b.Skip(err)
-	}
-	engines := lineUp(b, c, open(b, config), llamaServers(b, "FHSNODE_BENCH_LLAMA_AVX2", config))
-	compare(b, "words", engines, 3, c.randomWords(1, callItems))
-	compare(b, "one-word", engines, 3, c.randomWords(20, 1))
-}
-
-// BenchmarkQwenShape runs random weights of Qwen2.5-0.5B's shape.
+// BenchmarkQwenShape runs random weights of Qwen2.5-0.5B's shape on SmolLM2's tokens.
 func BenchmarkQwenShape(b *testing.B) {
-	c, dir := loadCorpus(b), b.TempDir()
+	dir := b.TempDir()
 	if err := modeltest.WriteRandom(dir, modeltest.QwenShape()); err != nil {
 		b.Fatal(err)
 	}
-	config := testConfig(b, dir)
-	ours := open(b, config)
-	engines := lineUp(b, c, ours, pyTorch(b, config, ours))
-	compare(b, "words", engines, 3, c.randomWords(1, callItems))
-	compare(b, "passages", engines, 3, c.passages(6, 128))
+	c := compareWith(b, testConfig(b, dir), loadTokenizer(b, modeltest.SmolLM2(b)), onnxRuntime, pyTorch)
+	c.run(b, "words", 3, randomWords(b, 1, callItems))
+	c.run(b, "passages", 3, prose(b, 1, 6, 90, 120))
 }
 
 func BenchmarkEarlyLayer(b *testing.B) {
-	c, config := loadCorpus(b), testConfig(b, modeltest.SmolLM2(b))
+	config := testConfig(b, modeltest.SmolLM2(b))
 	config.Layer = 8
-	compare(b, "8/words", lineUp(b, c, open(b, config)), 5, c.randomWords(1, callItems))
+	compareWith(b, config, loadTokenizer(b, config.Dir)).run(b, "8/words", 5, randomWords(b, 1, callItems))
+}
+
+// BenchmarkFallback shows what a model pays if it fails the check at 8 bits.
+func BenchmarkFallback(b *testing.B) {
+	config := testConfig(b, modeltest.SmolLM2(b))
+	words := loadTokenizer(b, config.Dir)
+	c := compareWith(b, config, words, func(b *testing.B, config Config) []engine {
+		config.Agree = rejectOnce()
+		return []engine{builtIn(open(b, config), words)}
+	})
+	c.run(b, "words", 3, randomWords(b, 1, callItems))
+	c.run(b, "one-word", 3, randomWords(b, 20, 1))
 }

@@ -20,7 +20,7 @@ func cacheFiles(config Config, pattern string) []string {
 func runOnce(t *testing.T, config Config) ([][]float32, string) {
 	t.Helper()
 	var log strings.Builder
-	config.Logger = slog.New(slog.NewTextHandler(&log, nil))
+	config.Log = slog.New(slog.NewTextHandler(&log, nil))
 	e := open(t, config)
 	defer e.Close()
 	return embed(t, e, randomInputs(5, 9)...), log.String()

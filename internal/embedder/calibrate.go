@@ -28,14 +28,14 @@ const (
 // The lead's state and the probes' vectors at each precision are kept in one file for each space,
 // so only the first start runs in float.
 func (p *pass) calibrate(ctx context.Context, config Config, probes []sequence) (Precision, error) {
-	files := cache{store: config.Store, log: config.Logger}
+	files := cache{store: config.Store, log: config.Log}
 	files.folder, p.releaseFolder = config.Store.Folder(ctx, p.checkpoint, "builtin", cacheVersion)
 	precisions := []Precision{Float, Int8, Int16}
 	space := sha256.Sum256(fmt.Appendln(nil, len(p.layers), config.Lead, p.pooling, probes, precisions))
 	leadSize, probesSize := len(p.layers)*2*len(config.Lead)*p.values.Stride, len(probes)*p.dim()
 	values := make([]float32, leadSize+len(precisions)*probesSize)
 	file, err := files.open(ctx, fmt.Sprintf("space-%x", space[:8]), 4*len(values), func(payload []byte) error {
-		config.Logger.Info("quantising the model and checking the result; this happens once", "layers", len(p.layers))
+		config.Log.Info("quantising the model and checking the result; this happens once", "layers", len(p.layers))
 		measured, err := p.measure(ctx, files, config, probes, precisions)
 		if err == nil {
 			_, err = binary.Encode(payload, binary.LittleEndian, measured)
@@ -57,10 +57,10 @@ func (p *pass) calibrate(ctx context.Context, config Config, probes []sequence) 
 		return Int8, p.use(ctx, files, Int8)
 	}
 	if config.Agree(vectors[0], vectors[2]) == nil {
-		config.Logger.Warn("8-bit arithmetic changes this model's vectors too much, so it runs with 16-bit activations, at about half the speed", "reason", reason)
+		config.Log.Warn("8-bit arithmetic changes this model's vectors too much, so it runs with 16-bit activations, at about half the speed", "reason", reason)
 		return Int16, p.use(ctx, files, Int16)
 	}
-	config.Logger.Warn("8-bit weights change this model's vectors too much, so it runs unquantised, several times slower, and needs memory for its whole file", "reason", reason)
+	config.Log.Warn("8-bit weights change this model's vectors too much, so it runs unquantised, several times slower, and needs memory for its whole file", "reason", reason)
 	return Float, errors.Join(p.use(ctx, files, Float), p.unmap())
 }
 

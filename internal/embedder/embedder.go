@@ -48,7 +48,7 @@ type Config struct {
 
 	Threads int          // default: GOMAXPROCS
 	Kernel  string       // default: the fastest that the CPU has
-	Logger  *slog.Logger // default: silent
+	Log     *slog.Logger // default: silent
 }
 
 // Info describes an open Embedder.
@@ -81,7 +81,7 @@ type Embedder struct {
 // Open loads a model. The first time, it quantises the weights and checks them on the probes.
 // ctx bounds only the loading; the Embedder runs until Close.
 func Open(ctx context.Context, config Config) (*Embedder, error) {
-	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	if config.Threads <= 0 {
 		config.Threads = runtime.GOMAXPROCS(0)
 	}

@@ -126,7 +126,7 @@ func TestAModelThatQuantisesBadlyRunsInFloatAndSaysSo(t *testing.T) {
 		t.Error("the rule was not given the int8 path's vectors")
 	}
 	var log strings.Builder
-	config.Agree, config.Logger = reject, slog.New(slog.NewTextHandler(&log, nil))
+	config.Agree, config.Log = reject, slog.New(slog.NewTextHandler(&log, nil))
 	if e := open(t, config); e.Info().Precision != Float || !sameVectors(embed(t, e, config.Probes...), float) {
 		t.Error("a rejected quantisation was used")
 	}
@@ -270,12 +270,10 @@ func TestSixteenBitActivationsComeBeforeFloatAndNeedNoFloatWeights(t *testing.T)
 		config := testConfig(t, modeltest.Copy(t, modeltest.TinyQwen2(t)))
 		config.Kernel, config.Probes = set.Name, randomInputs(20, 8)
 		var losses []float64
+		rule := rejectOnce()
 		config.Agree = func(float, quantised [][]float32) error {
 			losses = append(losses, 1-modeltest.Cosine(slices.Concat(float...), slices.Concat(quantised...)))
-			if len(losses) == 1 {
-				return errors.New("not one space")
-			}
-			return nil
+			return rule(float, quantised)
 		}
 		e := open(t, config)
 		if e.Info().Precision != Int16 || losses[1] > 0.75*losses[0] {

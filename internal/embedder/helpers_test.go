@@ -26,6 +26,15 @@ func accept(_, _ [][]float32) error { return nil }
 
 func reject(_, _ [][]float32) error { return errors.New("not one space") }
 
+// rejectOnce is a rule that a model fails at 8 bits and passes at the next precision.
+func rejectOnce() func(_, _ [][]float32) error {
+	rule := reject
+	return func(float, quantised [][]float32) error {
+		defer func() { rule = accept }()
+		return rule(float, quantised)
+	}
+}
+
 // testConfig is a model with the default lead and a cache of its own.
 func testConfig(t testing.TB, dir string) Config {
 	t.Helper()

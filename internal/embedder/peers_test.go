@@ -17,20 +17,25 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/fhsnode/fhsnode/internal/model/modeltest"
+	"github.com/fhsnode/fhsnode/internal/model/tokenizer"
 )
 
-// engine is a party to a comparison. run returns how long one call with these inputs took.
+// engine is a party to a comparison.
 type engine struct {
 	name string
-	run  func(b *testing.B, inputs [][]int32) time.Duration
+	// run makes one call with the texts or their tokens. It returns the time and, if it can, the first vector.
+	run    func(b *testing.B, texts []string, inputs [][]int32) (time.Duration, []float32)
+	cosine float64 // with float32, or zero if it is not known
 }
 
-func builtIn(e *Embedder) engine {
-	return engine{"builtin", func(b *testing.B, inputs [][]int32) time.Duration {
+func builtIn(e *Embedder, words *tokenizer.Tokenizer) engine {
+	return engine{name: "builtin-" + string(e.Info().Precision), run: func(b *testing.B, texts []string, _ [][]int32) (time.Duration, []float32) {
 		start := time.Now()
-		embed(b, e, inputs...)
-		return time.Since(start)
+		vectors := embed(b, e, tokenize(words, texts)...)
+		return time.Since(start), vectors[0]
 	}}
 }
 
@@ -48,36 +53,49 @@ func afterLead(lead []int32, inputs [][]int32) (all [][]int32) {
 	return all
 }
 
+// onnxRuntime starts those peers if FHSNODE_BENCH_ONNX names a Python with scripts/bench-requirements.txt.
+func onnxRuntime(b *testing.B, config Config) (peers []engine) {
+	if python := os.Getenv("FHSNODE_BENCH_ONNX"); python != "" {
+		for _, precision := range []string{"float32", "blocks", "dynamic"} {
+			peers = append(peers, pythonPeer(b, config, "onnx-"+precision, python, "time_onnxruntime.py", precision))
+		}
+	}
+	return peers
+}
+
 // pyTorch starts that peer if FHSNODE_BENCH_PYTHON names a Python with torch and transformers.
-func pyTorch(b *testing.B, config Config, ours *Embedder) []engine {
+// A CPU without bfloat16 instructions emulates them, so slowly that it would only flatter us.
+func pyTorch(b *testing.B, config Config) []engine {
 	python := os.Getenv("FHSNODE_BENCH_PYTHON")
-	if python == "" {
+	if python == "" || !cpu.X86.HasAVX512BF16 {
 		return nil
 	}
-	cmd := exec.CommandContext(b.Context(), python, "../../scripts/time_pytorch.py", config.Dir, strconv.Itoa(runtime.GOMAXPROCS(0)))
+	return []engine{pythonPeer(b, config, "pytorch", python, "time_pytorch.py")}
+}
+
+func pythonPeer(b *testing.B, config Config, name, python, script string, args ...string) engine {
+	args = append([]string{"../../scripts/" + script, config.Dir, strconv.Itoa(runtime.GOMAXPROCS(0))}, args...)
+	cmd := exec.CommandContext(b.Context(), python, args...)
 	var log bytes.Buffer
-	cmd.Stderr = &log
+	cmd.Stderr, cmd.Env = &log, append(os.Environ(), "ORT_DISABLE_TELEMETRY=1")
 	requests, replies := json.NewEncoder(must(cmd.StdinPipe())), json.NewDecoder(must(cmd.StdoutPipe()))
 	startPeer(b, cmd)
-	return []engine{{"pytorch", func(b *testing.B, inputs [][]int32) time.Duration {
+	return engine{name: name, run: func(b *testing.B, _ []string, inputs [][]int32) (time.Duration, []float32) {
 		var reply struct {
 			Seconds float64
 			First   []float32
 		}
 		if requests.Encode(afterLead(config.Lead, inputs)) != nil || replies.Decode(&reply) != nil {
-			b.Fatalf("PyTorch stopped (%v): %s", cmd.Wait(), &log)
+			b.Fatalf("%s stopped (%v): %s", name, cmd.Wait(), &log)
 		}
-		if cosine := modeltest.Cosine(reply.First, embed(b, ours, inputs[0])[0]); cosine < 0.99 {
-			b.Fatalf("PyTorch makes other vectors than we do: cosine %.4f", cosine)
-		}
-		return time.Duration(reply.Seconds * float64(time.Second))
-	}}}
+		return time.Duration(reply.Seconds * float64(time.Second)), reply.First
+	}}
 }
 
-// llamaServers starts the llama-server that the variable names, if it names one, once for
+// llamaServers starts the llama-server that FHSNODE_BENCH_LLAMA names, if it names one, once for
 // each file in FHSNODE_BENCH_GGUF, or else on our own Q8_0 conversion.
-func llamaServers(b *testing.B, variable string, config Config) (peers []engine) {
-	program := os.Getenv(variable)
+func llamaServers(b *testing.B, config Config) (peers []engine) {
+	program := os.Getenv("FHSNODE_BENCH_LLAMA")
 	if program == "" {
 		return nil
 	}
@@ -100,12 +118,12 @@ func llamaServers(b *testing.B, variable string, config Config) (peers []engine)
 			}
 		}
 		name := "llama-" + strings.TrimSuffix(filepath.Base(file), ".gguf")
-		peers = append(peers, engine{name, func(b *testing.B, inputs [][]int32) time.Duration {
+		peers = append(peers, engine{name: name, run: func(b *testing.B, _ []string, inputs [][]int32) (time.Duration, []float32) {
 			start := time.Now()
 			if err := post(inputs); err != nil {
 				b.Fatal(err)
 			}
-			return time.Since(start)
+			return time.Since(start), nil // Its mean includes the lead.
 		}})
 	}
 	return peers

@@ -148,7 +148,7 @@ func TestShortWorkPassesLongWorkAndChangesNothing(t *testing.T) {
 
 		w := must(openWeights(config.Dir, 0))
 		p, q := newPass(w, kernel.Available()[0], 1, model.PoolMean), newQueue(chunkRows, w.isDecoder())
-		config.Logger = slog.New(slog.DiscardHandler)
+		config.Log = slog.New(slog.DiscardHandler)
 		must(p.calibrate(t.Context(), config, asSequences(config.Probes)))
 		slow, early := enqueue(t.Context(), q, long), enqueue(t.Context(), q, short...)
 		b := q.next(everyRequest)
