@@ -18,6 +18,7 @@ const (
 	maxPartBytes = 400
 	// A longer line that starts with # is not taken for a heading.
 	maxHeadingBytes = 200
+	maxLabelBytes   = 120
 )
 
 var (
@@ -43,11 +44,13 @@ func tidy(text string) string { return norm.NFC.String(lineEnds.Replace(text)) }
 type paragraph struct {
 	start, end int
 	heading    string // not empty if the paragraph is a heading
+	// afterBreak is true below a line of ---, which a Navigator puts between passages of different sources.
+	afterBreak bool
 }
 
 func paragraphs(text string) []paragraph {
 	var found []paragraph
-	offset, open, fenced := 0, false, false
+	offset, open, fenced, afterBreak := 0, false, false, false
 	for line := range strings.Lines(text) {
 		start, bare := offset, strings.TrimSpace(line)
 		offset += len(line)
@@ -62,11 +65,12 @@ func paragraphs(text string) []paragraph {
 		}
 		switch {
 		case bare == "" || ruleLine.MatchString(bare):
-			open = false
+			open, afterBreak = false, afterBreak || bare == "---" && !fenced
 		case open && heading == "":
 			found[len(found)-1].end = offset
 		default:
-			found, open = append(found, paragraph{start, offset, heading}), heading == ""
+			found, open = append(found, paragraph{start, offset, heading, afterBreak}), heading == ""
+			afterBreak = false
 		}
 	}
 	return found
@@ -81,7 +85,7 @@ func cutChunks(text string) []chunk {
 		start, count := all[0].start, 0
 		for ; count < len(all); count++ {
 			next := all[count]
-			if count > 0 && all[count-1].heading == "" && (next.heading != "" || all[count-1].end-start >= minChunkBytes) {
+			if count > 0 && all[count-1].heading == "" && endsChunk(text[start:all[count-1].end], next) {
 				break
 			}
 			if next.heading != "" {
@@ -97,6 +101,12 @@ func cutChunks(text string) []chunk {
 		all = all[count:]
 	}
 	return chunks
+}
+
+// endsChunk lets one short line, such as a title or the name of a source, stay with the heading below it.
+func endsChunk(soFar string, next paragraph) bool {
+	isLabel := len(soFar) <= maxLabelBytes && strings.Count(soFar, "\n") == 1
+	return len(soFar) >= minChunkBytes || (next.heading != "" || next.afterBreak) && !isLabel
 }
 
 // split cuts text into pieces of at most limit bytes and of about equal size, at the best boundaries near those sizes.

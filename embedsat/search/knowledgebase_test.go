@@ -119,7 +119,7 @@ func TestWhatIsNotTextInTheFolderIsSkippedByName(t *testing.T) {
 }
 
 func TestAFileGivesTheSamePassageHoweverItWasSaved(t *testing.T) {
-	const clean = "Intro\n\n# Café\nIt opens\nat nine.\n"
+	const clean = "An\nintro\n# Café\nIt opens\nat nine.\n"
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	for _, saved := range []string{
 		clean, "\ufeff" + clean, utf16, strings.ReplaceAll(clean, "\n", "\r\n"), strings.ReplaceAll(clean, "\n", "\r"), strings.ReplaceAll(clean, "é", "e\u0301"),

@@ -25,6 +25,17 @@ func TestChunksFollowHeadingsParagraphsAndSentences(t *testing.T) {
 	}
 }
 
+func TestPassagesThatANavigatorJoinedKeepTheirSources(t *testing.T) {
+	passages := []string{"[Fuente: a.md]\n# Boiler\nPress reset.", "[Fuente: b.txt]\nIt opens at nine.", "[Fuente: c.md]\n## Garden\nWater it."}
+	var got []string
+	for _, c := range cutChunks(strings.Join(passages, "\n---\n")) {
+		got = append(got, c.text)
+	}
+	if !slices.Equal(got, passages) {
+		t.Errorf("chunks %q", got)
+	}
+}
+
 func TestChunksLoseNoText(t *testing.T) {
 	pieces := []string{"word ", "End. ", "\n", "\n\n", "# Title\n", "漢字。", "é", "```\n", "\u3000", strings.Repeat("x", 900), strings.Repeat("ab cd ", 90), strings.Repeat(" ", 900)}
 	rapid.Check(t, func(t *rapid.T) {
