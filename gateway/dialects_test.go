@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	pb "google.golang.org/protobuf/proto"
 
+	"github.com/fhsnode/fhsnode/gateway/internal/chat/chattest"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/mission/missiontest"
 	"github.com/fhsnode/fhsnode/node"
@@ -168,8 +169,6 @@ const (
 	responsesPath = "/v1/responses"
 	messagesPath  = "/v1/messages"
 	ollamaPath    = "/api/chat"
-
-	gif = "R0lGODlh" // The start of a GIF file, in base64.
 )
 
 // greetings holds the fields of a short request to each route that answers.
@@ -178,30 +177,8 @@ var greetings = map[string]string{
 	responsesPath: `"input":"Hi"`, "/v1/completions": `"prompt":"Hi"`, "/api/generate": `"prompt":"Hi"`,
 }
 
-// conversations holds one conversation, with an image, reasoning and a tool's result, in each dialect.
 var conversations = map[string]string{
-	chatPath: `{"messages":[{"role":"developer","content":"Be brief."},
-		{"role":"user","content":[{"type":"image_url","image_url":{"url":"data:image/png;base64,` + gif + `"}},{"type":"text","text":"What?"}]},
-		{"role":"assistant","content":"Wait.","reasoning_content":"Hm.","tool_calls":[{"id":"call_1","type":"function","function":{"name":"f","arguments":"{\"x\":1}"}}]},
-		{"role":"tool","tool_call_id":"call_1","content":"2"}],
-		"tools":[{"type":"function","function":{"name":"f","parameters":{"type":"object"}}}],"max_completion_tokens":9,"temperature":0,"reasoning_effort":"none",
-		"response_format":{"type":"json_schema","json_schema":{"name":"n","schema":{"type":"string"}}}}`,
-	responsesPath: `{"instructions":"Be brief.","input":[
-		{"role":"user","content":[{"type":"input_image","image_url":"data:image/gif;base64,` + gif + `"},{"type":"input_text","text":"What?"}]},
-		{"type":"reasoning","summary":[{"type":"summary_text","text":"Hm."}]},{"type":"message","role":"assistant","content":[{"type":"output_text","text":"Wait."}]},
-		{"type":"function_call","call_id":"call_1","name":"f","arguments":"{\"x\":1}"},{"type":"function_call_output","call_id":"call_1","output":"2"}],
-		"tools":[{"type":"function","name":"f","parameters":{"type":"object"}}],"max_output_tokens":9,"temperature":0,"reasoning":{"effort":"none"},
-		"text":{"format":{"type":"json_schema","name":"n","schema":{"type":"string"}}}}`,
-	messagesPath: `{"system":[{"type":"text","text":"Be brief.","cache_control":{"type":"ephemeral"}}],"messages":[
-		{"role":"user","content":[{"type":"image","source":{"type":"base64","media_type":"image/gif","data":"` + gif + `"}},{"type":"text","text":"What?"}]},
-		{"role":"assistant","content":[{"type":"thinking","thinking":"Hm.","signature":"s"},{"type":"text","text":"Wait."},{"type":"tool_use","id":"call_1","name":"f","input":{"x":1}}]},
-		{"role":"user","content":[{"type":"tool_result","tool_use_id":"call_1","content":"2"}]}],
-		"tools":[{"name":"f","input_schema":{"type":"object"}}],"max_tokens":9,"temperature":0,"thinking":{"type":"disabled"},
-		"output_config":{"format":{"type":"json_schema","schema":{"type":"string"}}}}`,
-	ollamaPath: `{"messages":[{"role":"system","content":"Be brief."},{"role":"user","content":"What?","images":["` + gif + `"]},
-		{"role":"assistant","content":"Wait.","thinking":"Hm.","tool_calls":[{"function":{"name":"f","arguments":{"x":1}}}]},{"role":"tool","tool_name":"f","content":"2"}],
-		"tools":[{"type":"function","function":{"name":"f","parameters":{"type":"object"}}}],"options":{"num_predict":9,"temperature":0},"think":false,
-		"format":{"type":"string"},"keep_alive":"5m"}`,
+	chatPath: chattest.ChatCompletions, responsesPath: chattest.Responses, messagesPath: chattest.Anthropic, ollamaPath: chattest.Ollama,
 }
 
 func TestEveryDialectMakesTheSameRequest(t *testing.T) {
