@@ -38,7 +38,13 @@ type chunk struct {
 }
 
 // tidy gives one spelling to text that reads the same.
-func tidy(text string) string { return norm.NFC.String(lineEnds.Replace(text)) }
+func tidy(text string) string {
+	lines := strings.Split(lineEnds.Replace(text), "\n")
+	for i, line := range lines {
+		lines[i] = strings.TrimRight(line, " \t")
+	}
+	return norm.NFC.String(strings.Join(lines, "\n"))
+}
 
 // paragraph is the bytes start to end of a text.
 type paragraph struct {

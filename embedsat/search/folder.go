@@ -111,7 +111,9 @@ func readText(root *os.Root, name string) (string, error) {
 	switch {
 	case len(raw) > maxFileBytes:
 		return "", errTooLarge
-	case err != nil || bytes.IndexByte(text, 0) >= 0 || !utf8.Valid(text):
+	case bytes.IndexByte(text, 0) >= 0:
+		return "", errors.New("it holds NUL bytes, so it is binary or damaged")
+	case err != nil || !utf8.Valid(text):
 		return "", errors.New("it is binary, or text that is not UTF-8: save it as UTF-8")
 	}
 	return tidy(string(text)), nil

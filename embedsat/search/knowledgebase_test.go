@@ -123,6 +123,7 @@ func TestAFileGivesTheSamePassageHoweverItWasSaved(t *testing.T) {
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	for _, saved := range []string{
 		clean, "\ufeff" + clean, utf16, strings.ReplaceAll(clean, "\n", "\r\n"), strings.ReplaceAll(clean, "\n", "\r"), strings.ReplaceAll(clean, "é", "e\u0301"),
+		strings.ReplaceAll(clean, "\n", " \t\n"),
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			l := newLibrary(t)

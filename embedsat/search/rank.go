@@ -75,21 +75,18 @@ func wordScores(documents []*document, text string) []float32 {
 			asked = append(asked, w)
 		}
 	}
-	// A match is the chunks of one document that hold one of the question's words.
-	type match struct {
-		word, firstChunk int
-		lengths          []int32
-		postings         []posting
-	}
-	var matches []match
+	slices.Sort(asked)
+	// For each document and each word of the question in turn, matches holds where the word's postings start and end.
+	matches := make([][2]int32, 0, len(documents)*len(asked))
 	holders := make([]float64, len(asked))
 	chunks, totalLength := 0, 0
 	for _, d := range documents {
+		end := 0
 		for i, w := range asked {
-			if postings := d.words.find(w); postings != nil {
-				matches = append(matches, match{i, chunks, d.words.lengths, postings})
-				holders[i] += float64(len(postings))
-			}
+			start := d.words.seek(end, w)
+			end = d.words.seek(start, w+1)
+			matches = append(matches, [2]int32{int32(start), int32(end)})
+			holders[i] += float64(end - start)
 		}
 		chunks, totalLength = chunks+len(d.chunks), totalLength+d.words.total
 	}
@@ -100,12 +97,15 @@ func wordScores(documents []*document, text string) []float32 {
 	}
 	scores := make([]float32, chunks)
 	perWord := saturation * lengthWeight * float64(chunks) / float64(totalLength)
-	for _, m := range matches {
-		weight := rarity[m.word] / sum * (saturation + 1)
-		for _, p := range m.postings {
-			count := float64(p.count())
-			scores[m.firstChunk+p.chunk()] += float32(weight * count / (count + saturation*(1-lengthWeight) + perWord*float64(m.lengths[p.chunk()])))
+	rest := scores
+	for _, d := range documents {
+		for i, match := range matches[:len(asked)] {
+			for _, p := range d.words.postings[match[0]:match[1]] {
+				count, length := float64(p.count()), float64(d.words.lengths[p.chunk()])
+				rest[p.chunk()] += float32(rarity[i] * count * (saturation + 1) / (sum * (count + saturation*(1-lengthWeight) + perWord*length)))
+			}
 		}
+		matches, rest = matches[len(asked):], rest[len(d.chunks):]
 	}
 	return scores
 }

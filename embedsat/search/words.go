@@ -84,11 +84,15 @@ func indexWords(chunks []chunk) wordIndex {
 	return index
 }
 
-func (x *wordIndex) find(w word) []posting {
-	start, _ := slices.BinarySearch(x.postings, posting(w)<<wordShift)
-	rest := x.postings[start:]
-	if len(rest) == 0 || rest[0].word() != w {
-		return nil
+// seek returns the first position at or after from whose word is w or a later one.
+func (x *wordIndex) seek(from int, w word) int {
+	// A folder of many small files has many short lists, in which a scan is quicker than a binary search.
+	const shortList = 256
+	if len(x.postings)-from > shortList {
+		return from + sort.Search(len(x.postings)-from, func(i int) bool { return x.postings[from+i].word() >= w })
 	}
-	return rest[:sort.Search(len(rest), func(i int) bool { return rest[i].word() != w })]
+	for from < len(x.postings) && x.postings[from].word() < w {
+		from++
+	}
+	return from
 }
