@@ -91,6 +91,8 @@ func (r reach) rank(addr multiaddr.Multiaddr) int {
 	}, true)
 }
 
+const interfacesLast = 5 * time.Second
+
 // interfaces caches this machine's networks, which every bid consults.
 type interfaces struct {
 	mu            sync.Mutex
@@ -102,7 +104,7 @@ type interfaces struct {
 func (i *interfaces) networks() (lans, virtual []netip.Prefix) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if time.Since(i.read) < 30*time.Second {
+	if time.Since(i.read) < interfacesLast {
 		return i.lans, i.virtual
 	}
 	i.read, i.lans, i.virtual = time.Now(), nil, nil
@@ -156,6 +158,10 @@ func (n *Node) addrsFor(did proto.DID, peerAddrs []string) []string {
 	} else if len(addrs) > 1 {
 		addrs = n.reachOf(did, peerAddrs).order(addrs)
 	}
+	return n.withOwnID(addrs)
+}
+
+func (n *Node) withOwnID(addrs []multiaddr.Multiaddr) []string {
 	suffix := "/p2p/" + n.host.ID().String()
 	texts := make([]string, len(addrs))
 	for i, addr := range addrs {
@@ -177,7 +183,7 @@ func (n *Node) reachOf(did proto.DID, peerAddrs []string) reach {
 		case isRelayed(conn.RemoteMultiaddr()):
 		case conn.RemotePeer() == info.ID:
 			r.toPeer = append(r.toPeer, ipOf(conn.LocalMultiaddr()))
-		case n.gate.isBootstrap(conn.RemotePeer()):
+		case n.gate.IsBootstrap(conn.RemotePeer()):
 			r.toSwarm = append(r.toSwarm, ipOf(conn.LocalMultiaddr()))
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"net"
 	"slices"
@@ -20,6 +21,7 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	"github.com/multiformats/go-multiaddr"
 
+	"github.com/fhsnode/fhsnode/node/internal/access"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -37,9 +39,25 @@ type BootstrapState struct {
 	Err error
 }
 
-// bootstrap is one address that the node keeps a connection to for ever.
+// origin says where a bootstrap address came from.
+type origin int
+
+const (
+	configured origin = iota
+	onThisMachine
+	fromToken
+)
+
+var errNotAMember = errors.New("the node there is not a member of this swarm")
+
+func newBootstrap(addr multiaddr.Multiaddr, from origin) *bootstrap {
+	return &bootstrap{addr: addr, origin: from, stranger: sync.OnceValue(newStrangerID)}
+}
+
+// bootstrap is one address that the node keeps a connection to.
 type bootstrap struct {
-	addr multiaddr.Multiaddr
+	addr   multiaddr.Multiaddr
+	origin origin
 	// stranger is a peer id that no one has. Each address needs its own, as libp2p dials all that it knows of an id.
 	stranger func() peer.ID
 
@@ -73,6 +91,11 @@ func (n *Node) connected(id peer.ID) bool {
 // keepBootstrap dials until ctx ends, and calls tried after each attempt.
 func (n *Node) keepBootstrap(ctx context.Context, b *bootstrap, tried func()) {
 	defer tried()
+	// Local nodes and a token's addresses come and go, so only their refusal is worth a warning.
+	info, warn := slog.LevelInfo, slog.LevelWarn
+	if b.origin != configured {
+		info, warn = slog.LevelDebug, slog.LevelDebug
+	}
 	for pause := minRedial; ctx.Err() == nil; pause = min(2*pause, maxRedial) {
 		id, err := n.dialBootstrap(ctx, b)
 		if ctx.Err() != nil {
@@ -90,36 +113,46 @@ func (n *Node) keepBootstrap(ctx context.Context, b *bootstrap, tried func()) {
 			return // A fleet shares one list, which names this node too.
 		}
 		if err == nil {
-			n.config.Log.Info("connected to the bootstrap", "addr", b.addr)
+			n.config.Log.Log(ctx, info, "connected to the bootstrap", "addr", b.addr)
 			since := time.Now()
-			n.stayConnected(ctx, id, b.addr)
+			n.stayConnected(ctx, id, b)
 			if time.Since(since) > maxRedial {
 				pause = minRedial
 			}
 			if ctx.Err() == nil {
-				n.config.Log.Warn("lost the bootstrap; dialling again", "addr", b.addr)
+				n.config.Log.Log(ctx, warn, "lost the bootstrap; dialling again", "addr", b.addr)
 			}
+		} else if !repeated && errors.Is(err, ErrRefused) {
+			n.config.Log.Warn("refused; will keep trying", "error", err)
 		} else if !repeated {
-			n.config.Log.Warn("cannot join yet; will keep trying", "error", err)
+			n.config.Log.Log(ctx, warn, "cannot join yet; will keep trying", "error", err)
 		}
 		sleep(ctx, jitter(pause))
 	}
 }
 
 // stayConnected returns when the bootstrap is lost or ctx ends.
-func (n *Node) stayConnected(ctx context.Context, id peer.ID, addr multiaddr.Multiaddr) {
+func (n *Node) stayConnected(ctx context.Context, id peer.ID, b *bootstrap) {
 	for ctx.Err() == nil {
 		conns := n.host.Network().ConnsToPeer(id)
 		if len(conns) == 0 || !n.connected(id) {
 			return
 		}
 		// A relay forgets a peer that it loses, however soon that is back, so each connection starts afresh.
-		whileOpen, closed := context.WithCancel(ctx)
-		n.tasks.start(func() { n.stayReachable(whileOpen, conns[0], addr) })
-		for open := true; open; {
-			open = sleep(ctx, time.Second) && !conns[0].IsClosed()
-		}
-		closed()
+		n.whileOpen(ctx, conns[0], func(ctx context.Context) {
+			if b.origin == configured {
+				n.stayReachable(ctx, conns[0], b.addr)
+			}
+		})
+	}
+}
+
+// whileOpen runs a task, and returns when the connection has closed or ctx has ended, which also ends the task.
+func (n *Node) whileOpen(ctx context.Context, conn network.Conn, task func(context.Context)) {
+	ctx, closed := context.WithCancel(ctx)
+	defer closed()
+	n.tasks.start(func() { task(ctx) })
+	for sleep(ctx, time.Second) && !conn.IsClosed() {
 	}
 }
 
@@ -127,7 +160,8 @@ func (n *Node) dialBootstrap(ctx context.Context, b *bootstrap) (peer.ID, error)
 	transport, id := peer.SplitAddr(b.addr)
 	if id == "" {
 		// galaxIA's nodes take an address with no peer id. Dialling the wrong one tells us the right one.
-		err := n.dialAsBootstrap(ctx, b.stranger(), transport)
+		n.gate.AddBootstrap(b.stranger())
+		err := n.dial(ctx, peer.AddrInfo{ID: b.stranger(), Addrs: []multiaddr.Multiaddr{transport}})
 		if errors.Is(err, swarm.ErrDialToSelf) {
 			return n.host.ID(), nil
 		}
@@ -141,12 +175,23 @@ func (n *Node) dialBootstrap(ctx context.Context, b *bootstrap) (peer.ID, error)
 		return id, nil
 	}
 	n.host.ConnManager().Protect(id, "bootstrap")
-	return id, n.dialAsBootstrap(ctx, id, transport)
-}
-
-func (n *Node) dialAsBootstrap(ctx context.Context, id peer.ID, transport multiaddr.Multiaddr) error {
-	n.gate.addBootstrap(id)
-	return n.dial(ctx, peer.AddrInfo{ID: id, Addrs: []multiaddr.Multiaddr{transport}})
+	switch b.origin {
+	case configured:
+		n.gate.AddBootstrap(id)
+	case onThisMachine:
+		n.gate.AddLocal(b.addr.String(), id)
+	case fromToken: // Whoever is there must prove to be a member.
+	}
+	err := n.dial(ctx, peer.AddrInfo{ID: id, Addrs: []multiaddr.Multiaddr{transport}})
+	if conns := n.host.Network().ConnsToPeer(id); len(conns) > 0 {
+		err = cmp.Or(err, n.gate.Greet(ctx, conns[0]))
+	} else {
+		err = cmp.Or(err, net.ErrClosed)
+	}
+	if err == nil && b.origin == fromToken && !n.gate.IsMember(access.DIDOf(id)) {
+		err = errNotAMember
+	}
+	return id, cmp.Or(n.gate.Refusal(id), err)
 }
 
 func newStrangerID() peer.ID {
@@ -163,6 +208,7 @@ func (n *Node) dial(ctx context.Context, info peer.AddrInfo) error {
 }
 
 func (n *Node) prepareDial(info peer.AddrInfo) {
+	n.gate.ForgetRefusal(info.ID)
 	n.host.Peerstore().AddAddrs(info.ID, info.Addrs, peerstore.TempAddrTTL)
 	if dialer, ok := n.host.Network().(*swarm.Swarm); ok {
 		dialer.Backoff().Clear(info.ID)
@@ -171,6 +217,9 @@ func (n *Node) prepareDial(info peer.AddrInfo) {
 
 // explainDial is failedStep for a peer that was dialled at the addresses that it announces.
 func explainDial(err error) error {
+	if errors.Is(err, ErrRefused) {
+		return err
+	}
 	failure, ok := errors.AsType[*swarm.DialError](err)
 	if !ok || len(failure.DialErrors) == 0 {
 		return fmt.Errorf("%w; if it is behind NAT, it needs a bootstrap that relays", failedStep(err))
@@ -187,6 +236,9 @@ func explainDial(err error) error {
 
 // failedStep names the step of a dial that failed, and what mends it.
 func failedStep(err error) error {
+	if errors.Is(err, ErrRefused) || errors.Is(err, errNotAMember) {
+		return err
+	}
 	if mismatch, ok := errors.AsType[sec.ErrPeerIDMismatch](err); ok {
 		return fmt.Errorf("the node there has the peer id %s: copy the address that it prints at start", mismatch.Actual)
 	}

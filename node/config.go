@@ -4,12 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 
 	"github.com/libp2p/go-libp2p/config"
 	"github.com/multiformats/go-multiaddr"
 
 	"github.com/fhsnode/fhsnode/mission"
+	"github.com/fhsnode/fhsnode/node/internal/access"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -21,10 +23,17 @@ type Config struct {
 	// DataDir, if set, is where the node remembers peers, to rejoin through when the bootstrap is gone.
 	DataDir string
 
-	// Bootstrap holds multiaddrs of nodes that are in the swarm.
+	// Token makes the node a member of a private swarm. Without a Bootstrap, it then deals only with
+	// the other members, and with those that Allow and Providers name.
+	Token *Token
+	// Bootstrap holds multiaddrs of nodes in an FHS network, which the node joins and serves.
 	Bootstrap []string
+	// Local, if set, is asked every second for the multiaddrs of the user's own nodes on this machine. The node
+	// connects to them and trusts them. A bare /p2p/ID is trusted and not dialled. At a loopback address with no
+	// peer id, whoever answers is trusted, or with a Token only a member.
+	Local func() []string
 	// Listen holds multiaddrs to listen on. Without any, a node that only calls does not listen; a
-	// provider listens on loopback, or on every interface with a Bootstrap, Home.LAN or Home.PortMap, as a Hub always does.
+	// provider listens on loopback, or on every interface with a Token, a Bootstrap, Home.LAN or Home.PortMap, as a Hub always does.
 	Listen []string
 	// Port is tried first when Listen is empty. Any free one is taken if it is zero or in use.
 	Port int
@@ -39,17 +48,20 @@ type Config struct {
 
 	// Service, if set, makes the node a provider.
 	Service mission.Service
-	Name    string
+	// Name is what peers see. If it is empty, members see the host's name and others see none.
+	Name string
 	// Visibility is COMMUNITY unless set.
 	Visibility proto.Visibility
 	// Slots, if set, replaces what the Service reports.
 	Slots int
-	// Tags go into the Beacon, beside the Service's.
-	Tags []string
+	// Tags go into the Beacon, beside the Service's. Only members see MemberTags.
+	Tags, MemberTags []string
 
-	// Allow, if set, closes the node to all other DIDs. Its bootstrap nodes may still carry gossip.
+	// Allow, if set, closes the node to all but members and these DIDs, though its bootstrap nodes may
+	// still carry gossip. It may also hold Members, which adds no one, or Anyone, which opens the node.
 	Allow []proto.DID
-	// Providers, if set, are the only ones that the node's Caller sends missions to.
+	// Providers are the only ones that the node's Caller sends content to: DIDs, Members or Anyone. If it is
+	// empty, they are the members, the Local nodes, and each Bootstrap whose address ends in its peer id.
 	Providers []proto.DID
 
 	// Transports replaces WebSocket, TCP and QUIC, as a simulated network needs. It takes libp2p.Transport options.
@@ -81,10 +93,10 @@ func (c *Config) validate() (parsed addresses, err error) {
 	case (c.CertFile == "") != (c.KeyFile == ""):
 		return parsed, errors.New("TLS needs both a certificate and its key: give --tls-cert and --tls-key")
 	}
-	if err := c.Home.validate(); err != nil {
+	if err := errors.Join(c.Home.validate(), c.Token.validate()); err != nil {
 		return parsed, err
 	}
-	for _, did := range append(c.Allow[:len(c.Allow):len(c.Allow)], c.Providers...) {
+	for _, did := range access.WithoutGroups(slices.Concat(c.Allow, c.Providers)) {
 		if _, err := did.PublicKey(); err != nil {
 			return parsed, err
 		}

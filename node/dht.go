@@ -5,6 +5,9 @@ import (
 	"time"
 
 	dht "github.com/libp2p/go-libp2p-kad-dht"
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/peerstore"
 
 	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/proto"
@@ -21,11 +24,36 @@ func (n *Node) startDHT() (err error) {
 	} else {
 		options = append(options, dht.Mode(dht.ModeClient), dht.DisableAutoRefresh())
 	}
-	n.dht, err = dht.New(dhtHost{n.host}, options...)
+	n.dht, err = dht.New(dhtHost{discreetHost{n.gate.DHTView(n.life, n.host), n}}, options...)
 	return err
 }
 
+// discreetHost hides members' addresses from the DHT, which would give those of any peer that it is asked for by id.
+type discreetHost struct {
+	host.Host
+	node *Node
+}
+
+func (h discreetHost) Peerstore() peerstore.Peerstore {
+	return discreetStore{h.Host.Peerstore(), h.node}
+}
+
+type discreetStore struct {
+	peerstore.Peerstore
+	node *Node
+}
+
+func (s discreetStore) PeerInfo(id peer.ID) peer.AddrInfo {
+	if n := s.node; n.everPrivate.Load() && id != n.host.ID() && n.dht.RoutingTable().Find(id) == "" {
+		return peer.AddrInfo{ID: id}
+	}
+	return s.Peerstore.PeerInfo(id)
+}
+
 func (n *Node) putRecord(ctx context.Context, record *proto.DhtBeaconRecord) error {
+	if n.Token() != nil && !n.gate.ServesOutsiders() {
+		return nil
+	}
 	encoded, err := n.config.Identity.Seal(record)
 	if err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
 	pubsubpb "github.com/libp2p/go-libp2p-pubsub/pb"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/protocol"
 
 	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/proto"
@@ -74,32 +75,56 @@ func topicOf(message proto.Signed) string {
 	return proto.TopicReputation
 }
 
-func (n *Node) startGossip() (err error) {
+// memberGossip is GossipSub 1.2 under another name, so that a host can run it beside the open one.
+const memberGossip protocol.ID = "/fhsnode/members/meshsub/1.2.0"
+
+// gossip is one GossipSub router with FHS's topics. A member of a private swarm runs two, which share
+// no message: one with whomever it is open to, and one with members alone.
+type gossip struct {
+	node   *Node
+	life   context.Context
+	pubsub *pubsub.PubSub
+	topics map[string]*pubsub.Topic
+	routed routedPeers
+	// vouch is set only among members. It records the author of a message as one.
+	vouch func(proto.DID)
+}
+
+func (n *Node) newGossip(life context.Context, amongMembers bool) (_ *gossip, err error) {
+	g := &gossip{node: n, life: life, topics: make(map[string]*pubsub.Topic)}
 	params := pubsub.DefaultGossipSubParams()
 	params.UnsubscribeBackoff = time.Second // A node leaves a topic only to take it up again.
-	if len(n.addrs.bootstrap) == 0 || n.config.Hub {
+	if len(n.addrs.bootstrap) == 0 || n.config.Hub || amongMembers {
 		// Others may hear of the swarm through this node alone, and outside its mesh they would hear a second late.
 		params.Dhi = maxConnections
 	}
-	shedder := newShedder(n)
-	n.pubsub, err = pubsub.NewGossipSub(n.life, newGossipHost(n),
+	shedder := newShedder(n, func(author peer.ID) bool { return amongMembers || n.gate.HearsPeer(author) })
+	options := []pubsub.Option{
 		pubsub.WithGossipSubParams(params), pubsub.WithFloodPublish(true), pubsub.WithMessageIdFn(messageID),
 		pubsub.WithPeerOutboundQueueSize(gossipQueue), pubsub.WithValidateQueueSize(gossipQueue),
 		pubsub.WithValidateWorkers(runtime.GOMAXPROCS(0)), // More would only take turns from missions.
-		pubsub.WithAppSpecificRpcInspector(shedder.inspect), pubsub.WithRawTracer(shedder), pubsub.WithRawTracer(&n.routed),
-		pubsub.WithSubscriptionFilter(pubsub.WrapLimitSubscriptionFilter(ownTopics{}, maxTopics)))
-	if err != nil {
-		return err
+		pubsub.WithAppSpecificRpcInspector(shedder.inspect), pubsub.WithRawTracer(shedder), pubsub.WithRawTracer(&g.routed),
+		pubsub.WithSubscriptionFilter(pubsub.WrapLimitSubscriptionFilter(ownTopics{}, maxTopics)),
+	}
+	view := n.gate.OpenGossipView(life, n.host)
+	if amongMembers {
+		view, g.vouch = n.gate.MembersView(life, n.host), n.gate.Voucher()
+		options = append(options, pubsub.WithGossipSubProtocols([]protocol.ID{memberGossip}, func(feature pubsub.GossipSubFeature, _ protocol.ID) bool {
+			return pubsub.GossipSubDefaultFeatures(feature, pubsub.GossipSubID_v12)
+		}))
+	}
+	if g.pubsub, err = pubsub.NewGossipSub(life, newGossipHost(view, &n.dropped), options...); err != nil {
+		return nil, err
 	}
 	for _, name := range fhsTopics() {
-		if err := n.pubsub.RegisterTopicValidator(name, n.validate, pubsub.WithValidatorInline(true)); err != nil {
-			return err
+		if err := g.pubsub.RegisterTopicValidator(name, g.validate, pubsub.WithValidatorInline(true)); err != nil {
+			return nil, err
 		}
-		if n.topics[name], err = n.pubsub.Join(name); err != nil {
-			return err
+		if g.topics[name], err = g.pubsub.Join(name); err != nil {
+			return nil, err
 		}
 	}
-	return nil
+	return g, nil
 }
 
 // ownTopics keeps peers from filling memory with topics that no FHS node uses.
@@ -125,12 +150,13 @@ func messageID(message *pubsubpb.Message) string {
 }
 
 // validate checks a message, acts on it, and says whether to forward it.
-func (n *Node) validate(_ context.Context, sender peer.ID, gossip *pubsub.Message) pubsub.ValidationResult {
+func (g *gossip) validate(_ context.Context, sender peer.ID, gossip *pubsub.Message) pubsub.ValidationResult {
+	n := g.node
 	if sender == n.host.ID() {
 		return pubsub.ValidationAccept // publish has acted on it.
 	}
 	message := newMessage(gossip.GetTopic())
-	reason := n.check(gossip, message)
+	reason := g.check(gossip, message)
 	if reason == "" {
 		reason = n.deliver(message, gossip.Data, sender)
 	}
@@ -138,23 +164,24 @@ func (n *Node) validate(_ context.Context, sender peer.ID, gossip *pubsub.Messag
 		n.dropped.add(reason)
 		return pubsub.ValidationIgnore
 	}
-	if !n.config.serves() {
+	if !n.config.serves() && g.vouch == nil {
 		return pubsub.ValidationIgnore // A caller may be connected to two swarms, and must not join them into one.
 	}
 	return pubsub.ValidationAccept
 }
 
 // check decodes gossip into message, and returns why it must be dropped, or "".
-func (n *Node) check(gossip *pubsub.Message, message timedMessage) string {
+func (g *gossip) check(gossip *pubsub.Message, message timedMessage) string {
+	n := g.node
 	if proto.DecodeUnverified(gossip.Data, message) != nil {
 		return dropInvalid
 	}
 	// A signature leaves addresses, scope and capabilities open, so only the signer may be the author.
 	// Adverts are the exception: Atlas republishes them as its own.
-	if signer, _ := message.Signer().PeerID(); signer != gossip.GetFrom() && gossip.GetTopic() != proto.TopicAdvertise {
+	if signer, _ := message.Signer().PeerID(); signer != gossip.GetFrom() && (gossip.GetTopic() != proto.TopicAdvertise || g.vouch != nil) {
 		return dropAuthor
 	}
-	if !n.gate.allowsDID(message.Signer()) {
+	if g.vouch == nil && !n.gate.Hears(message.Signer()) {
 		return dropNotAllowed
 	}
 	if n.needsOwnSignature(message) && proto.Verify(gossip.Data, message) != nil {
@@ -163,6 +190,15 @@ func (n *Node) check(gossip *pubsub.Message, message timedMessage) string {
 	if err := proto.CheckClock(message.GetTimestamp(), time.Now()); err != nil {
 		n.warnOfClock(message)
 		return dropClock
+	}
+	if g.vouch != nil {
+		g.vouch(message.Signer())
+		advert, _ := message.(*proto.NodeAdvertiseMessage) // Any other message has no tags.
+		for _, tag := range advert.GetBeacon().GetProvider().GetTags() {
+			if relay, isRelay := strings.CutPrefix(tag, memberRelayTag); isRelay {
+				g.vouch(proto.DID(relay))
+			}
+		}
 	}
 	return ""
 }
@@ -196,6 +232,9 @@ func (n *Node) deliver(message proto.Signed, encoded []byte, sender peer.ID) str
 		return n.observe(message, encoded, sender)
 	case *proto.MissionOfferMessage:
 		if n.provider != nil {
+			if n.gate.IsMember(message.Signer()) {
+				n.memberOffers.Add(message.MissionId, struct{}{})
+			}
 			n.provider.OnOffer(message)
 		}
 	case *proto.MissionAssignMessage:
@@ -221,21 +260,23 @@ func (n *Node) observe(advert *proto.NodeAdvertiseMessage, encoded []byte, sende
 		return dropRosterFull
 	case errors.Is(err, beacon.ErrExpired):
 		n.warnOfClock(advert) // It goes on, so that the next one shows everyone how far behind that clock is.
-	case err != nil:
+	case err != nil && !n.gate.IsMember(advert.Signer()): // A member's open advert is outdated by its private one, and must still go on.
 		return dropStale
 	}
 	return ""
 }
 
-// publish signs a message and gossips it. The node acts on it too, so it can serve its own missions.
-func (n *Node) publish(message proto.Signed) error {
-	encoded, err := n.config.Identity.Seal(message)
+// publish signs and sends a message. With act, the node also acts on it as on another's.
+func (g *gossip) publish(message proto.Signed, act bool) error {
+	encoded, err := g.node.config.Identity.Seal(message)
 	if err != nil {
 		return err
 	}
-	if err := n.topics[topicOf(message)].Publish(n.life, encoded); err != nil {
+	if err := g.topics[topicOf(message)].Publish(g.life, encoded); err != nil {
 		return fmt.Errorf("gossip: %w", err)
 	}
-	n.deliver(message, encoded, n.host.ID())
+	if act {
+		g.node.deliver(message, encoded, g.node.host.ID())
+	}
 	return nil
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/protocol/holepunch"
 	"github.com/libp2p/go-libp2p/p2p/protocol/identify"
 	"github.com/multiformats/go-multiaddr"
+
+	"github.com/fhsnode/fhsnode/node/internal/access"
 )
 
 // HomeNetwork is how a node gets through home routers. With the zero value, a provider can be reached
@@ -30,7 +32,7 @@ type HomeNetwork struct {
 type RelayMode int
 
 const (
-	// RelayAuto relays if the node is a Hub with an Allow list.
+	// RelayAuto relays for members and allowed DIDs, if the node has a Token or is a Hub with an Allow list.
 	RelayAuto RelayMode = iota
 	// RelayOpen relays for whoever may connect.
 	RelayOpen
@@ -48,8 +50,10 @@ func (h *HomeNetwork) validate() error {
 }
 
 // relays reports whether the node carries others' connections.
-func (c *Config) relays() bool {
-	return c.Home.Relay == RelayOpen || (c.Home.Relay == RelayAuto && c.Hub && len(c.Allow) > 0)
+func (n *Node) relays() bool {
+	c := &n.config
+	forInsiders := (c.Hub && len(access.WithoutGroups(c.Allow)) > 0) || (c.serves() && n.Token() != nil)
+	return c.Home.Relay == RelayOpen || (c.Home.Relay == RelayAuto && forInsiders)
 }
 
 // home is what a node runs for its HomeNetwork. Parts that are not in use are nil.
@@ -60,7 +64,13 @@ type home struct {
 
 	// circuits are the node's addresses at the relays that hold a place for it.
 	mu       sync.Mutex
-	circuits []multiaddr.Multiaddr
+	circuits []circuitAddr
+}
+
+// circuitAddr is hidden if its relay is a member that outsiders must not learn of.
+type circuitAddr struct {
+	addr   multiaddr.Multiaddr
+	hidden bool
 }
 
 func (n *Node) portMapper() config.NATManagerC {
@@ -74,21 +84,32 @@ func (n *Node) portMapper() config.NATManagerC {
 }
 
 func (n *Node) openHome() (err error) {
-	if n.config.Home.Relay == RelayOff {
+	if n.config.Home.Relay != RelayOff {
+		n.home.puncher, err = n.newPuncher()
+	}
+	return err
+}
+
+// setRelay starts or stops the relay, as the node's Token now requires.
+func (n *Node) setRelay() (err error) {
+	running := n.home.relay
+	if running != nil && !n.relays() {
+		n.home.relay = nil
+		return running.Close()
+	}
+	if running != nil || !n.relays() {
 		return nil
 	}
-	if n.home.puncher, err = n.newPuncher(); err != nil || !n.config.relays() {
-		return err
-	}
-	if n.home.relay, err = n.newRelay(); err != nil {
-		return err
-	}
-	if len(n.config.Allow) > 0 {
-		n.config.Log.Info("relaying for the allowed DIDs", "mbit", n.config.Home.RelayMbit)
-	} else {
+	switch {
+	case n.config.Home.Relay == RelayOpen && n.gate.ServesAnyone():
 		n.config.Log.Info("relaying for anyone who can connect", "mbit", n.config.Home.RelayMbit)
+	case n.Token() == nil:
+		n.config.Log.Info("relaying for the allowed DIDs", "mbit", n.config.Home.RelayMbit)
+	default:
+		n.config.Log.Debug("relaying for members", "mbit", n.config.Home.RelayMbit)
 	}
-	return nil
+	n.home.relay, err = n.newRelay()
+	return err
 }
 
 func (h *home) close() (err error) {

@@ -31,11 +31,7 @@ import (
 
 // newHost fills in libp2p's config itself. Importing libp2p's root package for that would link its
 // default transports, WebRTC and WebTransport among them: 4 MB of binary, most of it resident.
-func (n *Node) newHost() (host.Host, error) {
-	listen, err := n.listenAddrs()
-	if err != nil {
-		return nil, err
-	}
+func (n *Node) newHost() (_ host.Host, err error) {
 	stack := config.Config{
 		PeerKey: n.config.Identity.PrivKey(), UserAgent: "fhsnode", DisableMetrics: true,
 		SecurityTransports: []config.Security{{ID: noise.ID, Constructor: noise.New}},
@@ -63,12 +59,6 @@ func (n *Node) newHost() (host.Host, error) {
 		return nil, err
 	}
 	boundUnnamedStreams(h)
-	// One at a time: libp2p is content if any one of several works.
-	for _, addr := range listen {
-		if err := h.Network().Listen(addr); err != nil {
-			return nil, errors.Join(explainListen(addr, err), h.Close())
-		}
-	}
 	return h, nil
 }
 

@@ -3,8 +3,6 @@ package node
 import (
 	"net/netip"
 	"testing"
-
-	"github.com/fhsnode/fhsnode/beacon"
 )
 
 const lanPeer = "/p2p/12D3KooWLcmidhVcUVNZp9ThJL3fGFdVk7sWQ7KCUd9Cowp8DVRf"
@@ -37,12 +35,11 @@ func FuzzLANPeers(f *testing.F) {
 func TestPeersFoundOnTheLANAreForgottenWithoutIt(t *testing.T) {
 	config := Config{DataDir: t.TempDir(), Hub: true, Home: HomeNetwork{LAN: true}}
 	found := lanPeers([]string{"/ip4/192.168.1.9/tcp/4002" + lanPeer}, testLAN())
-	if err := loadPeerMemory(config, addresses{}).remember([]beacon.Peer{{Addrs: found[0]}}); err != nil {
-		t.Fatal(err)
-	}
-	with := loadPeerMemory(config, addresses{})
+	load := func() *peerMemory { return loadPeerMemory(config, peersFile, entrances(config, addresses{})) }
+	load().remember(found)
+	with := load()
 	config.Home.LAN = false
-	if without := loadPeerMemory(config, addresses{}); len(with.Peers) != 1 || len(without.Peers) != 0 {
+	if without := load(); len(with.Peers) != 1 || len(without.Peers) != 0 {
 		t.Errorf("remembers %v with it and %v without", with.Peers, without.Peers)
 	}
 }

@@ -7,8 +7,10 @@ import (
 	"time"
 
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/fhsnode/fhsnode/node/internal/access"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -20,9 +22,10 @@ const (
 	rosterQuiet = 250 * time.Millisecond
 )
 
-// watchMembers subscribes to the swarm's topics, and introduces the node to each peer that joins them.
-func (n *Node) watchMembers(ctx context.Context) error {
-	events, err := n.topics[proto.TopicOffer].EventHandler()
+// watchPeers subscribes to the swarm's topics, and introduces the node to each peer that joins them.
+func (g *gossip) watchPeers(ctx context.Context) error {
+	n := g.node
+	events, err := g.topics[proto.TopicOffer].EventHandler()
 	if err != nil {
 		return err
 	}
@@ -35,28 +38,28 @@ func (n *Node) watchMembers(ctx context.Context) error {
 
 	var relays []pubsub.RelayCancelFunc
 	var renewed time.Time
-	follows := len(n.addrs.bootstrap) > 0
+	follows := len(n.addrs.bootstrap) > 0 || g.vouch != nil || (n.config.Local != nil && !n.config.serves())
 	member := peer.ID("")
-	if follows {
+	if follows && (g.vouch == nil || !n.config.serves()) {
 		waitCtx, cancel := context.WithTimeout(ctx, subscribeWait)
-		member, _ = n.nextMember(waitCtx, events) // There may be none yet.
+		member, _ = g.nextPeer(waitCtx, events) // There may be none yet.
 		cancel()
 	}
 	for first := true; ; first = false {
-		alone, graftsAtOnce := len(n.members()) <= 1, first && n.gossipsTo(member)
+		alone, graftsAtOnce := len(g.peers()) <= 1, first && g.reaches(member)
 		// The pause keeps two nodes that are each other's bootstrap from setting each other off.
-		if first || (alone && n.gate.isBootstrap(member) && time.Since(renewed) > meshForms) {
-			if relays, err = n.subscribe(relays); err != nil {
+		if first || (alone && g.isEntrance(member) && time.Since(renewed) > meshForms) {
+			if relays, err = g.subscribe(relays); err != nil {
 				return err
 			}
 			if member != "" {
 				renewed = time.Now()
 			}
 		}
-		if member != "" && n.welcome(member, alone) && follows && !graftsAtOnce {
+		if member != "" && g.welcome(member, alone) && follows && !graftsAtOnce {
 			greetAgain.Reset(meshForms)
 		}
-		if member, err = n.nextMember(ctx, events); err != nil {
+		if member, err = g.nextPeer(ctx, events); err != nil {
 			return nil //nolint:nilerr // It fails only when ctx ends.
 		}
 	}
@@ -64,13 +67,13 @@ func (n *Node) watchMembers(ctx context.Context) error {
 
 // subscribe takes up the topics afresh, which grafts at once to the peers known by now. An offer
 // that followed our advert would otherwise be lost while the node waits for a heartbeat.
-func (n *Node) subscribe(old []pubsub.RelayCancelFunc) (relays []pubsub.RelayCancelFunc, err error) {
+func (g *gossip) subscribe(old []pubsub.RelayCancelFunc) (relays []pubsub.RelayCancelFunc, err error) {
 	for _, cancel := range old {
 		cancel()
 	}
 	for _, name := range fhsTopics() {
 		// The validator acts on each message, so nothing needs to read them.
-		cancel, err := n.topics[name].Relay()
+		cancel, err := g.topics[name].Relay()
 		if err != nil {
 			return nil, err
 		}
@@ -79,8 +82,8 @@ func (n *Node) subscribe(old []pubsub.RelayCancelFunc) (relays []pubsub.RelayCan
 	return relays, nil
 }
 
-// nextMember waits for a peer to join, and for gossip to be able to reach it: what is published sooner is lost.
-func (n *Node) nextMember(ctx context.Context, events *pubsub.TopicEventHandler) (peer.ID, error) {
+// nextPeer waits for a peer to join, and for gossip to be able to reach it: what is published sooner is lost.
+func (g *gossip) nextPeer(ctx context.Context, events *pubsub.TopicEventHandler) (peer.ID, error) {
 	for {
 		event, err := events.NextPeerEvent(ctx)
 		if err != nil {
@@ -89,7 +92,7 @@ func (n *Node) nextMember(ctx context.Context, events *pubsub.TopicEventHandler)
 		if event.Type != pubsub.PeerJoin {
 			continue
 		}
-		for pause := time.Millisecond; pause < 200*time.Millisecond && !n.gossipsTo(event.Peer); pause *= 2 {
+		for pause := time.Millisecond; pause < 200*time.Millisecond && !g.reaches(event.Peer); pause *= 2 {
 			if !sleep(ctx, pause) {
 				return "", ctx.Err()
 			}
@@ -98,16 +101,39 @@ func (n *Node) nextMember(ctx context.Context, events *pubsub.TopicEventHandler)
 	}
 }
 
-func (n *Node) gossipsTo(id peer.ID) bool {
-	return n.routed.has(id) && slices.Contains(n.members(), id)
+func (g *gossip) reaches(id peer.ID) bool {
+	return g != nil && g.routed.has(id) && slices.Contains(g.peers(), id)
 }
 
-// members are the connected peers that take part in the swarm's gossip.
-func (n *Node) members() []peer.ID { return n.topics[proto.TopicOffer].ListPeers() }
+// isEntrance reports whether the peer may be the node's way into the swarm. Among members, that is any
+// whom the node has dialled without having heard of it by gossip.
+func (g *gossip) isEntrance(id peer.ID) bool {
+	if g.vouch == nil {
+		return g.node.gate.IsBootstrap(id)
+	}
+	_, listed := g.node.roster.Peer(access.DIDOf(id))
+	return !listed && slices.ContainsFunc(g.node.host.Network().ConnsToPeer(id), func(conn network.Conn) bool {
+		return conn.Stat().Direction == network.DirOutbound
+	})
+}
+
+// peers are the connected peers that take part in this gossip.
+func (g *gossip) peers() []peer.ID {
+	if g == nil {
+		return nil
+	}
+	return g.topics[proto.TopicOffer].ListPeers()
+}
+
+// gossipPeers are those that take part in either the open gossip or the members'.
+func (n *Node) gossipPeers() []peer.ID {
+	return slices.Compact(slices.Sorted(slices.Values(append(n.open.peers(), n.private.Load().gossip.peers()...))))
+}
 
 // welcome reports whether the member is the node's way into the swarm, which it then greets.
-func (n *Node) welcome(member peer.ID, alone bool) (greeted bool) {
-	if greeted = alone || n.gate.isBootstrap(member); greeted {
+func (g *gossip) welcome(member peer.ID, alone bool) bool {
+	n, greeted := g.node, alone || g.isEntrance(member)
+	if greeted {
 		n.advertiser.Greet()
 		n.recorder.Joined()
 	} else if did, err := proto.DIDFromPeer(member); err == nil {
@@ -130,13 +156,17 @@ func (n *Node) WaitJoined(ctx context.Context) error {
 	for pause := time.Millisecond; pause < 100*time.Millisecond && n.bootstrapPending(); pause *= 2 {
 		time.Sleep(pause)
 	}
+	// An open network can answer before the node's own swarm does.
+	private, deadline := n.private.Load().gossip, time.Now().Add(meshForms)
+	for private != nil && len(private.peers()) == 0 && time.Now().Before(deadline) && sleep(ctx, 5*time.Millisecond) {
+	}
 	return nil
 }
 
 func (n *Node) bootstrapPending() bool {
-	return slices.ContainsFunc(n.bootstraps, func(b *bootstrap) bool {
+	return slices.ContainsFunc(slices.Concat(n.bootstraps, *n.locals.Load()), func(b *bootstrap) bool {
 		id, err := b.last()
-		return err == nil && id != n.host.ID() && !n.gossipsTo(id)
+		return err == nil && id != n.host.ID() && !n.open.reaches(id) && !n.private.Load().gossip.reaches(id)
 	})
 }
 
@@ -149,17 +179,9 @@ func (n *Node) waitFirstMember(ctx context.Context) error {
 		return context.Cause(ctx)
 	case <-n.triedAll:
 	}
-	failure, wait := errors.New("connected, but no peer takes part in FHS gossip: is the bootstrap an FHS node, and does its --allow list "+string(n.DID())+"?"), gossipWait
-	if len(n.host.Network().Peers()) == 0 {
-		var failures []error
-		for _, state := range n.Bootstraps() {
-			failures = append(failures, state.Err)
-		}
-		if err := errors.Join(failures...); err != nil {
-			failure, wait = err, 0
-		} else if len(failures) == 0 {
-			failure = errors.New("no peer was found: give the bootstrap address of a node that is in the swarm")
-		}
+	wait := gossipWait
+	if n.dialFailures() != nil && len(n.host.Network().Peers()) == 0 && !n.searchesLAN(n.Token()) {
+		wait = 0 // There is nothing more to wait for.
 	}
 	select {
 	case <-n.joined:
@@ -167,8 +189,36 @@ func (n *Node) waitFirstMember(ctx context.Context) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	case <-time.After(wait):
-		return failure
+		return n.whyAlone()
 	}
+}
+
+// dialFailures returns why the ways into the swarm failed. A refusal says more than any address that is merely dead.
+func (n *Node) dialFailures() error {
+	var failures []error
+	for _, b := range slices.Concat(n.bootstraps, *n.locals.Load(), n.private.Load().seeds) {
+		_, err := b.last()
+		if errors.Is(err, ErrRefused) {
+			return err
+		}
+		failures = append(failures, err)
+	}
+	return errors.Join(failures...)
+}
+
+func (n *Node) whyAlone() error {
+	failures := n.dialFailures()
+	switch {
+	case errors.Is(failures, ErrRefused):
+		return failures
+	case len(n.host.Network().Peers()) > 0:
+		return errors.New("connected, but no peer takes part in FHS gossip: is the bootstrap an FHS node, and does its --allow list " + string(n.DID()) + "?")
+	case n.Token() != nil:
+		return errors.Join(errors.New("no other member of the swarm was found: start a node on one of its machines, or join again with a token from one that runs"), failures)
+	case failures != nil:
+		return failures
+	}
+	return errors.New("no peer was found: give the bootstrap address of a node that is in the swarm")
 }
 
 // WaitRoster waits until the providers that answer a newcomer have had time to. Those of galaxIA

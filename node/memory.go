@@ -2,6 +2,7 @@ package node
 
 import (
 	"encoding/json"
+	"log/slog"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -11,15 +12,14 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"golang.org/x/time/rate"
 
-	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/internal/atomicfile"
 )
 
 const (
-	peerMemoryFile    = "peers.json"
-	peerMemoryVersion = 1
-	maxRemembered     = 32
-	rememberFor       = 30 * 24 * time.Hour
+	peersFile, membersFile = "peers.json", "members.json"
+	peerMemoryVersion      = 1
+	maxRemembered          = 32
+	rememberFor            = 30 * 24 * time.Hour
 	// These spare an SD card, however often peers come, go or change their addresses.
 	renewAfter           = 24 * time.Hour
 	saveEvery, saveBurst = time.Minute, 5
@@ -36,6 +36,7 @@ type peerMemory struct {
 	path    string
 	unsaved bool
 	saves   *rate.Limiter
+	log     *slog.Logger
 }
 
 type rememberedPeer struct {
@@ -43,27 +44,32 @@ type rememberedPeer struct {
 	Seen time.Time     `json:"seen"`
 }
 
-// loadPeerMemory returns nothing that was learnt in another swarm: dialling it would join the two.
-// The file is only a shortcut, so one that cannot be read counts as empty.
-func loadPeerMemory(config Config, addrs addresses) *peerMemory {
-	memory := &peerMemory{Version: peerMemoryVersion, saves: rate.NewLimiter(rate.Every(saveEvery), saveBurst)}
-	entrances := addrs.bootstrap
-	if len(entrances) == 0 {
-		entrances = addrs.listen
+// entrances names the ways by which a node comes into its open network.
+func entrances(config Config, addrs addresses) (names []string) {
+	ways := addrs.bootstrap
+	if len(ways) == 0 {
+		ways = addrs.listen
 	}
-	for _, addr := range entrances {
-		memory.Swarm = append(memory.Swarm, addr.String())
+	for _, addr := range ways {
+		names = append(names, addr.String())
 	}
-	if config.Hub && len(entrances) == 0 {
-		memory.Swarm = []string{"hub"}
+	if config.Hub && len(ways) == 0 {
+		names = []string{"hub"}
 	}
 	if config.Home.LAN {
-		memory.Swarm = append(memory.Swarm, "lan") // So its finds are forgotten once it is off.
+		names = append(names, "lan") // So its finds are forgotten once it is off.
 	}
+	return names
+}
+
+// loadPeerMemory returns nothing that was learnt in another swarm: dialling it would join the two.
+// The file is only a shortcut, so one that cannot be read counts as empty.
+func loadPeerMemory(config Config, file string, swarm []string) *peerMemory {
+	memory := &peerMemory{Version: peerMemoryVersion, Swarm: swarm, saves: rate.NewLimiter(rate.Every(saveEvery), saveBurst), log: config.Log}
 	if config.DataDir == "" || len(memory.Swarm) == 0 {
 		return memory
 	}
-	memory.path = filepath.Join(config.DataDir, peerMemoryFile)
+	memory.path = filepath.Join(config.DataDir, file)
 	var stored peerMemory
 	text, err := os.ReadFile(memory.path)
 	if err == nil {
@@ -83,34 +89,35 @@ func loadPeerMemory(config Config, addrs addresses) *peerMemory {
 }
 
 // remember adds peers, and saves them unless it has done so too often lately.
-func (m *peerMemory) remember(peers []beacon.Peer) error {
+func (m *peerMemory) remember(peers []peer.AddrInfo) {
 	for _, p := range peers[:min(len(peers), maxRemembered)] {
-		i := slices.IndexFunc(m.Peers, func(known rememberedPeer) bool { return known.Peer.ID == p.Addrs.ID })
+		i := slices.IndexFunc(m.Peers, func(known rememberedPeer) bool { return known.Peer.ID == p.ID })
 		if i >= 0 {
-			if known := m.Peers[i]; time.Since(known.Seen) < renewAfter && known.Peer.String() == p.Addrs.String() {
+			if known := m.Peers[i]; time.Since(known.Seen) < renewAfter && known.Peer.String() == p.String() {
 				continue
 			}
 			m.Peers = slices.Delete(m.Peers, i, i+1)
 		}
-		m.Peers, m.unsaved = append(m.Peers, rememberedPeer{p.Addrs, time.Now()}), true
+		m.Peers, m.unsaved = append(m.Peers, rememberedPeer{p, time.Now()}), true
 	}
 	m.Peers = m.Peers[max(0, len(m.Peers)-maxRemembered):]
 	if m.unsaved && m.saves.Allow() {
-		return m.save()
+		m.save()
 	}
-	return nil
 }
 
-func (m *peerMemory) save() error {
+func (m *peerMemory) save() {
 	if !m.unsaved || m.path == "" {
-		return nil
+		return
 	}
 	text, err := json.Marshal(m)
 	if err == nil {
 		err = atomicfile.Write(m.path, text)
 	}
 	m.unsaved = err != nil
-	return err
+	if err != nil {
+		m.log.Debug("cannot remember peers", "error", err)
+	}
 }
 
 // sample returns up to count of the wanted peers, at random.

@@ -19,6 +19,7 @@ import (
 	"github.com/multiformats/go-multistream"
 
 	"github.com/fhsnode/fhsnode/beacon"
+	"github.com/fhsnode/fhsnode/node/internal/access"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -81,18 +82,9 @@ func (n *Node) logUnreachable(id peer.ID, err error) {
 
 // keepNeighbours holds connections to peers in the roster, and looks for remembered ones that have dropped out of it.
 func (n *Node) keepNeighbours(ctx context.Context, tried func()) {
-	memory := loadPeerMemory(n.config, n.addrs)
-	logFailure := func(err error) {
-		if err != nil {
-			n.config.Log.Debug("cannot remember peers", "error", err)
-		}
-	}
-	defer func() { logFailure(memory.save()) }()
-	var first sync.WaitGroup
-	for _, info := range memory.sample(lostPeerDialsAlone, func(peer.ID) bool { return true }) {
-		first.Go(func() { _ = n.dial(ctx, info) }) // Remembered peers are often gone.
-	}
-	first.Wait()
+	memory := loadPeerMemory(n.config, peersFile, entrances(n.config, n.addrs))
+	defer memory.save()
+	n.dialRemembered(ctx, memory, n.gate.HearsPeer)
 	tried()
 
 	upkeep := time.NewTicker(jitter(upkeepInterval))
@@ -101,18 +93,34 @@ func (n *Node) keepNeighbours(ctx context.Context, tried func()) {
 	for {
 		changed := n.roster.Changed()
 		peers := n.roster.Peers()
-		n.dialNeighbours(peers)
-		logFailure(memory.remember(slices.DeleteFunc(peers, func(p beacon.Peer) bool { return !n.connected(p.Addrs.ID) })))
+		// Members are counted apart, so that strangers cannot take their places.
+		n.dialNeighbours(slices.DeleteFunc(slices.Clone(peers), func(p beacon.Peer) bool { return !n.gate.IsMember(p.DID) }))
+		n.dialNeighbours(slices.DeleteFunc(slices.Clone(peers), func(p beacon.Peer) bool { return n.gate.IsMember(p.DID) || !n.gate.Hears(p.DID) }))
+		var connected []peer.AddrInfo
+		for _, p := range peers {
+			if n.connected(p.Addrs.ID) && !n.gate.WasMember(p.DID) {
+				connected = append(connected, p.Addrs)
+			}
+		}
+		memory.remember(connected)
 		select {
 		case <-ctx.Done():
 			return
 		case <-changed:
 			sleep(ctx, min(time.Duration(len(peers))*10*time.Millisecond, time.Second)) // Adverts come in bursts.
 		case <-upkeep.C:
-			n.dialLostPeers(memory)
+			n.dialLostPeers(memory, n.open, n.gate.HearsPeer)
 			deaf = n.dropDeafPeers(deaf)
 		}
 	}
+}
+
+func (n *Node) dialRemembered(ctx context.Context, memory *peerMemory, wanted func(peer.ID) bool) {
+	var dials sync.WaitGroup
+	for _, info := range memory.sample(lostPeerDialsAlone, wanted) {
+		dials.Go(func() { _ = n.dial(ctx, info) }) // Remembered peers are often gone.
+	}
+	dials.Wait()
 }
 
 func (n *Node) dialNeighbours(peers []beacon.Peer) {
@@ -126,7 +134,7 @@ func (n *Node) dialNeighbours(peers []beacon.Peer) {
 		case p.DID == n.DID() || !p.Provides():
 		case len(n.host.Network().ConnsToPeer(p.Addrs.ID)) > 0:
 			missing--
-		case n.config.serves() || n.caller.Trusts(p.DID):
+		case n.config.serves() || n.gate.Trusts(p.DID):
 			unconnected = append(unconnected, p.Addrs)
 		}
 	}
@@ -138,15 +146,15 @@ func (n *Node) dialNeighbours(peers []beacon.Peer) {
 	}
 }
 
-func (n *Node) dialLostPeers(memory *peerMemory) {
+func (n *Node) dialLostPeers(memory *peerMemory, g *gossip, wanted func(peer.ID) bool) {
 	count := lostPeerDials
-	if len(n.members()) == 0 {
+	if len(g.peers()) == 0 {
 		count = lostPeerDialsAlone
 	}
 	lost := func(id peer.ID) bool {
 		did, _ := proto.DIDFromPeer(id) // It came from a DID.
 		_, alive := n.roster.Peer(did)
-		return !alive && !n.connected(id)
+		return !alive && !n.connected(id) && wanted(id)
 	}
 	for _, info := range memory.sample(count, lost) {
 		n.dialLater(info)
@@ -156,11 +164,11 @@ func (n *Node) dialLostPeers(memory *peerMemory) {
 // dropDeafPeers disconnects a bootstrap or a provider that has been connected but outside gossip for
 // deafAfter, so that it is dialled afresh. It returns since when the others have been so.
 func (n *Node) dropDeafPeers(before map[peer.ID]time.Time) map[peer.ID]time.Time {
-	members, deaf := n.members(), make(map[peer.ID]time.Time)
+	members, deaf := n.gossipPeers(), make(map[peer.ID]time.Time)
 	for _, id := range n.host.Network().Peers() {
 		did, _ := proto.DIDFromPeer(id) // Without one it is in no roster.
 		listed, alive := n.roster.Peer(did)
-		shouldGossip := n.gate.isBootstrap(id) || (alive && listed.Provides())
+		shouldGossip := n.gate.IsBootstrap(id) || (alive && listed.Provides())
 		if !shouldGossip || !n.connected(id) || slices.Contains(members, id) {
 			continue
 		}
@@ -181,12 +189,16 @@ func (n *Node) dropDeadTwins(net network.Network, fresh network.Conn) {
 		if fresh.Stat().Opened.Sub(old.Stat().Opened) < 100*time.Millisecond {
 			continue // Dialled together.
 		}
-		n.tasks.start(func() {
-			if !answers(n.life, old) {
-				_ = old.Close()
-			}
-		})
+		n.closeIfDead(old)
 	}
+}
+
+func (n *Node) closeIfDead(conn network.Conn) {
+	n.tasks.start(func() {
+		if !answers(n.life, conn) {
+			_ = conn.Close()
+		}
+	})
 }
 
 // mendGossip runs when a connection closes. If another to that peer remains, as when a punched hole
@@ -198,7 +210,12 @@ func (n *Node) mendGossip(net network.Network, closed network.Conn) {
 		return
 	}
 	// Any topic will do: a galaxIA Navigator takes no offers.
-	takes := func(topic string) bool { return slices.Contains(n.pubsub.ListPeers(topic), id) }
+	takes := func(topic string) bool {
+		if private := n.private.Load().gossip; private != nil && n.gate.IsMember(access.DIDOf(id)) {
+			return slices.Contains(private.pubsub.ListPeers(topic), id)
+		}
+		return slices.Contains(n.open.pubsub.ListPeers(topic), id)
+	}
 	n.tasks.start(func() {
 		const attempts = 2 // Gossip gives up on a peer whose stream has died four times lately.
 		for range attempts {
@@ -207,7 +224,7 @@ func (n *Node) mendGossip(net network.Network, closed network.Conn) {
 			}
 			for _, conn := range net.ConnsToPeer(id) {
 				for _, stream := range conn.GetStreams() {
-					if strings.HasPrefix(string(stream.Protocol()), "/meshsub/") {
+					if strings.Contains(string(stream.Protocol()), "/meshsub/") {
 						_ = stream.Reset()
 					}
 				}

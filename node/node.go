@@ -4,21 +4,25 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	dht "github.com/libp2p/go-libp2p-kad-dht"
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
 	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/multiformats/go-multiaddr"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
 	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/mission"
+	"github.com/fhsnode/fhsnode/node/internal/access"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -32,13 +36,26 @@ const (
 type Node struct {
 	config Config
 	addrs  addresses
-	gate   *gate
+	gate   *access.Gate
+	// hostName is the name that members see if the Config gives none.
+	hostName string
 
-	host   host.Host
-	dht    *dht.IpfsDHT
-	pubsub *pubsub.PubSub
-	routed routedPeers
-	topics map[string]*pubsub.Topic
+	host host.Host
+	dht  *dht.IpfsDHT
+	// admitted is the host for streams that any peer may have if it may stay connected.
+	admitted host.Host
+	// open is the gossip on FHS's own topics.
+	open *gossip
+
+	private atomic.Pointer[privateSwarm]
+	// everPrivate is set once the node has had a Token, and so may know of members.
+	everPrivate atomic.Bool
+	// memberOffers holds the ids of the latest missions that members have offered.
+	memberOffers *lru.Cache[string, struct{}]
+	memberRelays atomic.Int32
+	// changing is held while the Token changes, and guards listening, the addresses that the node chose itself.
+	changing  sync.Mutex
+	listening []multiaddr.Multiaddr
 
 	roster     beacon.Roster
 	advertiser *beacon.Advertiser
@@ -47,6 +64,7 @@ type Node struct {
 	provider   *mission.Provider
 
 	bootstraps []*bootstrap
+	locals     atomic.Pointer[[]*bootstrap]
 	dialer     dialer
 	interfaces interfaces
 	home       home
@@ -79,29 +97,43 @@ func New(config Config) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{
-		config: config, addrs: addrs, gate: newGate(config.Identity.DID(), config.Allow), topics: make(map[string]*pubsub.Topic),
+		config: config, addrs: addrs,
 		dialer:        dialer{last: make(map[peer.ID]time.Time)},
 		clockWarnings: rate.Sometimes{Interval: time.Minute}, dialWarnings: rate.Sometimes{Interval: 10 * time.Minute},
 		joined: make(chan struct{}), triedAll: make(chan struct{}), stop: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	n.askStop = sync.OnceFunc(func() { close(n.stop) })
 	n.markJoined = sync.OnceFunc(func() {
-		if len(addrs.bootstrap) > 0 || config.Home.LAN {
+		if len(addrs.bootstrap) > 0 || config.Home.LAN || n.Token() != nil {
 			config.Log.Info("joined the swarm")
 		}
 		close(n.joined)
 	})
 	n.life, n.end = context.WithCancel(context.Background())
-	for _, addr := range addrs.bootstrap {
-		n.bootstraps = append(n.bootstraps, &bootstrap{addr: addr, stranger: sync.OnceValue(newStrangerID)})
+	n.memberOffers, _ = lru.New[string, struct{}](mission.OfferBurst) // It fails only for a size below one.
+	n.private.Store(&privateSwarm{})
+	n.locals.Store(new([]*bootstrap))
+	if name, err := os.Hostname(); err == nil {
+		n.hostName = proto.CleanText(name[:min(len(name), maxName)])
 	}
-	if err := n.open(); err != nil {
+	var named []proto.DID
+	for _, addr := range addrs.bootstrap {
+		n.bootstraps = append(n.bootstraps, newBootstrap(addr, configured))
+		if _, id := peer.SplitAddr(addr); id != "" {
+			named = append(named, access.DIDOf(id))
+		}
+	}
+	n.gate = access.New(access.Config{
+		Self: n.DID(), Allow: config.Allow, Providers: config.Providers, HasBootstrap: len(addrs.bootstrap) > 0, Named: named,
+		Life: n.life, Go: n.tasks.start, OnMember: n.useMemberAsRelay, Log: config.Log,
+	})
+	if err := n.start(); err != nil {
 		return nil, errors.Join(err, n.release())
 	}
 	return n, nil
 }
 
-func (n *Node) open() (err error) {
+func (n *Node) start() (err error) {
 	c, source := &n.config, beaconSource{n}
 	n.advertiser = beacon.NewAdvertiser(source, &n.roster, func(advert *proto.NodeAdvertiseMessage) {
 		if err := n.publish(advert); err != nil {
@@ -109,11 +141,11 @@ func (n *Node) open() (err error) {
 		}
 	})
 	n.recorder = beacon.NewRecorder(source, n.putRecord)
-	n.caller = mission.NewCaller(mission.CallerConfig{Identity: c.Identity, Swarm: missionSwarm{n}, Roster: &n.roster, Providers: c.Providers})
+	n.caller = mission.NewCaller(mission.CallerConfig{Identity: c.Identity, Swarm: missionSwarm{n}, Roster: &n.roster, Trusts: n.gate.Trusts})
 	if c.Service != nil {
 		n.provider, err = mission.NewProvider(mission.ProviderConfig{
 			Identity: c.Identity, Swarm: missionSwarm{n}, Service: c.Service, Name: c.Name, Visibility: c.Visibility,
-			Slots: c.Slots, Allows: n.gate.allowsDID, Changed: n.beaconChanged, Log: c.Log,
+			Slots: c.Slots, Allows: n.gate.Serves, IsMember: n.gate.IsMember, Changed: n.beaconChanged, Log: c.Log,
 		})
 		if err != nil {
 			return err
@@ -123,16 +155,24 @@ func (n *Node) open() (err error) {
 		return err
 	}
 	n.host.Network().Notify(&network.NotifyBundle{ConnectedF: n.dropDeadTwins, DisconnectedF: n.mendGossip})
+	n.gate.Attach(n.host)
+	n.admitted = n.gate.AdmittedView(n.life, n.host)
 	if n.provider != nil {
-		n.host.SetStreamHandler(proto.StreamProtocol, n.serveStream)
+		n.admitted.SetStreamHandler(proto.StreamProtocol, n.serveStream)
 	}
 	if err := n.openHome(); err != nil {
 		return err
 	}
-	if err := n.startGossip(); err != nil {
+	if err := n.enter(c.Token); err != nil {
 		return err
 	}
-	return n.startDHT()
+	if n.open, err = n.newGossip(n.life, false); err != nil {
+		return err
+	}
+	if err := n.startDHT(); err != nil {
+		return err
+	}
+	return n.listen() // Last, so that the first peer finds every protocol and the Token in place.
 }
 
 // Join starts a node in the background and waits until it is in the swarm. Close stops it.
@@ -184,7 +224,7 @@ func (n *Node) Run(ctx context.Context) (err error) {
 	}
 	leave()
 	err = errors.Join(err, members.Wait())
-	if len(n.members()) > 0 {
+	if len(n.gossipPeers()) > 0 {
 		time.Sleep(farewell)
 	}
 	return errors.Join(err, n.release())
@@ -193,21 +233,26 @@ func (n *Node) Run(ctx context.Context) (err error) {
 func (n *Node) runMembership(ctx context.Context, group *errgroup.Group) {
 	run := func(task func()) { group.Go(func() error { task(); return nil }) }
 	var firstDials sync.WaitGroup
-	firstDials.Add(len(n.bootstraps) + 1)
+	firstDials.Add(len(n.bootstraps) + 2)
 	for _, b := range n.bootstraps {
 		run(func() { n.keepBootstrap(ctx, b, sync.OnceFunc(firstDials.Done)) })
 	}
 	run(func() { n.keepNeighbours(ctx, firstDials.Done) })
+	run(func() { n.followToken(ctx, sync.OnceFunc(firstDials.Done)) })
+	if n.config.Local != nil {
+		firstDials.Add(1)
+		run(func() { n.keepLocal(ctx, firstDials.Done) })
+	}
 	run(func() { firstDials.Wait(); close(n.triedAll) })
 	run(func() { n.advertiser.Run(ctx) })
 	run(func() { n.recorder.Run(ctx) })
 	if n.config.Home.LAN {
-		run(func() { n.discoverLAN(ctx) })
+		run(func() { n.discoverLAN(ctx, lanService) })
 	}
 	if n.config.Home.PortMap {
 		run(func() { n.reportPortMap(ctx) })
 	}
-	group.Go(func() error { return n.watchMembers(ctx) })
+	group.Go(func() error { return n.open.watchPeers(ctx) })
 	group.Go(func() error { return n.watchAddrs(ctx) })
 }
 
@@ -258,6 +303,8 @@ func (n *Node) release() (err error) {
 		err = errors.Join(err, n.host.Close())
 	}
 	n.tasks.wait()
+	n.changing.Lock()
+	defer n.changing.Unlock()
 	return errors.Join(err, n.home.close()) // After the host, whose end frees a punch that waits for its peer.
 }
 
@@ -271,10 +318,10 @@ func (n *Node) Caller() *mission.Caller { return n.caller }
 func (n *Node) Roster() *beacon.Roster { return &n.roster }
 
 // Host is the node's libp2p host, for protocols beside FHS.
-func (n *Node) Host() host.Host { return n.host }
+func (n *Node) Host() host.Host { return n.admitted }
 
 // PubSub is the node's GossipSub router, for topics beside FHS's. Their names must start with "fhsnode/".
-func (n *Node) PubSub() *pubsub.PubSub { return n.pubsub }
+func (n *Node) PubSub() *pubsub.PubSub { return n.open.pubsub }
 
 // beaconSource is the Node as package beacon needs it.
 type beaconSource struct{ *Node }

@@ -98,8 +98,8 @@ type gossipHost struct {
 	dropped *counters
 }
 
-func newGossipHost(n *Node) gossipHost {
-	return gossipHost{n.host, semaphore.NewWeighted(largePacketBudget), &n.dropped}
+func newGossipHost(h host.Host, dropped *counters) gossipHost {
+	return gossipHost{h, semaphore.NewWeighted(largePacketBudget), dropped}
 }
 
 func (h gossipHost) SetStreamHandler(id protocol.ID, serve network.StreamHandler) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
@@ -26,7 +25,7 @@ const (
 func (n *Node) newPuncher() (*holepunch.Service, error) {
 	n.host.Network().Notify(&network.NotifyBundle{ConnectedF: n.logRoute})
 	unused := func() []multiaddr.Multiaddr { return []multiaddr.Multiaddr{manet.IP4Loopback} } // The filter replaces it.
-	return holepunch.NewService(n.host, n.identifier(), unused, holepunch.WithAddrFilter(&punchAddrs{node: n}), holepunch.DirectDialTimeout(punchTimeout))
+	return holepunch.NewService(n.host, n.identifier(), unused, holepunch.WithAddrFilter(&punchAddrs{node: n, asking: make(chan struct{}, 1)}), holepunch.DirectDialTimeout(punchTimeout))
 }
 
 func (n *Node) logRoute(_ network.Network, conn network.Conn) {
@@ -53,14 +52,15 @@ func (n *Node) relayTo(id peer.ID) peer.ID {
 type punchAddrs struct {
 	node *Node
 
-	mu      sync.Mutex
+	// asking is a lock that is held across a round trip, which simulated time allows only of a channel.
+	asking  chan struct{}
 	asked   time.Time
 	outside multiaddr.Multiaddr
 }
 
 func (p *punchAddrs) FilterLocal(remote peer.ID, _ []multiaddr.Multiaddr) []multiaddr.Multiaddr {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	p.asking <- struct{}{}
+	defer func() { <-p.asking }()
 	if time.Since(p.asked) > outsideLasts {
 		p.outside, p.asked = p.node.outsideAddr(p.node.relayTo(remote)), time.Now()
 	}

@@ -6,11 +6,11 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
-	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/relay"
-	"github.com/multiformats/go-multiaddr"
 	"golang.org/x/time/rate"
+
+	"github.com/fhsnode/fhsnode/node/internal/access"
 )
 
 // A relay limits how many connections it carries and how fast, and not for how long or how much:
@@ -26,17 +26,11 @@ const (
 func (n *Node) newRelay() (*relay.Relay, error) {
 	const bytesPerMegabit = 1e6 / 8
 	pace := rate.NewLimiter(rate.Limit(n.config.Home.RelayMbit)*bytesPerMegabit, 4*relayBuffer)
-	return relay.New(pacedHost{n.host, n.life, pace}, relay.WithACL(n.gate), relay.WithResources(relay.Resources{
+	acl := access.RelayACL{Gate: n.gate, Open: n.config.Home.Relay == RelayOpen, Hidden: n.hidden}
+	return relay.New(pacedHost{n.admitted, n.life, pace}, relay.WithACL(acl), relay.WithResources(relay.Resources{
 		ReservationTTL: time.Hour, MaxCircuits: maxCircuitsPerPeer, BufferSize: relayBuffer,
 		MaxReservations: maxReservations, MaxReservationsPerIP: maxReservationsPerIP, MaxReservationsPerASN: maxReservations,
 	}))
-}
-
-// AllowReserve and AllowConnect keep out the node's own bootstrap, which may connect without being allowed.
-func (g *gate) AllowReserve(id peer.ID, _ multiaddr.Multiaddr) bool { return g.allowsPeer(id) }
-
-func (g *gate) AllowConnect(from peer.ID, _ multiaddr.Multiaddr, to peer.ID) bool {
-	return g.allowsPeer(from) && g.allowsPeer(to)
 }
 
 // pacedHost slows the streams that it accepts. Both directions of a circuit pass through one of those.

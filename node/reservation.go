@@ -46,13 +46,14 @@ func (n *Node) stayReachable(ctx context.Context, conn network.Conn, bootstrap m
 
 func (n *Node) keepReservation(ctx context.Context, relay peer.ID, bootstrap multiaddr.Multiaddr) {
 	var held multiaddr.Multiaddr
-	defer func() { n.replaceCircuit(held, nil) }()
+	hidden := n.hidden(relay)
+	defer func() { n.replaceCircuit(held, nil, hidden) }()
 	for first := true; ; first = false {
 		addr, err := n.reserve(ctx, relay, bootstrap)
 		if ctx.Err() != nil {
 			return
 		}
-		n.replaceCircuit(held, addr)
+		n.replaceCircuit(held, addr, hidden)
 		pause := renewReservation
 		if err != nil {
 			if first || held != nil {
@@ -88,24 +89,35 @@ func (n *Node) reserve(ctx context.Context, relay peer.ID, bootstrap multiaddr.M
 }
 
 // replaceCircuit changes the addresses that the node announces. Either may be nil.
-func (n *Node) replaceCircuit(old, fresh multiaddr.Multiaddr) {
+func (n *Node) replaceCircuit(old, fresh multiaddr.Multiaddr, hidden bool) {
 	if old.Equal(fresh) {
 		return
 	}
 	h := &n.home
 	h.mu.Lock()
-	if i := slices.IndexFunc(h.circuits, old.Equal); i >= 0 {
+	if i := slices.IndexFunc(h.circuits, func(c circuitAddr) bool { return c.addr.Equal(old) }); i >= 0 {
 		h.circuits = slices.Delete(h.circuits, i, i+1)
 	}
 	if fresh != nil {
-		h.circuits = append(h.circuits, fresh)
+		h.circuits = append(h.circuits, circuitAddr{fresh, hidden})
 	}
 	h.mu.Unlock()
 	n.beaconChanged()
 }
 
 func (h *home) withCircuits(direct []multiaddr.Multiaddr) []multiaddr.Multiaddr {
+	return slices.Concat(direct, h.circuitsThatAre(false))
+}
+
+func (h *home) hiddenCircuits() []multiaddr.Multiaddr { return h.circuitsThatAre(true) }
+
+func (h *home) circuitsThatAre(hidden bool) (addrs []multiaddr.Multiaddr) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return slices.Concat(direct, h.circuits)
+	for _, c := range h.circuits {
+		if c.hidden == hidden {
+			addrs = append(addrs, c.addr)
+		}
+	}
+	return addrs
 }

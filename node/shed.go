@@ -57,7 +57,8 @@ type waitingGossip struct {
 // It is a pubsub.RawTracer, to learn when a message leaves that queue.
 type shedder struct {
 	deafTracer
-	node *Node
+	node  *Node
+	hears func(author peer.ID) bool
 
 	mu       sync.Mutex
 	joined   map[string]bool
@@ -71,10 +72,10 @@ type shedder struct {
 	busySince time.Time
 }
 
-func newShedder(n *Node) *shedder {
+func newShedder(n *Node, hears func(peer.ID) bool) *shedder {
 	rates, _ := simplelru.NewLRU[authorSource, *rate.Limiter](gossipRateBuckets, nil) // It fails only for a size below one.
 	return &shedder{
-		node: n, rates: rates, bulk: rate.NewLimiter(bulkPerSecond, 2*bulkPerSecond), fresh: newAllowance(),
+		node: n, hears: hears, rates: rates, bulk: rate.NewLimiter(bulkPerSecond, 2*bulkPerSecond), fresh: newAllowance(),
 		joined: make(map[string]bool), waiting: make(map[*pubsubpb.Message]waitingGossip), bySource: make(map[gossipSource]int),
 	}
 }
@@ -104,7 +105,7 @@ func (s *shedder) inspect(sender peer.ID, rpc *pubsub.RPC) error {
 func (s *shedder) admit(sender peer.ID, message *pubsubpb.Message, now time.Time) string {
 	source, weight := gossipSource{sender, message.GetTopic()}, 1+pb.Size(message)/gossipUnit
 	from := authorSource{source, peer.ID(message.GetFrom())}
-	if !s.node.gate.allowsPeer(from.author) && source.topic != proto.TopicAdvertise {
+	if !s.hears(from.author) && source.topic != proto.TopicAdvertise {
 		return dropNotAllowed
 	}
 	congested := s.backlog >= maxBacklog || (s.backlog >= steadyBacklog && now.Sub(s.busySince) > burstTime)

@@ -1,12 +1,14 @@
 package node
 
 import (
+	"cmp"
 	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/fhsnode/fhsnode/mission"
+	"github.com/fhsnode/fhsnode/node/internal/access"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -18,6 +20,7 @@ type State struct {
 	Bootstraps []BootstrapState
 	// Connections counts connected peers, and Members those of them that take part in gossip.
 	Connections, Members int
+	Access               Access
 	// Provider is nil for a node with no Service.
 	Provider *mission.ProviderState
 	Caller   mission.Activity
@@ -25,6 +28,30 @@ type State struct {
 	DroppedGossip map[string]uint64
 	// ClockSkew is the last peer that was ignored for its clock, if any was in the last two minutes.
 	ClockSkew *ClockSkew
+}
+
+// Access says who can read a node's prompts, and who can use its Service.
+type Access struct {
+	// Swarm is the ID of the node's Token, or empty. Members are the other members that the node has met.
+	Swarm   string
+	Members []proto.DID
+	// Public is set if the node is open to all, or on a network that it joined by a Bootstrap.
+	Public bool
+	// The Service may be used by members, by the DIDs in Serves, and with ServesAnyone by all.
+	ServesAnyone bool
+	Serves       []proto.DID
+	// Prompts may go to the DIDs in Trusts, with TrustsMembers to members, and with TrustsAnyone to all.
+	TrustsAnyone, TrustsMembers bool
+	Trusts                      []proto.DID
+}
+
+func (n *Node) access() Access {
+	gate := n.gate
+	return Access{
+		Swarm: n.Token().ID(), Members: gate.Members(), Public: gate.Public(),
+		ServesAnyone: gate.ServesAnyone(), Serves: access.WithoutGroups(n.config.Allow),
+		TrustsAnyone: gate.TrustsAnyone(), TrustsMembers: gate.TrustsMembers(), Trusts: gate.Trusted(),
+	}
 }
 
 // ClockSkew is how far a peer's clock seemed to be ahead of this machine's.
@@ -54,8 +81,8 @@ func (r *recentSkew) recent() *ClockSkew {
 // State returns the node's state.
 func (n *Node) State() State {
 	state := State{
-		DID: n.DID(), Name: n.config.Name, Addrs: n.Addrs(), Bootstraps: n.Bootstraps(),
-		Connections: len(n.host.Network().Peers()), Members: len(n.members()),
+		DID: n.DID(), Name: cmp.Or(n.config.Name, n.hostName), Addrs: n.Addrs(), Bootstraps: n.Bootstraps(),
+		Connections: len(n.host.Network().Peers()), Members: len(n.gossipPeers()), Access: n.access(),
 		Caller: n.caller.Activity(), DroppedGossip: n.dropped.snapshot(), ClockSkew: n.lastSkew.recent(),
 	}
 	if n.provider != nil {

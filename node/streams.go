@@ -45,9 +45,14 @@ func (s missionSwarm) OpenStream(ctx context.Context, peer proto.DID, addrs []st
 		info.Addrs = append(info.Addrs, listed.Addrs.Addrs...)
 		n.prepareDial(info)
 	}
-	stream, err := n.host.NewStream(network.WithAllowLimitedConn(ctx, "mission"), info.ID, proto.StreamProtocol)
+	stream, err := n.admitted.NewStream(network.WithAllowLimitedConn(ctx, "mission"), info.ID, proto.StreamProtocol)
 	if err != nil {
 		return nil, explainDial(err)
+	}
+	// Connecting may have shown that the peer has left the swarm since it was chosen.
+	if n.gate.WasMember(peer) && !n.gate.Trusts(peer) {
+		_ = stream.Reset()
+		return nil, errNotAMember
 	}
 	return guardedStream{stream, n.guard(stream)}, nil
 }

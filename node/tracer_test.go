@@ -22,7 +22,7 @@ func TestAPeerCountsOnlyWhileGossipSubRoutesToIt(t *testing.T) {
 	}
 	defer caller.Close()
 	await := func(what string, id peer.ID, routed bool) {
-		for deadline := time.Now().Add(time.Minute); caller.routed.has(id) != routed || caller.gossipsTo(id) != routed; time.Sleep(time.Millisecond) {
+		for deadline := time.Now().Add(time.Minute); caller.open.routed.has(id) != routed || caller.open.reaches(id) != routed; time.Sleep(time.Millisecond) {
 			if time.Now().After(deadline) {
 				t.Fatal(what)
 			}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/fhsnode/fhsnode/node"
+	"github.com/fhsnode/fhsnode/proto"
 )
 
 // patience is generous, since a test must pass on a machine that is busy with others.
@@ -18,6 +19,8 @@ const patience = 60 * time.Second
 type Swarm struct {
 	// Hub is the bootstrap.
 	Hub *Member
+	// DefaultTrust leaves an empty Config.Providers as it is. Otherwise, a node with no Token trusts every other.
+	DefaultTrust bool
 
 	tb testing.TB
 	// place gives a node its spot on the network.
@@ -53,6 +56,9 @@ func (s *Swarm) Start(config node.Config) *Member {
 	s.tb.Helper()
 	if config.Log == nil && os.Getenv("FHSNODE_TEST_LOG") != "" {
 		config.Log = slog.New(slog.NewTextHandler(s.tb.Output(), &slog.HandlerOptions{Level: slog.LevelDebug})).With("node", config.Name)
+	}
+	if len(config.Providers) == 0 && config.Token == nil && !s.DefaultTrust {
+		config.Providers = []proto.DID{node.Anyone}
 	}
 	link := s.place(&config)
 	n, err := node.New(config)

@@ -1,0 +1,237 @@
+package access
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/protocol"
+	"github.com/multiformats/go-multistream"
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/fhsnode/fhsnode/internal/backoff"
+)
+
+// Protocol is the exchange by which two nodes learn whether they are members of one swarm. Each side
+// writes one hello: a byte of flags, and an HMAC-SHA256 of its own peer id, the other's, and those flags.
+// The connection has authenticated both ids, so a hello is of no use to anyone who copies it.
+const Protocol protocol.ID = "/fhsnode/membership/1.0.0"
+
+const (
+	exchangeTimeout = 10 * time.Second
+	// A refused peer gets no stream, but keeps its connection this long. Were it closed at once, the peer's
+	// DHT and gossip would dial again for their first streams, without pause and without end.
+	hangUpAfter = time.Second
+)
+
+const (
+	// flagSwarm says that the sender has a private swarm. Without it, the proof is all zeros.
+	flagSwarm = 1 << iota
+	// flagPublic says that the sender is also on an open network.
+	flagPublic
+	// flagRefuses says that the sender hangs up unless the receiver is a member.
+	flagRefuses
+)
+
+// ErrRefused is wrapped by the error for a node that deals only with members, of which this node is not one.
+var ErrRefused = errors.New("it deals only with the members of its own swarm")
+
+type hello [1 + sha256.Size]byte
+
+func newHello(key []byte, from, to peer.ID, flags byte) hello {
+	mac := hmac.New(sha256.New, key)
+	_, _ = mac.Write(append(protowire.AppendString(protowire.AppendString(nil, string(from)), string(to)), flags)) // A hash cannot fail.
+	return hello(mac.Sum([]byte{flags}))
+}
+
+// Standing is what a node knows of the peer on one connection.
+type Standing struct {
+	// Admitted says that the peer may stay connected, as every Member may.
+	Admitted, Member bool
+	// Public is set for a member that is also on an open network.
+	Public bool
+}
+
+// check is the exchange on one connection. Its standing is set when done is closed.
+type check struct {
+	done     chan struct{}
+	standing Standing
+}
+
+// Attach answers other nodes' hellos, and checks each connection that the host makes from now on.
+func (g *Gate) Attach(h host.Host) {
+	h.SetStreamHandler(Protocol, g.answer)
+	h.Network().Notify(&network.NotifyBundle{
+		ConnectedF: func(_ network.Network, conn network.Conn) {
+			if s := g.swarm.Load(); s.key != nil {
+				g.checkOf(s, conn)
+			}
+		},
+		DisconnectedF: func(_ network.Network, conn network.Conn) { g.swarm.Load().forget(conn) },
+	})
+}
+
+// Standing waits for the connection's check. If ctx ends first, the peer counts as refused.
+func (g *Gate) Standing(ctx context.Context, conn network.Conn) Standing {
+	s := g.swarm.Load()
+	if s.key == nil {
+		return Standing{Admitted: true} // InterceptSecured has decided.
+	}
+	c := g.checkOf(s, conn)
+	select {
+	case <-c.done:
+		return c.standing
+	case <-ctx.Done():
+		return Standing{}
+	}
+}
+
+// Greet exchanges hellos even if this node has no swarm, so that Refusal can tell why the peer hangs up.
+// It fails if the peer has hung up already.
+func (g *Gate) Greet(ctx context.Context, conn network.Conn) error {
+	s := g.swarm.Load()
+	if s.key != nil {
+		g.Standing(ctx, conn)
+	} else if _, err := g.ask(s, conn); !answered(err) {
+		return err
+	}
+	return nil
+}
+
+// answered reports whether an exchange showed what the peer is. One that does not know the protocol is no member.
+func answered(err error) bool {
+	return err == nil || errors.Is(err, multistream.ErrNotSupported[protocol.ID]{})
+}
+
+// ForgetRefusal is for a peer that is dialled again, and may by now be gone.
+func (g *Gate) ForgetRefusal(id peer.ID) { g.refusals.Remove(id) }
+
+// Refusal returns why the peer refused this node when they last met, or nil.
+func (g *Gate) Refusal(id peer.ID) error {
+	refusal, _ := g.refusals.Peek(id)
+	return refusal
+}
+
+func (g *Gate) checkOf(s *swarm, conn network.Conn) *check {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.checks[conn]
+	if c == nil {
+		c = &check{done: make(chan struct{})}
+		s.checks[conn] = c
+		g.config.Go(func() { g.run(s, c, conn) })
+	}
+	return c
+}
+
+func (s *swarm) forget(conn network.Conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.checks, conn)
+}
+
+func (g *Gate) run(s *swarm, c *check, conn network.Conn) {
+	id := conn.RemotePeer()
+	standing, err := g.ask(s, conn)
+	switch {
+	case standing.Member:
+		g.addMember(s, DIDOf(id))
+	case answered(err):
+		s.members.Remove(DIDOf(id))
+		standing.Admitted = g.admits(id)
+		g.noteStranger(conn)
+	}
+	// A peer that gave no answer is dropped too: it may be a member, which must not be taken for a stranger.
+	c.standing = standing
+	close(c.done)
+	if !standing.Admitted {
+		backoff.Sleep(g.config.Life, hangUpAfter)
+		_ = conn.CloseWithError(network.ConnGated)
+	}
+	if conn.IsClosed() {
+		s.forget(conn)
+	} else if standing.Member {
+		g.config.OnMember(conn)
+	}
+}
+
+func (g *Gate) noteStranger(conn network.Conn) {
+	if !g.admits(conn.RemotePeer()) {
+		g.logRefusal(conn.RemotePeer(), conn.RemoteMultiaddr(), "is not a member of this swarm")
+	}
+}
+
+func (g *Gate) ask(s *swarm, conn network.Conn) (Standing, error) {
+	ctx, cancel := context.WithTimeout(g.config.Life, exchangeTimeout)
+	defer cancel()
+	stream, err := conn.NewStream(network.WithAllowLimitedConn(ctx, "membership"))
+	if err != nil {
+		return Standing{}, err
+	}
+	defer func() { _ = stream.Reset() }()
+	_ = stream.SetDeadline(time.Now().Add(exchangeTimeout))
+	if err := multistream.SelectProtoOrFail(Protocol, stream); err != nil {
+		return Standing{}, err
+	}
+	if err := g.writeHello(s, stream); err != nil {
+		return Standing{}, err
+	}
+	return g.readHello(s, stream)
+}
+
+// answer reads before it writes, since the peer may hang up as soon as it has the answer.
+func (g *Gate) answer(stream network.Stream) {
+	s := g.swarm.Load()
+	_ = stream.SetDeadline(time.Now().Add(exchangeTimeout))
+	if _, err := g.readHello(s, stream); err != nil || g.writeHello(s, stream) != nil {
+		_ = stream.Reset()
+		return
+	}
+	_ = stream.Close()
+}
+
+func (g *Gate) writeHello(s *swarm, stream network.Stream) error {
+	var mine hello
+	if conn := stream.Conn(); s.key != nil {
+		flags := byte(flagSwarm)
+		if g.Public() {
+			flags |= flagPublic
+		}
+		// A former member is judged as the stranger that it would be.
+		if id := conn.RemotePeer(); !g.admits(id) || (s.members.Contains(DIDOf(id)) && !g.ServesAnyone()) {
+			flags |= flagRefuses
+		}
+		mine = newHello(s.key, conn.LocalPeer(), conn.RemotePeer(), flags)
+	}
+	_, err := stream.Write(mine[:])
+	return err
+}
+
+func (g *Gate) readHello(s *swarm, stream network.Stream) (Standing, error) {
+	var theirs hello
+	if _, err := io.ReadFull(stream, theirs[:]); err != nil {
+		return Standing{}, err
+	}
+	conn, flags := stream.Conn(), theirs[0]
+	expected := newHello(s.key, conn.RemotePeer(), conn.LocalPeer(), flags)
+	member := s.key != nil && hmac.Equal(theirs[:], expected[:])
+	if s.key != nil && !member {
+		g.noteStranger(conn) // It may hang up before this node's own check has ended.
+	}
+	switch {
+	case member || flags&flagRefuses == 0:
+		g.refusals.Remove(conn.RemotePeer())
+	case s.key == nil:
+		g.refusals.Add(conn.RemotePeer(), fmt.Errorf("%w: join that swarm with a token from one of its members, or have that node allow %s", ErrRefused, g.config.Self))
+	default:
+		g.refusals.Add(conn.RemotePeer(), fmt.Errorf("%w, and this node's token is of another swarm or an earlier secret: join again with a new token", ErrRefused))
+	}
+	return Standing{Admitted: member, Member: member, Public: member && flags&flagPublic != 0}, nil
+}

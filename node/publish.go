@@ -1,0 +1,82 @@
+package node
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	pb "google.golang.org/protobuf/proto"
+
+	"github.com/fhsnode/fhsnode/node/internal/access"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+// memberRelayTag is followed by the DID of a member that relays for the node. A Hub sends no adverts, so
+// other members could not otherwise tell it from a stranger's relay.
+const memberRelayTag = "member-relay:"
+
+// publish signs a message and gossips it to those who may hear it. The node acts on it too, so it can
+// serve its own missions.
+func (n *Node) publish(message proto.Signed) error {
+	private := n.private.Load().gossip
+	toMembers, toOthers := n.audience(message)
+	if private == nil || !toMembers {
+		if !toOthers {
+			return nil
+		}
+		return n.open.publish(message, true)
+	}
+	err := private.publish(n.forMembers(message), true)
+	if toOthers {
+		err = errors.Join(err, n.open.publish(message, false))
+	}
+	return err
+}
+
+// audience says whether a message goes to the node's private swarm, and whether to FHS's own topics.
+// Nothing that names another member goes to those.
+func (n *Node) audience(message proto.Signed) (toMembers, toOthers bool) {
+	gate := n.gate
+	switch message := message.(type) {
+	case *proto.NodeAdvertiseMessage:
+		// An advert with no type is a greeting, or a withdrawal.
+		offersNothing := message.GetBeacon().GetProvider().GetType() == proto.ProviderType_PROVIDER_TYPE_UNSPECIFIED
+		return true, n.Token() == nil || gate.ServesOutsiders() || (offersNothing && gate.TrustsOutsiders())
+	case *proto.MissionOfferMessage:
+		return true, n.Token() == nil || gate.TrustsOutsiders()
+	case *proto.MissionBidMessage:
+		toMembers = n.memberOffers.Contains(message.MissionId)
+	case *proto.MissionAssignMessage:
+		provider := proto.DID(message.AssignedProvider)
+		toMembers = gate.IsMember(provider) || (gate.WasMember(provider) && !gate.Trusts(provider))
+	case *proto.ReputationUpdateMessage:
+		parties := []proto.DID{proto.DID(message.ProviderDid), proto.DID(message.NavigatorDid)}
+		toMembers = slices.ContainsFunc(parties, gate.WasMember) || (gate.IsMember(parties[0]) && gate.IsMember(parties[1]))
+	}
+	return toMembers, !toMembers
+}
+
+// forMembers returns a copy of a message with what only members may know: the host's name, the tags
+// for members, and the addresses that lead through other members.
+func (n *Node) forMembers(message proto.Signed) proto.Signed {
+	message = pb.CloneOf(message)
+	circuits := n.withOwnID(n.home.hiddenCircuits())
+	switch message := message.(type) {
+	case *proto.NodeAdvertiseMessage:
+		message.Timestamp++ // Where both arrive, this one counts.
+		if provider := message.GetBeacon().GetProvider(); provider.GetType() != proto.ProviderType_PROVIDER_TYPE_UNSPECIFIED {
+			provider.Name, provider.Tags = cmp.Or(provider.Name, n.hostName), append(provider.Tags, n.config.MemberTags...)
+			message.Multiaddrs = append(message.Multiaddrs, circuits...)
+			for _, addr := range n.home.withCircuits(n.home.hiddenCircuits()) {
+				if relay, _ := access.RelayOf(addr); n.gate.IsMember(access.DIDOf(relay.ID)) {
+					provider.Tags = append(provider.Tags, memberRelayTag+string(access.DIDOf(relay.ID)))
+				}
+			}
+		}
+	case *proto.MissionOfferMessage:
+		message.NavigatorMultiaddrs = append(message.NavigatorMultiaddrs, circuits...)
+	case *proto.MissionBidMessage:
+		message.ProviderMultiaddrs = append(message.ProviderMultiaddrs, circuits...)
+	}
+	return message
+}
