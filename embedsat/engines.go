@@ -31,11 +31,11 @@ type backend struct {
 }
 
 // openBackend gets the model and starts its engine, which can take minutes the first time.
-func (c Config) openBackend(ctx context.Context) (backend, error) {
+func (c Config) openBackend(ctx context.Context, progress func(line string)) (backend, error) {
 	if c.FatStationURL != "" || c.EngineURL != "" {
 		return c.remoteBackend()
 	}
-	store, ref := model.Store{Progress: c.Progress}, cmp.Or(c.Model, model.Default)
+	store, ref := model.Store{Progress: c.Progress}.Watching(progress), cmp.Or(c.Model, model.Default)
 	if c.Engine == LlamaCpp {
 		// Before the download, so that nobody waits for a model that cannot run.
 		if _, err := engine.NewServer(engine.ServerConfig{}); err != nil {

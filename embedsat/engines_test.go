@@ -22,7 +22,7 @@ type running struct {
 	statuses chan mission.Status
 }
 
-func launch(t testing.TB, config Config, open func(context.Context) (backend, error)) running {
+func launch(t testing.TB, config Config, open func(context.Context, func(string)) (backend, error)) running {
 	t.Helper()
 	s, err := New(config)
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
 	"github.com/fhsnode/fhsnode/internal/engine"
@@ -76,7 +77,7 @@ func (e *scripted) Embed(ctx context.Context, inputs [][]int32) ([][]float32, er
 
 func startScripted(t *testing.T, foreign bool) (running, *scripted) {
 	e := &scripted{}
-	s := launch(t, Config{Raw: true}, func(context.Context) (backend, error) {
+	s := launch(t, Config{Raw: true}, func(context.Context, func(string)) (backend, error) {
 		return backend{close: func() {}, connect: func(context.Context) (connection, error) {
 			return connection{byTokens: e, model: "toy", dim: 3, vocab: 256, maxTokens: 100, foreign: foreign}, nil
 		}}, nil
@@ -190,6 +191,18 @@ func TestASwappedEngineNeverAnswersUnderTheOldLabel(t *testing.T) {
 			t.Errorf("label %v, error %v", reply.Space, err)
 		}
 	})
+}
+
+func TestALoadingModelIsListedWithItsProgress(t *testing.T) {
+	s := launch(t, Config{}, func(ctx context.Context, progress func(string)) (backend, error) {
+		progress("Downloading: 10%")
+		<-ctx.Done()
+		return backend{}, ctx.Err()
+	})
+	s.await(false)
+	if status := s.await(false); status.Problem != "Downloading: 10%" || status.State != beacon.Loading || status.Models[0].Id != space.DefaultModel {
+		t.Errorf("status %+v", status)
+	}
 }
 
 func TestToolCalls(t *testing.T) {

@@ -25,7 +25,7 @@ var (
 // Model is one of a Satellite's models. It is safe for concurrent use.
 type Model struct {
 	config Config // Its Model field names this one.
-	open   func(context.Context) (backend, error)
+	open   func(ctx context.Context, progress func(line string)) (backend, error)
 
 	mu      sync.Mutex
 	state   modelState

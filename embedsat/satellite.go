@@ -77,7 +77,10 @@ func (s *Satellite) Run(ctx context.Context, report func(mission.Status)) error 
 	for _, m := range s.models {
 		group.Go(func() error {
 			opening.Lock()
-			b, err := m.open(running)
+			b, err := m.open(running, func(line string) {
+				m.update(func(state *modelState) { state.problem = line })
+				reportStatus()
+			})
 			opening.Unlock()
 			if err != nil {
 				return err

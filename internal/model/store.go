@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/fhsnode/fhsnode/internal/atomicfile"
 	"github.com/fhsnode/fhsnode/internal/model/internal/files"
@@ -22,6 +23,30 @@ type Store struct {
 	Dir      string    // default: fhsnode/models in the user's cache folder
 	Progress io.Writer // default: silent
 }
+
+// Watching returns a store that also gives each line of its progress to watch. A terminal keeps its bar.
+func (s Store) Watching(watch func(line string)) Store {
+	s.Progress = watchedWriter{s.Progress, watch}
+	return s
+}
+
+type watchedWriter struct {
+	out   io.Writer // may be nil
+	watch func(line string)
+}
+
+func (w watchedWriter) Write(text []byte) (int, error) {
+	if line, whole := strings.CutSuffix(string(text), "\n"); whole && line != "" {
+		w.watch(line)
+	}
+	if w.out == nil {
+		return len(text), nil
+	}
+	return w.out.Write(text)
+}
+
+// Unwrap lets a download see whether the writer is a terminal.
+func (w watchedWriter) Unwrap() io.Writer { return w.out }
 
 func (s Store) sayf(format string, args ...any) {
 	if s.Progress != nil {

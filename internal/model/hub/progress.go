@@ -33,11 +33,19 @@ func newProgress(out io.Writer, label string, done, size int64) *progress {
 	} else {
 		fmt.Fprintf(out, "Downloading %s (%d MB)\n", label, size/1e6)
 	}
-	if f, ok := out.(*os.File); ok && term.IsTerminal(int(f.Fd())) {
+	if isTerminal(out) {
 		p.bar = progressbar.NewOptions64(size, progressbar.OptionSetWriter(out), progressbar.OptionShowBytes(true),
 			progressbar.OptionShowCount(), progressbar.OptionFullWidth(), progressbar.OptionThrottle(100*time.Millisecond))
 	}
 	return p
+}
+
+func isTerminal(out io.Writer) bool {
+	if wrapper, ok := out.(interface{ Unwrap() io.Writer }); ok {
+		out = wrapper.Unwrap()
+	}
+	file, ok := out.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
 }
 
 func (p *progress) set(done int64) {
