@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/fhsnode/fhsnode/fleet"
 	"github.com/fhsnode/fhsnode/gateway/internal/catalog"
 	"github.com/fhsnode/fhsnode/gateway/internal/chat"
 	"github.com/fhsnode/fhsnode/gateway/internal/dialect/anthropic"
@@ -15,7 +16,6 @@ import (
 	"github.com/fhsnode/fhsnode/gateway/internal/dialect/responses"
 	"github.com/fhsnode/fhsnode/gateway/internal/embeddings"
 	"github.com/fhsnode/fhsnode/gateway/internal/reply"
-	"github.com/fhsnode/fhsnode/gateway/vectors"
 	"github.com/fhsnode/fhsnode/node"
 )
 
@@ -26,7 +26,7 @@ type APIConfig struct {
 	// Node sends the missions.
 	Node *node.Node
 	// Pool computes the embeddings.
-	Pool *vectors.Pool
+	Pool *fleet.Models
 	// Aliases maps a model's name that an app insists on to the model that serves it.
 	Aliases map[string]string
 }

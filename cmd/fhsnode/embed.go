@@ -18,10 +18,10 @@ import (
 	"github.com/fhsnode/fhsnode/fleet"
 	"github.com/fhsnode/fhsnode/fleet/input"
 	"github.com/fhsnode/fhsnode/fleet/job"
-	"github.com/fhsnode/fhsnode/fleet/schedule"
 	"github.com/fhsnode/fhsnode/gateway/protocol69"
 	"github.com/fhsnode/fhsnode/internal/model"
 	"github.com/fhsnode/fhsnode/internal/model/hub"
+	"github.com/fhsnode/fhsnode/node"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -95,6 +95,8 @@ func (c *embedCmd) Run(ctx context.Context, console *console) error {
 	summary, err := job.Run(ctx, config)
 	if _, ambiguous := errors.AsType[*input.AmbiguousQuoteError](err); ambiguous {
 		err = fmt.Errorf("%w: add --quoting none for separate rows, or --quoting csv for one cell", err)
+	} else if errors.Is(err, fleet.ErrSeveralSpaces) {
+		err = fmt.Errorf("%w\nChoose one with --space-of DID", err)
 	}
 	if err != nil {
 		if summary.Kept {
@@ -151,12 +153,16 @@ func (c *embedCmd) fill(ctx context.Context, console *console, task job.Task) er
 	n, leave, err := c.Caller.join(ctx, console)
 	if err == nil {
 		defer leave()
-		err = task.OverSwarm(ctx, fleet.Swarm{Caller: n.Caller(), Roster: n.Roster(), Exclude: c.Exclude})
+		err = task.OverSwarm(ctx, swarmOf(n, c.Exclude...))
 	}
-	if err != nil && ctx.Err() == nil && (n == nil || errors.Is(err, schedule.ErrNoWorker)) {
+	if err != nil && ctx.Err() == nil && (n == nil || errors.Is(err, fleet.ErrNoWorker)) {
 		err = fmt.Errorf("%w; or add --local to embed in this process", err)
 	}
 	return err
+}
+
+func swarmOf(n *node.Node, exclude ...proto.DID) fleet.Swarm {
+	return fleet.Swarm{Caller: n.Caller(), Roster: n.Roster(), Exclude: exclude}
 }
 
 func (c *embedCmd) fillLocally(ctx context.Context, console *console, task job.Task) error {

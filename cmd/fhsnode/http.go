@@ -5,13 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"strings"
 
-	"github.com/fhsnode/fhsnode/fleet/schedule"
+	"github.com/fhsnode/fhsnode/fleet"
 	"github.com/fhsnode/fhsnode/gateway"
 	"github.com/fhsnode/fhsnode/gateway/status"
-	"github.com/fhsnode/fhsnode/gateway/vectors"
 	"github.com/fhsnode/fhsnode/node"
 )
 
@@ -30,7 +28,7 @@ func (f httpFlags) attach(a *assembly) error {
 	if f.Addr == "" {
 		return nil
 	}
-	var choice schedule.Choice
+	var choice fleet.Choice
 	if a.satellite != nil {
 		choice.SpaceOf = string(a.node.DID())
 	}
@@ -51,7 +49,7 @@ func (f httpFlags) aliases() (map[string]string, error) {
 }
 
 // serve adds the APIs' routes and the status page to a.routes, and serves them all.
-func (f httpFlags) serve(a *assembly, choice schedule.Choice) error {
+func (f httpFlags) serve(a *assembly, choice fleet.Choice) error {
 	aliases, err := f.aliases()
 	if err != nil {
 		return err
@@ -60,7 +58,7 @@ func (f httpFlags) serve(a *assembly, choice schedule.Choice) error {
 	if err != nil {
 		return err
 	}
-	pool := vectors.New(vectors.Config{Caller: a.node.Caller(), Roster: a.node.Roster(), Dir: filepath.Join(a.dataDir, "spaces"), Choice: choice, Log: a.console.log})
+	pool := fleet.NewModels(fleet.ModelsConfig{Swarm: swarmOf(a.node), Dir: pinDir(a), Choice: choice, Log: a.console.log})
 	api := gateway.MountAPI(a.routes, gateway.APIConfig{Node: a.node, Pool: pool, Aliases: aliases})
 	status.Mount(a.routes, status.Config{Node: a.node, Role: a.role, Version: buildVersion(), Cache: a.cache})
 	// The pool outlasts the server, whose last requests may need it.
@@ -90,7 +88,7 @@ func (c *gatewayCmd) Run(ctx context.Context, console *console) (err error) {
 	if err := a.apply((*assembly).openNode, (*assembly).announceLocally, c.Protocol69.attach); err != nil {
 		return err
 	}
-	if err := c.HTTP.serve(a, schedule.Choice{Want: flags.Space.want(), SpaceOf: flags.Queue.SpaceOf}); err != nil {
+	if err := c.HTTP.serve(a, fleet.Choice{Want: flags.Space.want(), SpaceOf: flags.Queue.SpaceOf}); err != nil {
 		return err
 	}
 	console.say("fhsnode %s is %s", a.role, a.node.DID())

@@ -73,11 +73,12 @@ func (f queueFlags) attach(a *assembly, ref string, flags spaceFlags) error {
 	if f.Lease < time.Second {
 		return errors.New("--lease must be at least 1s")
 	}
-	config := protocol69.Config{Model: tokenModel(a.console, ref), Want: flags.want(), SpaceOf: f.SpaceOf, Lease: f.Lease, Log: a.console.log}
+	config := protocol69.Config{Model: tokenModel(a.console, ref), Swarm: swarmOf(a.node), Lease: f.Lease, Log: a.console.log}
+	config.Choice, config.PinFile = fleet.Choice{Want: flags.want(), SpaceOf: f.SpaceOf}, fleet.PinFileOf(pinDir(a), config.Model.ID)
 	// Token ids belong to one model, so each has a queue of its own.
 	config.Dir = filepath.Join(a.dataDir, "protocol69", config.Model.ID)
 	if satellite := a.satellite; satellite != nil {
-		config.SpaceOf = cmp.Or(f.SpaceOf, fleet.LocalID)
+		config.Choice.SpaceOf = cmp.Or(f.SpaceOf, fleet.LocalID)
 		config.Local = func(ctx context.Context, items []wire.Item) (wire.Reply, error) {
 			if _, err := satellite.WaitReady(ctx); err != nil {
 				return wire.Reply{}, err
@@ -85,7 +86,6 @@ func (f queueFlags) attach(a *assembly, ref string, flags spaceFlags) error {
 			return satellite.Embed(ctx, items)
 		}
 	}
-	config.Swarm = &fleet.Swarm{Caller: a.node.Caller(), Roster: a.node.Roster()}
 	gateway, err := protocol69.Open(config)
 	if err != nil {
 		return err
@@ -117,6 +117,9 @@ func (f protocol69Flags) attachAgent(a *assembly, station bool) error {
 	a.users = append(a.users, agent.Run)
 	return nil
 }
+
+// pinDir holds the space that each model's name stands for on this node.
+func pinDir(a *assembly) string { return filepath.Join(a.dataDir, "spaces") }
 
 func tokenModel(console *console, ref string) protocol69.Model {
 	ref = cmp.Or(ref, model.Default)

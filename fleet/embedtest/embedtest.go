@@ -14,7 +14,7 @@ import (
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
-	"github.com/fhsnode/fhsnode/fleet/schedule"
+	"github.com/fhsnode/fhsnode/fleet"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -98,7 +98,7 @@ func Lying(lie func(text string) space.Vector) func(wire.Item, space.Vector) wir
 // WaitReady returns the engine's space.
 func (e *Engine) WaitReady(context.Context) (space.Space, error) {
 	var probes []space.Vector
-	for _, probe := range (schedule.Choice{}).Items() {
+	for _, probe := range (fleet.Choice{}).Items() {
 		probes = append(probes, e.result(probe).Vector)
 	}
 	return space.New(e.Space.WithDefaults().Apply(space.Settings{Model: "scripted", Dim: cmp.Or(e.Dim, Dim)}), probes)
@@ -165,17 +165,5 @@ func (e *Engine) CallTool(ctx context.Context, _ string, arguments *proto.Dynami
 	return reply.Value(request)
 }
 
-// Worker presents the engine to a scheduler under its Name.
-func (e *Engine) Worker() schedule.Worker { return worker{e} }
-
-type worker struct{ engine *Engine }
-
-func (w worker) ID() string { return w.engine.Name }
-
-func (w worker) Embed(ctx context.Context, items []wire.Item, deliver schedule.Deliver) error {
-	reply, err := w.engine.Embed(ctx, items)
-	if err == nil {
-		deliver(0, reply)
-	}
-	return err
-}
+// Worker presents the engine to a pool under its Name.
+func (e *Engine) Worker() fleet.Worker { return fleet.NewWorker(e.Name, e.Embed) }

@@ -73,19 +73,17 @@ func Read(r io.Reader, options Options) iter.Seq2[Record, error] {
 			if !ok {
 				break
 			}
-			record := Record{Line: line.number}
-			if record.Err = line.err; record.Err == nil {
-				if record.Item, ok = parse(line); !ok {
-					continue
-				}
+			record := Record{Line: line.number, Item: wire.Item{Err: line.err}}
+			if line.err == nil {
+				record.Item, ok = parse(line)
 			}
 			if _, ambiguous := errors.AsType[*AmbiguousQuoteError](record.Err); ambiguous {
 				err = record.Err
-			} else if !yield(record, nil) {
+			} else if ok && !yield(record, nil) {
 				return
 			}
 		}
-		if err = cmp.Or(lines.err, err); err != nil {
+		if err := cmp.Or(lines.err, err); err != nil {
 			yield(Record{}, err)
 		}
 	}
@@ -112,7 +110,7 @@ func (o Options) parser(lines *lines) (parser, error) {
 	case o.Format == CSV || o.Format == TSV || o.Format == "" && tabular:
 		return newTable(lines, head, o)
 	case tabular:
-		return nil, fmt.Errorf("columns belong to a table, and this input is read as %s: add --format csv", o.Format)
+		return nil, fmt.Errorf("columns belong to a table, and this input is read as %s: set Options.Format to csv", o.Format)
 	case o.Format == JSONL && (strings.HasPrefix(first.text, "[") || first.text == "{"):
 		return nil, fmt.Errorf("line %d starts a JSON document, but JSON Lines has one object on each line: convert it, as with jq -c", first.number)
 	case o.Format == JSONL || o.Format == "" && strings.HasPrefix(first.text, `{"`):

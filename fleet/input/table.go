@@ -67,10 +67,10 @@ func newTable(lines *lines, head []line, o Options) (parser, error) {
 	case best == nil:
 		return nil, firstErr
 	case rival != nil:
-		return nil, fmt.Errorf("the first lines split as well at %q as at %q: choose with --delimiter", best.delimiter, rival.delimiter)
+		return nil, fmt.Errorf("the first lines split as well at %q as at %q: choose with Options.Delimiter", best.delimiter, rival.delimiter)
 	case o.Column == "" && best.width > 1:
 		first := best.headRows(head)[0]
-		return nil, fmt.Errorf("the table has %d columns (line %d: %.200q): choose one by name or number with --column", best.width, first.line, first.cells)
+		return nil, fmt.Errorf("the table has %d columns (line %d: %.200q): choose one by name or number with Options.Column", best.width, first.line, first.cells)
 	}
 	return best.parse, nil
 }
@@ -111,7 +111,8 @@ func (t *table) layOut(rows []row, o Options) error {
 	columns := []string{textColumn, cmp.Or(o.KeyColumn, textColumn)}
 	counts := map[int]int{}
 	for _, r := range rows {
-		if counts[len(r.cells)]++; counts[len(r.cells)] >= counts[t.width] {
+		counts[len(r.cells)]++
+		if counts[len(r.cells)] >= counts[t.width] {
 			t.width = len(r.cells)
 		}
 	}
@@ -127,7 +128,8 @@ func (t *table) layOut(rows []row, o Options) error {
 		if at < 0 && named >= 0 {
 			return fmt.Errorf("no column is named %q; line %d holds %.200q", columns[named], rows[0].line, rows[0].cells)
 		}
-		if at = max(at, 0); named < 0 && namesGroups(rows[at:]) {
+		at = max(at, 0)
+		if named < 0 && namesGroups(rows[at:]) {
 			at++
 		}
 		t.header, t.width, t.skip = rows[at].cells, len(rows[at].cells), rows[at].line
@@ -194,7 +196,7 @@ func (t *table) find(column string) (int, error) {
 	case at < 0:
 		return 0, fmt.Errorf("no column is named %q; line %d holds %.200q", column, t.skip, t.header)
 	case slices.Contains(t.header[at+1:], t.header[at]):
-		return 0, fmt.Errorf("line %d has two columns named %q: choose by number, with --header", t.skip, column)
+		return 0, fmt.Errorf("line %d has two columns named %q: choose by number, with Options.Header", t.skip, column)
 	}
 	return at, nil
 }

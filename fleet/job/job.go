@@ -14,25 +14,11 @@ import (
 	"time"
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
+	"github.com/fhsnode/fhsnode/fleet"
 	"github.com/fhsnode/fhsnode/fleet/input"
+	"github.com/fhsnode/fhsnode/fleet/internal/output"
 	"github.com/fhsnode/fhsnode/fleet/ledger"
-	"github.com/fhsnode/fhsnode/fleet/output"
-	"github.com/fhsnode/fhsnode/fleet/schedule"
 )
-
-// Task is what a Source must do: give every key that the ledger needs a checked vector or a failure,
-// in the ledger's space, or else in the one that Choice picks.
-type Task struct {
-	Ledger   *ledger.Ledger
-	Choice   schedule.Choice
-	Patience schedule.Patience
-	// ModelSource is the path or hub repo of the model that made the output, if that is recorded.
-	ModelSource string
-	Log         *slog.Logger
-}
-
-// Source does a Task. It is not called when the output and the journal hold every key already.
-type Source func(context.Context, Task) error
 
 // Config describes a job.
 type Config struct {
@@ -100,12 +86,13 @@ func Run(ctx context.Context, config Config) (Summary, error) {
 	}
 	j := &job{Config: config}
 	j.Output = path
-	if j.ledger, err = ledger.Open(workDir); err != nil {
+	j.ledger, err = ledger.Open(workDir, j.Log)
+	if err != nil {
 		return Summary{}, err
 	}
-	j.ledger.ReportRepairs(j.Log)
 	err = j.run(ctx, workDir)
-	if j.summary.Kept = j.journalMatters(err); j.summary.Kept {
+	j.summary.Kept = j.journalMatters(err)
+	if j.summary.Kept {
 		return j.summary, cmp.Or(err, j.ledger.Close()) // On a full disk they are the same.
 	}
 	return j.summary, errors.Join(err, j.ledger.Remove())
@@ -119,7 +106,7 @@ func (j *job) journalMatters(runErr error) bool {
 			return true
 		}
 	}
-	for _, id := range j.ledger.Strays() {
+	for _, id := range j.ledger.Leftovers() {
 		item, err := j.ledger.Item(id)
 		if _, written := j.old.Row(item.Key); err != nil || !written {
 			return true
@@ -132,7 +119,8 @@ func (j *job) run(ctx context.Context, workDir string) (err error) {
 	if err := output.Recover(j.Output); err != nil {
 		return err
 	}
-	if j.old, err = output.Open(j.Output); err != nil {
+	j.old, err = output.Open(j.Output)
+	if err != nil {
 		return err
 	}
 	defer j.old.Close()
@@ -151,7 +139,7 @@ func (j *job) run(ctx context.Context, workDir string) (err error) {
 func (j *job) read(ctx context.Context) error {
 	j.inputs = make([]output.Digest, len(j.old.Keys()))
 	for record, err := range input.Read(j.Input, j.Options) {
-		if err = cmp.Or(err, ctx.Err()); err != nil {
+		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
 		if len(record.Tokens) > 0 {
@@ -159,7 +147,7 @@ func (j *job) read(ctx context.Context) error {
 			j.Want.Model = cmp.Or(j.Want.Model, space.DefaultModel)
 		}
 		if err := j.add(record); err != nil {
-			j.fail(record.Line, record.Key, schedule.Printable(err.Error()))
+			j.fail(record.Line, record.Key, fleet.Printable(err.Error()))
 		}
 	}
 	if len(j.places)+j.summary.Failed == 0 {
@@ -209,12 +197,12 @@ func (j *job) fail(line int, key, reason string) {
 	}
 }
 
-// adoptSpace pins the output's space, and refuses flags or a journal of another.
+// adoptSpace pins the output's space, and refuses settings or a journal of another.
 func (j *job) adoptSpace(workDir string) error {
 	recorded, begun := j.old.Space(), j.ledger.Space()
 	if recorded != nil {
 		if err := j.Want.Check(recorded.Settings); err != nil {
-			return fmt.Errorf("%s is of another space than this job asks for (%w): change the flags, or name another output", j.Output, err)
+			return fmt.Errorf("%s is of another space than this job asks for (%w): change the settings, or name another output", j.Output, err)
 		}
 	}
 	var err error
@@ -227,26 +215,27 @@ func (j *job) adoptSpace(workDir string) error {
 		err = j.Want.Check(begun.Settings)
 	}
 	if err != nil {
-		return fmt.Errorf("the unfinished work in %s is of another space (%w): carry on with its flags, or delete that folder", workDir, err)
+		return fmt.Errorf("the unfinished work in %s is of another space (%w): carry on with its settings, or delete that folder", workDir, err)
 	}
 	return nil
 }
 
 func (j *job) fill(ctx context.Context) error {
-	task := Task{Ledger: j.ledger, Choice: schedule.Choice{Want: j.Want, SpaceOf: j.SpaceOf}, ModelSource: j.old.Source(), Log: j.Log}
-	task.Patience = schedule.Patience{AtStart: cmp.Or(j.Wait, 30*time.Second), Midway: cmp.Or(j.Wait, 10*time.Minute)}
+	task := Task{Ledger: j.ledger, Choice: fleet.Choice{Want: j.Want, SpaceOf: j.SpaceOf}, ModelSource: j.old.Source(), Log: j.Log}
+	task.Patience = fleet.Patience{AtStart: cmp.Or(j.Wait, 30*time.Second), Midway: cmp.Or(j.Wait, 10*time.Minute)}
 	if len(j.old.Keys()) > 0 && j.old.Space() == nil {
 		var err error
-		if task.Choice.Known, err = j.known.samples(j.old); err != nil {
+		task.Choice.Known, err = j.known.samples(j.old)
+		if err != nil {
 			return err
 		}
-		j.Log.Info("the output has no recorded space, so some of its keys are embedded again", "keys", len(task.Choice.Known))
+		j.Log.Info("the output has no recorded space, so some of its keys are embedded again", "keys", len(task.Choice.Known.Items))
 		// Even a journal that lacks nothing must meet a source that reproduces them.
 		j.ledger.Redo(ledger.ID(j.places[slices.IndexFunc(j.places, func(p place) bool { return p.line != 0 })].index))
 	}
 	tally := j.ledger.Tally()
 	j.summary.Resumed = tally.Stored
-	if tally.Stored == tally.Keys && !slices.ContainsFunc(j.ledger.Works(), func(w ledger.Work) bool { return w.Shown < w.Made }) {
+	if tally.Stored == tally.Keys && !slices.ContainsFunc(j.ledger.Works(), func(w ledger.Work) bool { return w.Checked < w.Made }) {
 		return nil
 	}
 

@@ -17,8 +17,8 @@ import (
 	"github.com/fhsnode/fhsnode/embedsat/wire"
 	"github.com/fhsnode/fhsnode/fleet/embedtest"
 	"github.com/fhsnode/fhsnode/fleet/input"
+	"github.com/fhsnode/fhsnode/fleet/internal/output"
 	"github.com/fhsnode/fhsnode/fleet/job"
-	"github.com/fhsnode/fhsnode/fleet/output"
 )
 
 func configFor(path string, engine *embedtest.Engine, lines ...string) job.Config {

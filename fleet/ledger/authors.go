@@ -1,25 +1,25 @@
 package ledger
 
-import "github.com/fhsnode/fhsnode/embedsat/space"
+import "github.com/fhsnode/fhsnode/embedsat/wire"
 
 type author struct {
-	name             string
-	made             []ID
-	shown, witnessed int
+	name               string
+	made               []ID
+	checked, confirmed int
 }
 
-// Work counts an author's vectors in the order that they were stored: Witnessed ≤ Shown ≤ Made.
+// Work counts an author's vectors in the order that they were stored: Confirmed ≤ Checked ≤ Made.
 type Work struct {
 	Author string
 	Made   int
-	// Shown is how many have passed a check, if only on their own author. Lists show no others.
-	Shown int
-	// Witnessed is how many have passed a check on another worker.
-	Witnessed int
+	// Checked is how many have passed a check, if only on their own author. Lists show no others.
+	Checked int
+	// Confirmed is how many have passed a check on another worker.
+	Confirmed int
 }
 
 // Put stores a vector of the pinned space, unless the key has one already.
-func (l *Ledger) Put(author string, id ID, v space.Vector) bool {
+func (l *Ledger) Put(author string, id ID, result wire.Result) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.entries[id].vectorAt != 0 {
@@ -28,7 +28,7 @@ func (l *Ledger) Put(author string, id ID, v space.Vector) bool {
 	if _, known := l.authorIndex[author]; !known {
 		l.record(append(l.begin(kindAuthor, 0, 0), author...))
 	}
-	l.record(v.AppendBytes(l.begin(kindVector, int(id), l.authorIndex[author])))
+	l.record(result.Vector.AppendBytes(l.begin(kindVector, int(id), l.authorIndex[author])))
 	return true
 }
 
@@ -64,7 +64,7 @@ func (l *Ledger) Work(author string) Work {
 }
 
 func (a *author) work() Work {
-	return Work{Author: a.name, Made: len(a.made), Shown: a.shown, Witnessed: a.witnessed}
+	return Work{Author: a.name, Made: len(a.made), Checked: a.checked, Confirmed: a.confirmed}
 }
 
 // Made returns the key of the vector at a place in an author's work, unless another has replaced it.
@@ -75,16 +75,19 @@ func (l *Ledger) Made(author string, place int) (ID, bool) {
 }
 
 func (l *Ledger) made(author, place int) (ID, bool) {
+	if place >= len(l.authors[author].made) {
+		return 0, false
+	}
 	id := l.authors[author].made[place]
 	e := &l.entries[id]
 	return id, e.vectorAt != 0 && int(e.author) == author && int(e.place) == place
 }
 
-// Show records that an author's first count vectors have passed a check on no other worker.
-func (l *Ledger) Show(author string, count int) { l.recordOn(kindShow, author, count) }
+// MarkChecked records that an author's first count vectors have passed a check on no other worker.
+func (l *Ledger) MarkChecked(author string, count int) { l.recordOn(kindChecked, author, count) }
 
-// Vouch records that an author's first count vectors have passed a check on another worker.
-func (l *Ledger) Vouch(author string, count int) { l.recordOn(kindVouch, author, count) }
+// Confirm records that an author's first count vectors have passed a check on another worker.
+func (l *Ledger) Confirm(author string, count int) { l.recordOn(kindConfirm, author, count) }
 
 // Drop forgets all but the first keep of an author's vectors. Their keys become due again.
 func (l *Ledger) Drop(author string, keep int) { l.recordOn(kindDrop, author, keep) }
@@ -108,17 +111,17 @@ func (l *Ledger) applyVector(id ID, author int, at int64) {
 	}
 }
 
-func (l *Ledger) show(author, count int) {
-	for a := l.authors[author]; a.shown < count; a.shown++ {
-		if id, current := l.made(author, a.shown); current {
+func (l *Ledger) markChecked(author, count int) {
+	for a := l.authors[author]; a.checked < count; a.checked++ {
+		if id, current := l.made(author, a.checked); current {
 			l.eachList(id, func(list *list) { list.add(id) })
 		}
 	}
 }
 
-func (l *Ledger) isShown(id ID) bool {
+func (l *Ledger) isChecked(id ID) bool {
 	e := &l.entries[id]
-	return e.vectorAt != 0 && int(e.place) < l.authors[e.author].shown
+	return e.vectorAt != 0 && int(e.place) < l.authors[e.author].checked
 }
 
 func (l *Ledger) applyDrop(author, keep int) {
@@ -131,12 +134,12 @@ func (l *Ledger) applyDrop(author, keep int) {
 			}
 		}
 	}
-	a.made, a.shown, a.witnessed = a.made[:keep], min(a.shown, keep), min(a.witnessed, keep)
+	a.made, a.checked, a.confirmed = a.made[:keep], min(a.checked, keep), min(a.confirmed, keep)
 }
 
 // forget takes away a key's vector, if it has one.
 func (l *Ledger) forget(id ID) {
-	if l.isShown(id) {
+	if l.isChecked(id) {
 		l.eachList(id, func(list *list) { list.done-- })
 	}
 	e := &l.entries[id]

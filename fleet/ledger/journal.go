@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"log/slog"
 	"os"
 	"slices"
 )
@@ -25,8 +26,7 @@ type journal struct {
 	written int64
 	buffer  []byte
 	err     error
-	// repaired counts the records in which replay has put a flipped bit right.
-	repaired int
+	log     *slog.Logger
 }
 
 // append buffers a record and returns where its body will be.
@@ -57,7 +57,7 @@ type window struct {
 	data []byte
 }
 
-// read returns the body of a record, which holds until the window's next read. A damaged one fails the journal.
+// read returns the body of a record, which holds until the window's next read. A failed read fails the journal.
 func (j *journal) read(w *window, at int64, size int) ([]byte, error) {
 	// Also when the window has the bytes: nobody may be shown what a kill would take back.
 	if err := j.flush(); err != nil {
@@ -71,7 +71,7 @@ func (j *journal) read(w *window, at int64, size int) ([]byte, error) {
 		}
 		w.at, w.data = at, slices.Grow(w.data[:0], length)[:length]
 		if _, err := j.file.ReadAt(w.data, at); err != nil {
-			w.data = nil
+			w.data, j.err = nil, err
 			return nil, err
 		}
 	}

@@ -66,7 +66,8 @@ type Ledger struct {
 }
 
 // Open opens or creates the ledger in a folder, which one process can hold at a time.
-func Open(dir string) (*Ledger, error) {
+// It warns of damage that it has repaired, since the disk may do more. log may be nil.
+func Open(dir string, log *slog.Logger) (*Ledger, error) {
 	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, os.ErrExist) {
 		return nil, err
 	}
@@ -79,21 +80,15 @@ func Open(dir string) (*Ledger, error) {
 	} else if !locked {
 		return nil, fmt.Errorf("another fhsnode is using %s: wait for it, or stop it", dir)
 	}
-	var err error
-	if l.journal.file, err = os.OpenFile(filepath.Join(dir, "journal"), os.O_RDWR|os.O_CREATE, 0o600); err == nil {
-		if err = l.journal.replay(l.apply); err == nil {
-			return l, nil
-		}
-		l.journal.file.Close()
+	file, err := os.OpenFile(filepath.Join(dir, "journal"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, errors.Join(err, l.lock.Unlock())
 	}
-	return nil, errors.Join(err, l.lock.Unlock())
-}
-
-// ReportRepairs warns of the damage that Open has put right, since the disk may do more.
-func (l *Ledger) ReportRepairs(log *slog.Logger) {
-	if l.journal.repaired > 0 {
-		log.Warn("repaired flipped bits in a journal; check the disk", "file", l.journal.file.Name(), "bits", l.journal.repaired)
+	l.journal = journal{file: file, log: cmp.Or(log, slog.New(slog.DiscardHandler))}
+	if err := l.journal.replay(l.apply); err != nil {
+		return nil, errors.Join(err, file.Close(), l.lock.Unlock())
 	}
+	return l, nil
 }
 
 // Flush makes every change so far survive a kill.
@@ -219,8 +214,8 @@ func (l *Ledger) needs(id ID) bool {
 	return l.entries[id].vectorAt == 0 && !failed
 }
 
-// Strays returns the keys that have a vector from an earlier run and were not added in this one.
-func (l *Ledger) Strays() (ids []ID) {
+// Leftovers returns the keys that have a vector from an earlier run and were not added in this one.
+func (l *Ledger) Leftovers() (ids []ID) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for id, e := range l.entries {
@@ -240,14 +235,17 @@ func (l *Ledger) Tally() Tally {
 	return tally
 }
 
-// Weight sums the [Weight] of items.
-func (l *Ledger) Weight(ids ...ID) (sum int) {
+// Pending counts the keys that have neither a vector nor a failure.
+func (l *Ledger) Pending() int {
+	tally := l.Tally()
+	return tally.Keys - tally.Stored - tally.Failed
+}
+
+// Weight is the [Weight] of a key's item.
+func (l *Ledger) Weight(id ID) int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, id := range ids {
-		sum += int(l.entries[id].weight)
-	}
-	return sum
+	return int(l.entries[id].weight)
 }
 
 // Find returns a key's id.
@@ -270,7 +268,7 @@ func (l *Ledger) item(id ID) (wire.Item, error) {
 	if err != nil {
 		return wire.Item{}, err
 	}
-	return parseItem(body)
+	return parseItem(body), nil
 }
 
 // Vector reads a key's vector. It is nil if there is none.
@@ -292,11 +290,11 @@ func (l *Ledger) vector(id ID) (space.Vector, error) {
 }
 
 // Fail gives up on a key that needs a vector. Failures are not stored: the next run tries again.
-func (l *Ledger) Fail(id ID, reason string) {
+func (l *Ledger) Fail(id ID, reason error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.needs(id) {
-		l.failures[id] = reason
+		l.failures[id] = reason.Error()
 		l.eachList(id, func(list *list) { list.failed[id] = true })
 	}
 }

@@ -18,7 +18,7 @@ import (
 
 func open(tb testing.TB, dir string) *Ledger {
 	tb.Helper()
-	l, err := Open(dir)
+	l, err := Open(dir, nil)
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -29,7 +29,7 @@ func testItems() []wire.Item {
 	return []wire.Item{{Key: "a", Text: "a"}, {Key: "b", Text: "other"}, {Key: "c", Tokens: []int32{0, 70000}}, {Key: "d", Text: "d"}}
 }
 
-// history returns the journal of a queue in which a liar's vector was shown, dropped and made again.
+// history returns the journal of a queue in which a liar's vector was checked, dropped and made again.
 func history(tb testing.TB) []byte {
 	dir := tb.TempDir()
 	l := open(tb, dir)
@@ -39,14 +39,14 @@ func history(tb testing.TB) []byte {
 		l.Enlist("batch", id)
 		err = errors.Join(err, addErr)
 	}
-	l.Put("liar", 1, space.Vector{-1})
-	l.Show("liar", 1)
-	l.Put("right", 0, space.Vector{10})
-	l.Vouch("right", 1)
+	l.Put("liar", 1, wire.Result{Vector: space.Vector{-1}})
+	l.MarkChecked("liar", 1)
+	l.Put("right", 0, wire.Result{Vector: space.Vector{10}})
+	l.Confirm("right", 1)
 	l.Drop("liar", 0)
-	l.Put("right", 1, space.Vector{11})
-	l.Vouch("right", 2)
-	l.Put("right", 2, space.Vector{12})
+	l.Put("right", 1, wire.Result{Vector: space.Vector{11}})
+	l.Confirm("right", 2)
+	l.Put("right", 2, wire.Result{Vector: space.Vector{12}})
 	err = errors.Join(err, l.Close())
 	journal, readErr := os.ReadFile(filepath.Join(dir, "journal"))
 	if err = errors.Join(err, readErr); err != nil {
@@ -59,7 +59,7 @@ func restore(tb testing.TB, dir string, journal []byte) (*Ledger, error) {
 	if err := os.WriteFile(filepath.Join(dir, "journal"), journal, 0o600); err != nil {
 		tb.Fatal(err)
 	}
-	return Open(dir)
+	return Open(dir, nil)
 }
 
 func TestReplayRestoresEverything(t *testing.T) {
@@ -108,14 +108,14 @@ func TestAnyFlippedBitIsRepaired(t *testing.T) {
 	for at := len(magic); at < len(journal); at++ {
 		damaged := slices.Clone(journal)
 		damaged[at] ^= 1 << (at % 8)
-		l, err := restore(t, dir, damaged)
-		if err != nil {
+		var log strings.Builder
+		err := os.WriteFile(filepath.Join(dir, "journal"), damaged, 0o600)
+		l, openErr := Open(dir, slog.New(slog.NewTextHandler(&log, nil)))
+		if err := errors.Join(err, openErr); err != nil {
 			t.Fatalf("byte %d: %v", at, err)
 		}
-		var log strings.Builder
-		l.ReportRepairs(slog.New(slog.NewTextHandler(&log, nil)))
 		after, _ := os.ReadFile(l.journal.file.Name())
-		if !slices.Equal(after, journal) || l.Work("right").Made != 3 || !strings.Contains(log.String(), "bits=1") {
+		if !slices.Equal(after, journal) || l.Work("right").Made != 3 || !strings.Contains(log.String(), "repaired a flipped bit") {
 			t.Fatalf("byte %d: %d of %d bytes are left, and the log says %q", at, len(after), len(journal), &log)
 		}
 		_ = errors.Join(l.journal.file.Close(), l.lock.Unlock())
@@ -172,8 +172,8 @@ func TestAChangedInputLosesItsVector(t *testing.T) {
 	same, _, _ := l.Add(wire.Item{Key: "a", Text: "a"})
 	changed, _, _ := l.Add(wire.Item{Key: "b", Text: "edited"})
 	_, _, err := l.Add(wire.Item{Key: "a", Text: "again"})
-	if l.Needs(same) || !l.Needs(changed) || !errors.Is(err, ErrConflict) || !slices.Equal(l.Strays(), []ID{2}) {
-		t.Errorf("needs %v and %v, error %v, strays %v", l.Needs(same), l.Needs(changed), err, l.Strays())
+	if l.Needs(same) || !l.Needs(changed) || !errors.Is(err, ErrConflict) || !slices.Equal(l.Leftovers(), []ID{2}) {
+		t.Errorf("needs %v and %v, error %v, strays %v", l.Needs(same), l.Needs(changed), err, l.Leftovers())
 	}
 }
 
@@ -184,7 +184,7 @@ func TestOpenRefuses(t *testing.T) {
 	}
 	l, _ := restore(t, dir, nil)
 	defer l.Close()
-	if _, err := Open(dir); err == nil || !strings.Contains(err.Error(), "another fhsnode") {
+	if _, err := Open(dir, nil); err == nil || !strings.Contains(err.Error(), "another fhsnode") {
 		t.Errorf("a second process: %v", err)
 	}
 }

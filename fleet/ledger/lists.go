@@ -88,33 +88,26 @@ func (l *Ledger) Page(name string, since, limit int) (Page, error) {
 	}
 	list := l.lists[index]
 	page := Page{Next: min(since, len(list.log)), Done: list.done, Failed: len(list.failed), Total: list.total}
-	var ids []ID
-	for size := 0; page.Next < len(list.log) && len(ids) < limit && size < maxPageBytes; page.Next++ {
-		if id := list.log[page.Next]; l.isShown(id) && !slices.Contains(ids, id) {
-			ids, size = append(ids, id), size+int(l.entries[id].itemBytes)+4*l.space.Dim
+	listed := map[ID]bool{}
+	for size := 0; page.Next < len(list.log) && len(listed) < limit && size < maxPageBytes; page.Next++ {
+		if id := list.log[page.Next]; l.isChecked(id) && !listed[id] {
+			listed[id], size = true, size+int(l.entries[id].itemBytes)+4*l.space.Dim
+			page.Results = append(page.Results, l.row(id))
 		}
 	}
-	var err error
-	if page.Results, err = l.rows(ids); err == nil && page.Done+page.Failed == page.Total {
-		failed := slices.Sorted(maps.Keys(list.failed))
-		page.Failures, err = l.rows(failed[:min(len(failed), limit)])
+	if page.Done+page.Failed == page.Total {
+		for _, id := range slices.Sorted(maps.Keys(list.failed))[:min(page.Failed, limit)] {
+			page.Failures = append(page.Failures, l.row(id))
+		}
 	}
-	return page, err
+	return page, l.journal.err
 }
 
-func (l *Ledger) rows(ids []ID) ([]Row, error) {
-	rows := make([]Row, len(ids))
-	for i, id := range ids {
-		item, err := l.item(id)
-		if err != nil {
-			return nil, err
-		}
-		rows[i] = Row{Key: item.Key, Failure: l.failures[id]}
-		if rows[i].Vector, err = l.vector(id); err != nil {
-			return nil, err
-		}
-	}
-	return rows, nil
+// row leaves a failed read in the journal's error.
+func (l *Ledger) row(id ID) Row {
+	item, _ := l.item(id)
+	vector, _ := l.vector(id)
+	return Row{Key: item.Key, Vector: vector, Failure: l.failures[id]}
 }
 
 func (l *Ledger) applyMember(id ID, index int) {
@@ -122,7 +115,7 @@ func (l *Ledger) applyMember(id ID, index int) {
 	l.memberships = append(l.memberships, membership{list: int32(index), next: e.membership})
 	e.membership = int32(len(l.memberships))
 	list.total++
-	if l.isShown(id) {
+	if l.isChecked(id) {
 		list.add(id)
 	} else if _, failed := l.failures[id]; failed {
 		list.failed[id] = true

@@ -13,15 +13,15 @@ import (
 
 // A record's body is its kind, two little-endian u32 numbers, and data.
 const (
-	kindSpace  = 's' // -, -, JSON
-	kindItem   = 'i' // key length, form, key and input
-	kindAuthor = 'a' // -, -, name
-	kindVector = 'v' // id, author, f32 values
-	kindShow   = 'c' // author, count
-	kindVouch  = 'w' // author, count
-	kindDrop   = 'd' // author, count to keep
-	kindList   = 'l' // -, -, name
-	kindMember = 'm' // id, list
+	kindSpace   = 's' // -, -, JSON
+	kindItem    = 'i' // key length, form, key and input
+	kindAuthor  = 'a' // -, -, name
+	kindVector  = 'v' // id, author, f32 values
+	kindChecked = 'c' // author, count
+	kindConfirm = 'w' // author, count
+	kindDrop    = 'd' // author, count to keep
+	kindList    = 'l' // -, -, name
+	kindMember  = 'm' // id, list
 
 	dataStart = 9
 )
@@ -74,11 +74,11 @@ func (l *Ledger) apply(at int64, body []byte) error {
 		l.authors = append(l.authors, &author{name: string(data)})
 	case kind == kindVector && first < len(l.entries) && second < len(l.authors) && l.space != nil && len(data) == 4*l.space.Dim:
 		l.applyVector(ID(first), second, at)
-	case kind == kindShow && onWork:
-		l.show(first, second)
-	case kind == kindVouch && onWork:
-		l.show(first, second)
-		l.authors[first].witnessed = max(l.authors[first].witnessed, second)
+	case kind == kindChecked && onWork:
+		l.markChecked(first, second)
+	case kind == kindConfirm && onWork:
+		l.markChecked(first, second)
+		l.authors[first].confirmed = max(l.authors[first].confirmed, second)
 	case kind == kindDrop && onWork:
 		l.applyDrop(first, second)
 	case kind == kindList:
@@ -114,11 +114,9 @@ func (l *Ledger) itemBody(item wire.Item) []byte {
 	return append(append(l.begin(kindItem, len(item.Key), formText), item.Key...), item.Text...)
 }
 
-func parseItem(body []byte) (wire.Item, error) {
-	keyBytes, form, data, ok := splitBody(body)
-	if !ok || keyBytes > len(data) {
-		return wire.Item{}, errRecord
-	}
+// parseItem reads a body that apply has accepted.
+func parseItem(body []byte) wire.Item {
+	keyBytes, form, data, _ := splitBody(body)
 	item, input := wire.Item{Key: string(data[:keyBytes])}, data[keyBytes:]
 	switch form {
 	case formKey:
@@ -131,7 +129,7 @@ func parseItem(body []byte) (wire.Item, error) {
 			item.Tokens[i] = int32(binary.LittleEndian.Uint32(input[4*i:]))
 		}
 	}
-	return item, nil
+	return item
 }
 
 func (l *Ledger) applyItem(at int64, body, key []byte, form int) {

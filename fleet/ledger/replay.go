@@ -60,7 +60,7 @@ func (j *journal) recoverRecord(reader *bufio.Reader) ([]byte, error) {
 		return nil, err
 	}
 	if record := repairBit(data); record != nil {
-		j.repaired++
+		j.log.Warn("repaired a flipped bit in a journal; check the disk", "file", j.file.Name(), "byte", j.written)
 		_, err := j.file.WriteAt(record, j.written)
 		return record, err
 	}

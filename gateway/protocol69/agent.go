@@ -15,11 +15,12 @@ import (
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
-	"github.com/fhsnode/fhsnode/fleet/schedule"
+	"github.com/fhsnode/fhsnode/fleet"
+	"github.com/fhsnode/fhsnode/internal/backoff"
 )
 
 const (
-	// Each lane claims a few items, embeds them together and acks them. While one does HTTP, another has the engine.
+	// Each of agentLanes goroutines claims a few items, embeds them together and acks them. While one does HTTP, another has the engine.
 	agentLanes = 4
 	maxClaims  = 64
 	// laneTime is how long a lane's round should take: well inside a lease.
@@ -45,7 +46,7 @@ type Agent struct {
 	// Station says that the engine is a fat-station.
 	Station bool
 	// Match, if set, holds vectors of the gateway's database.
-	Match *schedule.Choice
+	Match *fleet.Choice
 	Log   *slog.Logger
 }
 
@@ -53,14 +54,14 @@ type Agent struct {
 type operatorError struct{ error }
 
 var errForeign = operatorError{errors.New("this gateway is not an fhsnode and cannot check our vectors against its database: " +
-	"give --fat-station-url, or --match FILE with vectors from that database")}
+	"set Config.FatStationURL, or Config.Match with vectors from that database")}
 
 // Run works until ctx ends. It outlasts a gateway or an engine that is down.
 func (a Agent) Run(ctx context.Context) error {
 	a.Log = cmp.Or(a.Log, slog.New(slog.DiscardHandler))
 	defer a.Client.http.CloseIdleConnections()
-	for reported := ""; ; {
-		err := a.shift(ctx)
+	for reported := ""; ; backoff.Sleep(ctx, idlePause) {
+		err := a.workInOneSpace(ctx)
 		if ctx.Err() != nil {
 			return nil
 		}
@@ -71,12 +72,11 @@ func (a Agent) Run(ctx context.Context) error {
 			reported = err.Error()
 			a.Log.Warn("the protocol69 agent is waiting", "cause", reported)
 		}
-		_ = pause(ctx, idlePause) // The next round sees that ctx has ended.
 	}
 }
 
-// shift is a stretch of work in one space for one kind of gateway.
-type shift struct {
+// session is a stretch of work in one space for one kind of gateway.
+type session struct {
 	Agent
 	label space.Label
 	ours  bool
@@ -85,18 +85,18 @@ type shift struct {
 	reason string
 }
 
-func (a Agent) shift(ctx context.Context) error {
+func (a Agent) workInOneSpace(ctx context.Context) error {
 	current, err := a.Engine.WaitReady(ctx)
 	if err != nil {
 		return err
 	}
-	s := &shift{Agent: a, label: current.Label(), idling: make(chan struct{}, 1)}
-	if err := s.reproduce(ctx); err != nil {
+	s := &session{Agent: a, label: current.Label(), idling: make(chan struct{}, 1)}
+	if err := s.checkMatch(ctx); err != nil {
 		return err
 	}
 	// Asking for results takes no lease that we might have to leave to lapse.
 	_, s.ours, err = a.Client.page(ctx, "fhsnode-hello", 0)
-	if err != nil && !lasting(err) {
+	if err != nil && !isPermanent(err) {
 		return err
 	}
 	if !s.ours && !a.Station && a.Match == nil {
@@ -107,12 +107,12 @@ func (a Agent) shift(ctx context.Context) error {
 	}
 	lanes, ctx := errgroup.WithContext(ctx)
 	for range agentLanes {
-		lanes.Go(func() error { return s.lane(ctx) })
+		lanes.Go(func() error { return s.runLane(ctx) })
 	}
 	return lanes.Wait()
 }
 
-func (s *shift) reproduce(ctx context.Context) error {
+func (s *session) checkMatch(ctx context.Context) error {
 	if s.Match == nil {
 		return nil
 	}
@@ -121,12 +121,12 @@ func (s *shift) reproduce(ctx context.Context) error {
 		return err
 	}
 	if _, err := s.Match.Judge(nil, reply); err != nil {
-		return operatorError{fmt.Errorf("this Satellite does not fit --match: %w", err)}
+		return operatorError{fmt.Errorf("this Satellite does not fit Config.Match: %w", err)}
 	}
 	return nil
 }
 
-func (s *shift) embed(ctx context.Context, items []wire.Item) (wire.Reply, error) {
+func (s *session) embed(ctx context.Context, items []wire.Item) (wire.Reply, error) {
 	reply, err := s.Engine.Embed(ctx, items)
 	if err == nil && reply.Space != s.label {
 		err = errors.New("the engine's space has changed")
@@ -134,57 +134,56 @@ func (s *shift) embed(ctx context.Context, items []wire.Item) (wire.Reply, error
 	return reply, err
 }
 
-func (s *shift) lane(ctx context.Context) error {
+func (s *session) runLane(ctx context.Context) error {
 	for limit := 4; ; {
 		started := time.Now()
-		claimed, err := s.gather(ctx, limit)
+		batch, err := s.gather(ctx, limit)
 		if err != nil {
 			return err
 		}
-		if len(claimed) < limit {
+		if len(batch) < limit {
 			started = time.Now()
 		}
-		if err := s.fill(ctx, claimed); err != nil {
+		if err := s.embedAndAck(ctx, batch); err != nil {
 			return err
 		}
 		if took := time.Since(started); took > laneTime {
 			limit = max(limit/2, 1)
-		} else if len(claimed) == limit && took < laneTime/2 {
+		} else if len(batch) == limit && took < laneTime/2 {
 			limit = min(2*limit, maxClaims)
 		}
 	}
 }
 
 // gather waits for one claim, and takes more while the gateway has them.
-func (s *shift) gather(ctx context.Context, limit int) (claimed []*work, err error) {
-	first, err := s.awaitClaim(ctx)
-	for next := first; err == nil && next.Work != nil; next, err = s.claim(ctx) {
-		if claimed = append(claimed, next.Work); len(claimed) == limit {
+func (s *session) gather(ctx context.Context, limit int) (batch []*work, err error) {
+	reply, err := s.awaitClaim(ctx)
+	for err == nil && reply.Work != nil {
+		batch = append(batch, reply.Work)
+		if len(batch) == limit {
 			break
 		}
+		reply, err = s.claim(ctx)
 	}
-	return claimed, err
+	return batch, err
 }
 
-func (s *shift) awaitClaim(ctx context.Context) (claimReply, error) {
+func (s *session) awaitClaim(ctx context.Context) (claimReply, error) {
 	s.idling <- struct{}{}
 	defer func() { <-s.idling }()
-	for delay := minPoll; ; delay = min(2*delay, idlePause) {
+	for pauses := (backoff.Backoff{Min: minPoll, Max: idlePause}); ; pauses.Wait(ctx) {
 		reply, err := s.claim(ctx)
 		if err != nil || reply.Work != nil {
 			return reply, err
 		}
 		if reply.Reason != s.reason && reply.Reason != "" {
-			s.Log.Warn("the gateway gives this agent no work", "reason", schedule.Printable(reply.Reason))
+			s.Log.Warn("the gateway gives this agent no work", "reason", fleet.Printable(reply.Reason))
 		}
 		s.reason = reply.Reason
-		if err := pause(ctx, delay); err != nil {
-			return reply, err
-		}
 	}
 }
 
-func (s *shift) claim(ctx context.Context) (claimReply, error) {
+func (s *session) claim(ctx context.Context) (claimReply, error) {
 	request := claim{AgentID: s.ID, Skills: []string{wire.Tool}, Executor: executor}
 	if s.ours {
 		request.Space = &s.label
@@ -199,15 +198,15 @@ func (s *shift) claim(ctx context.Context) (claimReply, error) {
 	case w.WorkKind != wire.Tool:
 		err = fmt.Errorf("the gateway hands out %.40q work, which this agent did not ask for", w.WorkKind)
 	case w.Dim != s.label.Dim || !ours && !strings.EqualFold(path.Base(w.Model), s.label.Model):
-		err = operatorError{fmt.Errorf("the gateway's work is for %.80q with %d dimensions, and this Satellite runs %s with %d: change --model",
+		err = operatorError{fmt.Errorf("the gateway's work is for %.80q with %d dimensions, and this Satellite runs %s with %d: change Config.Model",
 			w.Model, w.Dim, s.label.Model, s.label.Dim)}
 	}
 	return reply, err
 }
 
-func (s *shift) fill(ctx context.Context, claimed []*work) error {
-	items := make([]wire.Item, len(claimed))
-	for i, w := range claimed {
+func (s *session) embedAndAck(ctx context.Context, batch []*work) error {
+	items := make([]wire.Item, len(batch))
+	for i, w := range batch {
 		items[i] = wire.Item{Key: w.Key, Tokens: w.Tokens}
 	}
 	reply, err := s.embed(ctx, items)
@@ -215,26 +214,24 @@ func (s *shift) fill(ctx context.Context, claimed []*work) error {
 		return err
 	}
 	for i, result := range reply.Results {
-		w := claimed[i]
+		w := batch[i]
 		leg := legAck{
 			legIDs: w.legIDs, SchemaVersion: ackSchema, ContractID: ackContract, Certificate: w.Certificate, Executor: executor,
 			ResultHash: fmt.Sprintf("sha256:%x", sha256.Sum256(result.Vector.AppendBytes(nil))), Provenance: "fhsnode:" + s.ID,
 			Projection: project(w.Key, result.Vector),
 		}
 		if result.Err != nil {
-			if leg.Error = result.Err.Error(); !s.ours {
+			leg.Error = result.Err.Error()
+			if !s.ours {
 				s.Log.Warn("an item cannot be embedded, and its lease is left to lapse", "cause", leg.Error)
 				continue
 			}
 		}
 		answer, _, err := send[outcome](ctx, s.Client, ackPath, ack{ackKind, leg})
-		switch {
-		case err != nil && !lasting(err):
+		if err != nil && !isPermanent(err) {
 			return err
-		case err != nil:
-			s.Log.Warn("the gateway refused an ack", "cause", err)
-		case !answer.OK && answer.Status != statusOK:
-			s.Log.Warn("the gateway refused an ack", "cause", schedule.Printable(cmp.Or(answer.Error, answer.Status)))
+		} else if !answer.OK && answer.Status != statusOK {
+			s.Log.Warn("the gateway refused an ack", "cause", cmp.Or(err, errors.New(fleet.Printable(cmp.Or(answer.Error, answer.Status)))))
 		}
 	}
 	return nil

@@ -31,7 +31,7 @@ func (q *queue) offer(ctx context.Context, o offer[json.RawMessage]) (offerReply
 	case o.Items == nil || len(o.Items) > maxOfferItems:
 		return offerReply{}, refuse(http.StatusBadRequest, "items must be a list of at most %d {key, tokens}", maxOfferItems)
 	case o.Model != "" && !strings.EqualFold(path.Base(o.Model), model):
-		return offerReply{}, refuse(http.StatusBadRequest, "this gateway's model is %s, not %.80q: give both sides the same --model", model, o.Model)
+		return offerReply{}, refuse(http.StatusBadRequest, "this gateway's model is %s, not %.80q: give both sides the same model", model, o.Model)
 	case q.ledger.Listed()+len(o.Items) > q.config.MaxKeys && !q.holdsAll(o):
 		return offerReply{}, refuse(http.StatusInsufficientStorage,
 			"the queue holds at most %d keys: collect its results, then stop the gateway and delete its queue", q.config.MaxKeys)
@@ -51,11 +51,12 @@ func (q *queue) offer(ctx context.Context, o offer[json.RawMessage]) (offerReply
 			reply.Errors = append(reply.Errors, keyError{item.Key, err.Error()})
 			continue
 		}
-		if q.ledger.Enlist(o.BatchID, id); first {
+		q.ledger.Enlist(o.BatchID, id)
+		if first {
 			reply.Enqueued++
 		}
 	}
-	q.scheduler.Wake()
+	q.pool.Wake()
 	return reply, q.ledger.Sync()
 }
 
@@ -92,7 +93,7 @@ func (q *queue) dim(ctx context.Context) int {
 	if q.config.Model.ID == space.DefaultModel {
 		return space.DefaultDim
 	}
-	_, dim, _ := q.desk.loadModel(ctx)
+	_, dim, _ := q.leases.loadModel(ctx)
 	return dim
 }
 

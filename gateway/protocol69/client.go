@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fhsnode/fhsnode/fleet/schedule"
+	"github.com/fhsnode/fhsnode/fleet"
 )
 
 // Client reaches a protocol69 gateway, ours or another.
@@ -28,7 +28,7 @@ type Client struct {
 func NewClient(base, token string) (*Client, error) {
 	parsed, err := url.Parse(strings.TrimSuffix(strings.TrimRight(base, "/"), strings.TrimSuffix(Prefix, "/")))
 	if err != nil || parsed.Host == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
-		return nil, errors.New("--skymesh-url must be a URL such as http://127.0.0.1:8788")
+		return nil, errors.New("a protocol69 gateway has a URL such as http://127.0.0.1:8788")
 	}
 	return &Client{base: parsed, token: token, http: &http.Client{
 		Timeout:       time.Minute,
@@ -37,8 +37,8 @@ func NewClient(base, token string) (*Client, error) {
 	}}, nil
 }
 
-// lasting reports whether asking again would not help.
-func lasting(err error) bool {
+// isPermanent reports whether asking again would not help.
+func isPermanent(err error) bool {
 	refused, ok := errors.AsType[refusalError](err)
 	return ok && (refused.status < 500 && refused.status != http.StatusTooManyRequests && refused.status != http.StatusRequestTimeout ||
 		refused.status == http.StatusInsufficientStorage)
@@ -82,22 +82,13 @@ func exchange[Reply any](ctx context.Context, c *Client, method string, target *
 		_ = json.Unmarshal(text, &failure) // Without a message the status speaks alone.
 		advice := map[int]string{
 			http.StatusNotFound:     "is SKYMESH_EMBED_ENABLED set there?",
-			http.StatusUnauthorized: "give its token with --skymesh-token",
+			http.StatusUnauthorized: "it needs its token",
 		}[response.StatusCode]
 		return reply, ours, refuse(response.StatusCode, "the gateway answers %d to %s: %s", response.StatusCode, target.Path,
-			schedule.Printable(cmp.Or(failure.Error, advice, http.StatusText(response.StatusCode))))
+			fleet.Printable(cmp.Or(failure.Error, advice, http.StatusText(response.StatusCode))))
 	}
 	if err := json.Unmarshal(text, &reply); err != nil {
 		return reply, ours, fmt.Errorf("the gateway's reply to %s is not protocol69: %w", target.Path, err)
 	}
 	return reply, ours, nil
-}
-
-// pause sleeps, unless ctx ends first.
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err()
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -16,10 +17,9 @@ import (
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
+	"github.com/fhsnode/fhsnode/fleet"
 	"github.com/fhsnode/fhsnode/fleet/embedtest"
 	"github.com/fhsnode/fhsnode/fleet/job"
-	"github.com/fhsnode/fhsnode/fleet/output"
-	"github.com/fhsnode/fhsnode/fleet/schedule"
 )
 
 func runJob(t *testing.T, path string, source job.Source, words ...string) (job.Summary, error) {
@@ -32,18 +32,15 @@ func through(gateway http.Handler) job.Source {
 
 func mustHold(t *testing.T, path string, words ...string) {
 	t.Helper()
-	file, err := output.Open(path)
-	if err != nil {
-		t.Fatal(err)
+	text, _ := os.ReadFile(path)
+	var vectors map[string][]float32
+	if err := json.Unmarshal(text, &vectors); err != nil || len(vectors) != len(words) {
+		t.Fatalf("the output has %d keys, not %d: %v", len(vectors), len(words), err)
 	}
-	defer file.Close()
-	for row, key := range file.Keys() {
-		if v, _ := file.Vector(row); !slices.Equal(v, truth(key)) {
-			t.Fatalf("%s has a wrong vector", key)
+	for _, word := range words {
+		if !slices.Equal(vectors[word], truth(word)) {
+			t.Fatalf("%s has a wrong vector", word)
 		}
-	}
-	if !slices.Equal(file.Keys(), words) {
-		t.Errorf("the output has %d keys, not %d", len(file.Keys()), len(words))
 	}
 }
 
@@ -144,7 +141,7 @@ func TestAStrangersDatabaseGetsNoOtherSpace(t *testing.T) {
 		gateway := &stranger{batchOf: map[string]string{"taken": "another batch"}, queue: []offerItem{{"waiting", []int32{1}}}}
 		unproved, wrong := simulatedAgent(gateway, "a", &embedtest.Engine{}), simulatedAgent(gateway, "a", otherWeights())
 		wrong.Match, wrong.Station = &match, true
-		for phrase, agent := range map[string]Agent{"--match FILE": unproved, "does not reproduce": wrong} {
+		for phrase, agent := range map[string]Agent{"Config.Match": unproved, "does not reproduce": wrong} {
 			if err := agent.Run(t.Context()); err == nil || !strings.Contains(err.Error(), phrase) || gateway.claims != 0 {
 				t.Errorf("got %v after %d claims, want %q", err, gateway.claims, phrase)
 			}
@@ -154,7 +151,7 @@ func TestAStrangersDatabaseGetsNoOtherSpace(t *testing.T) {
 		matched.Match, station.Station = &match, true
 		for i, agent := range []Agent{matched, station} {
 			stop := background(t, agent.Run)
-			path, words := filepath.Join(t.TempDir(), "out.jsonl"), embedtest.Words(40)[20*i:20*i+20]
+			path, words := filepath.Join(t.TempDir(), "out.json"), embedtest.Words(40)[20*i:20*i+20]
 			if summary, err := runJob(t, path, through(gateway), append([]string{"taken"}, words...)...); err != nil || summary.Failed != 1 {
 				t.Fatalf("got %+v, %v", summary, err)
 			}
@@ -176,7 +173,7 @@ func TestAMatchedAgentStopsWhenItsEngineChanges(t *testing.T) {
 			}
 			return wire.Result{Vector: v}
 		}})
-		agent.Match = new(schedule.Choice{Known: []schedule.Sample{{Item: wire.Item{Key: "cat", Text: "cat"}, Vector: truth("cat")}}})
+		agent.Match = new(fleet.Choice{Known: &fleet.Samples{Items: []wire.Item{{Key: "cat", Text: "cat"}}, Vectors: []space.Vector{truth("cat")}}})
 		if err := agent.Run(t.Context()); err == nil || len(gateway.filled) == 0 {
 			t.Fatalf("got %v after %d acks", err, len(gateway.filled))
 		}

@@ -10,9 +10,10 @@ import (
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
+	"github.com/fhsnode/fhsnode/fleet"
 	"github.com/fhsnode/fhsnode/fleet/job"
 	"github.com/fhsnode/fhsnode/fleet/ledger"
-	"github.com/fhsnode/fhsnode/fleet/schedule"
+	"github.com/fhsnode/fhsnode/internal/backoff"
 )
 
 const (
@@ -21,7 +22,7 @@ const (
 	offerItems    = 2048
 	offerBytes    = 1 << 20
 
-	minPoll, maxPoll = 20 * time.Millisecond, time.Second
+	minPoll, maxPoll = 20 * time.Millisecond, 500 * time.Millisecond
 )
 
 var errLeftOut = errors.New("the gateway has finished the batch without this key: it has failed there, or is held under another batch")
@@ -48,7 +49,8 @@ func (d Dispatcher) Fill(ctx context.Context, task job.Task) error {
 	defer d.Client.http.CloseIdleConnections()
 	run := &dispatch{Dispatcher: d, Task: task}
 	var err error
-	if run.encode, run.dim, err = d.Model.Load(ctx); err != nil {
+	run.encode, run.dim, err = d.Model.Load(ctx)
+	if err != nil {
 		return err
 	}
 	run.giveUpTime = time.Now().Add(task.Patience.AtStart)
@@ -57,7 +59,7 @@ func (d Dispatcher) Fill(ctx context.Context, task job.Task) error {
 	}
 	// Nothing here can check what an earlier run over the swarm left unchecked.
 	for _, work := range task.Ledger.Works() {
-		task.Ledger.Drop(work.Author, work.Shown)
+		task.Ledger.Drop(work.Author, work.Checked)
 	}
 	batchID, due := "fhsnode-"+digest(d.Name, d.Model.ID), task.Ledger.TakeDue()
 	if err := run.offerKeys(ctx, batchID, due); err != nil {
@@ -69,7 +71,7 @@ func (d Dispatcher) Fill(ctx context.Context, task job.Task) error {
 	})
 	if err == nil {
 		for _, id := range due {
-			task.Ledger.Fail(id, errLeftOut.Error())
+			task.Ledger.Fail(id, errLeftOut)
 		}
 	}
 	return err
@@ -81,8 +83,8 @@ func (d *dispatch) pinSpace(ctx context.Context) error {
 	d.Choice.SpaceOf = gatewayAuthor
 	var items []offerItem
 	for _, item := range d.Choice.Items() {
-		tokens := d.tokens(item)
-		items = append(items, offerItem{schedule.ProbePrefix + digest(d.Model.ID, fmt.Sprint(tokens)), tokens})
+		tokens := tokensOf(item, d.encode)
+		items = append(items, offerItem{fleet.ProbePrefix + digest(d.Model.ID, fmt.Sprint(tokens)), tokens})
 	}
 	reply := wire.Reply{Results: slices.Repeat([]wire.Result{{Err: errLeftOut}}, len(items))}
 	take := func(key string, result wire.Result) error {
@@ -103,23 +105,16 @@ func (d *dispatch) pinSpace(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	reply.Space = *cmp.Or(d.label, new(unknownLabel(d.Model.ID, d.dim)))
+	reply.Space = *cmp.Or(d.label, unknownLabel(d.Model.ID, d.dim))
 	found, err := d.Choice.Judge(d.Ledger.Space(), reply)
 	if err != nil {
-		return fmt.Errorf("the gateway's space does not fit: %s", schedule.Printable(err.Error()))
+		return fmt.Errorf("the gateway's space does not fit: %s", fleet.Printable(err.Error()))
 	}
 	if d.Ledger.Space() != nil {
 		return nil
 	}
 	d.Log.Info("pinned the gateway's space", "space", found.String())
 	return d.Ledger.Pin(found)
-}
-
-func (d *dispatch) tokens(item wire.Item) []int32 {
-	if item.Text == "" {
-		return item.Tokens
-	}
-	return d.encode(item.Text)
 }
 
 func (d *dispatch) offerKeys(ctx context.Context, batchID string, ids []ledger.ID) error {
@@ -130,10 +125,10 @@ func (d *dispatch) offerKeys(ctx context.Context, batchID string, ids []ledger.I
 			if err != nil {
 				return err
 			}
-			if tokens := d.tokens(item); len(tokens) > 0 {
+			if tokens := tokensOf(item, d.encode); len(tokens) > 0 {
 				items, size = append(items, offerItem{item.Key, tokens}), size+item.Size()
 			} else {
-				d.Ledger.Fail(ids[0], "the text has no tokens")
+				d.Ledger.Fail(ids[0], errors.New("the text has no tokens"))
 			}
 		}
 		if err := d.offer(ctx, batchID, items, d.store); err != nil {
@@ -150,7 +145,7 @@ func (d *dispatch) offer(ctx context.Context, batchID string, items []offerItem,
 	if len(items) == 0 {
 		return nil
 	}
-	reply, err := persist(ctx, d, func() (offerReply, bool, error) {
+	reply, err := retrying(ctx, d, func() (offerReply, bool, error) {
 		return send[offerReply](ctx, d.Client, offerPath, offer[offerItem]{batchID, items, d.Model.ID, d.dim})
 	})
 	if err == nil && !reply.OK {
@@ -171,8 +166,9 @@ func takeErrors(failures []keyError, take taker) error {
 // collect reads a batch's results until the gateway has finished it. Another gateway's counts are
 // trusted less: there it ends as soon as complete reports that every key has come.
 func (d *dispatch) collect(ctx context.Context, batchID string, take taker, complete func() bool) error {
-	for since, delay := 0, minPoll; ; {
-		page, err := persist(ctx, d, func() (resultPage, bool, error) { return d.Client.page(ctx, batchID, since) })
+	pauses := backoff.Backoff{Min: minPoll, Max: maxPoll}
+	for since := 0; ; {
+		page, err := retrying(ctx, d, func() (resultPage, bool, error) { return d.Client.page(ctx, batchID, since) })
 		if err != nil {
 			return err
 		}
@@ -195,32 +191,28 @@ func (d *dispatch) collect(ctx context.Context, batchID string, take taker, comp
 		case page.Next == nil && since > 2*page.Total+pageRows:
 			return errors.New("the gateway repeats its results: it does not take since as the number already read")
 		case len(page.Results) > 0:
-			d.giveUpTime, delay = time.Now().Add(d.Patience.Midway), minPoll
-			continue
+			d.giveUpTime = time.Now().Add(d.Patience.Midway)
+			pauses.Reset()
 		case time.Now().After(d.giveUpTime):
 			return fmt.Errorf("the gateway has done %d of %d keys and gives no more: %s", page.Done, page.Total,
-				schedule.Printable(cmp.Or(page.Problem, "does it have a Satellite or an agent of its space?")))
+				fleet.Printable(cmp.Or(page.Problem, "does it have a Satellite or an agent of its space?")))
+		case !pauses.Wait(ctx):
+			return ctx.Err()
 		}
-		if err := pause(ctx, delay); err != nil {
-			return err
-		}
-		delay = min(delay*5/4, maxPoll)
 	}
 }
 
-// persist repeats a request while the gateway is down or busy, for as long as the job's patience lasts.
-func persist[Reply any](ctx context.Context, d *dispatch, request func() (Reply, bool, error)) (Reply, error) {
+// retrying repeats a request while the gateway is down or busy, for as long as the job's patience lasts.
+func retrying[Reply any](ctx context.Context, d *dispatch, request func() (Reply, bool, error)) (Reply, error) {
 	for warned := false; ; warned = true {
 		reply, _, err := request()
-		if err == nil || ctx.Err() != nil || lasting(err) || time.Now().After(d.giveUpTime) {
+		if err == nil || ctx.Err() != nil || isPermanent(err) || time.Now().After(d.giveUpTime) {
 			return reply, err
 		}
 		if !warned {
 			d.Log.Warn("waiting for the gateway", "cause", err)
 		}
-		if err := pause(ctx, maxPoll); err != nil {
-			return reply, err
-		}
+		backoff.Sleep(ctx, maxPoll)
 	}
 }
 
@@ -235,11 +227,11 @@ func (d *dispatch) store(key string, result wire.Result) error {
 		return err
 	}
 	d.Ledger.Redo(id)
-	if err := cmp.Or(result.Err, schedule.CheckVector(d.Ledger.Space(), result.Vector)); err != nil {
-		d.Ledger.Fail(id, schedule.Printable(err.Error()))
+	if err := cmp.Or(result.Err, fleet.CheckVector(d.Ledger.Space(), result.Vector)); err != nil {
+		d.Ledger.Fail(id, errors.New(fleet.Printable(err.Error())))
 		return nil
 	}
-	d.Ledger.Put(gatewayAuthor, id, result.Vector)
-	d.Ledger.Vouch(gatewayAuthor, d.Ledger.Work(gatewayAuthor).Made)
+	d.Ledger.Put(gatewayAuthor, id, result)
+	d.Ledger.Confirm(gatewayAuthor, d.Ledger.Work(gatewayAuthor).Made)
 	return nil
 }

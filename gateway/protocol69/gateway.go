@@ -11,8 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/fleet"
+	"github.com/fhsnode/fhsnode/internal/backoff"
 )
 
 const reopenAfter = time.Minute
@@ -24,12 +24,12 @@ type Config struct {
 	// Dir holds the queue.
 	Dir   string
 	Model Model
-	// Want and SpaceOf choose the space of a new queue.
-	Want    space.Want
-	SpaceOf string
+	// A new queue takes the space in PinFile. If that has none, Choice picks one, which is then pinned there too.
+	Choice  fleet.Choice
+	PinFile fleet.PinFile
 	// Swarm and Local, if set, drain the queue beside the HTTP agents.
-	Swarm *fleet.Swarm
-	Local fleet.Local
+	Swarm fleet.Swarm
+	Local fleet.EmbedFunc
 	// Lease is how long an agent has to ack a claim. The default is a minute.
 	Lease time.Duration
 	// MaxKeys bounds the queue, done keys included. A key counts once for each batch that holds it.
@@ -47,7 +47,7 @@ type Gateway struct {
 func Open(config Config) (*Gateway, error) {
 	config.Lease, config.MaxKeys = cmp.Or(config.Lease, time.Minute), cmp.Or(config.MaxKeys, 2_000_000)
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
-	config.Want.Model = config.Model.ID
+	config.Choice.Want.Model = config.Model.ID
 	q, err := openQueue(config)
 	if err != nil {
 		return nil, err
@@ -61,7 +61,7 @@ func Open(config Config) (*Gateway, error) {
 func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set(oursHeader, "1")
 	if q := g.queue.Load(); q != nil {
-		q.routes.ServeHTTP(w, r)
+		q.ServeHTTP(w, r)
 	} else {
 		respond(w, outcome{}, errDisk)
 	}
@@ -85,14 +85,15 @@ func (g *Gateway) Run(ctx context.Context) error {
 		}
 		if err == nil {
 			g.queue.Store(q)
-			if err = q.run(ctx); err == nil {
+			err = q.run(ctx)
+			if ctx.Err() != nil {
 				return nil
 			}
 			g.queue.Store(nil)
 			_ = q.ledger.Close() // It fails as the write did.
 		}
 		g.config.Log.Error("the protocol69 queue has stopped; is the disk full?", "cause", err, "next_try_in", reopenAfter)
-		if pause(ctx, reopenAfter) != nil {
+		if !backoff.Sleep(ctx, reopenAfter) {
 			return nil
 		}
 	}
@@ -130,15 +131,12 @@ func post[Request, Reply any](limit int64, serve func(context.Context, Request) 
 
 func respond[Reply any](w http.ResponseWriter, reply Reply, err error) {
 	w.Header().Set("Content-Type", "application/json")
-	// A write fails only when the client has gone.
 	if err == nil {
-		_ = json.NewEncoder(w).Encode(reply)
+		_ = json.NewEncoder(w).Encode(reply) // A write fails only when the client has gone.
 		return
 	}
-	refused, ok := errors.AsType[refusalError](err)
-	if !ok {
-		refused = errDisk
-	}
+	refused := errDisk
+	errors.As(err, &refused)
 	w.WriteHeader(refused.status)
 	_ = json.NewEncoder(w).Encode(outcome{Error: refused.message})
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/fleet/embedtest"
+	"github.com/fhsnode/fhsnode/internal/backoff"
 )
 
 func isWord(key string) bool { return strings.HasPrefix(key, "w") }
@@ -116,9 +117,9 @@ func TestAKeyThatAgentsLetLapseHoldsUpNoOther(t *testing.T) {
 			s.offerWords("b", append([]string{"bad"}, words...)...)
 			for _, agent := range agents {
 				background(t, func(ctx context.Context) error {
-					for pause(ctx, 5*time.Millisecond) == nil {
+					for backoff.Sleep(ctx, 5*time.Millisecond) {
 						if work := s.claimAs(agent); work == nil {
-							_ = pause(ctx, time.Second)
+							backoff.Sleep(ctx, time.Second)
 						} else if work["key"] != "bad" {
 							s.ackLeg(legFor(work, truth(textOf(work))))
 						}

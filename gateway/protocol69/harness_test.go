@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
+	"github.com/fhsnode/fhsnode/fleet"
 	"github.com/fhsnode/fhsnode/fleet/embedtest"
 )
 
@@ -57,7 +58,7 @@ func serve(t *testing.T, config Config) site {
 }
 
 // stationSpace lets an agent that says nothing of itself set the space.
-func stationSpace() Config { return Config{Want: space.Want{Lead: new("")}} }
+func stationSpace() Config { return Config{Choice: fleet.Choice{Want: space.Want{Lead: new("")}}} }
 
 // afterKill starts another gateway on what this one has on disk now.
 func (s site) afterKill() site {

@@ -4,6 +4,7 @@
 package protocol69
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -114,9 +115,7 @@ func project(key string, v space.Vector) projection { return projection{key, len
 
 func (p projection) result(dim int) wire.Result {
 	v, err := space.FromBase64(p.EmbedB64)
-	if err == nil {
-		err = v.Check(dim)
-	}
+	err = cmp.Or(err, v.Check(dim))
 	if err == nil && p.Dim != dim {
 		err = fmt.Errorf("dim is %d instead of %d", p.Dim, dim)
 	}
@@ -164,8 +163,15 @@ type resultPage struct {
 }
 
 // unknownLabel stands for a source that says nothing of its space.
-func unknownLabel(model string, dim int) space.Label {
-	return space.Label{Settings: space.Settings{Model: model, Dim: dim, Pooling: space.Unknown, Raw: true}}
+func unknownLabel(model string, dim int) *space.Label {
+	return &space.Label{Settings: space.Settings{Model: model, Dim: dim, Pooling: space.Unknown, Raw: true}}
+}
+
+func tokensOf(item wire.Item, encode func(string) []int32) []int32 {
+	if item.Text == "" {
+		return item.Tokens
+	}
+	return encode(item.Text)
 }
 
 func digest(parts ...string) string {

@@ -9,10 +9,10 @@ import (
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
+	"github.com/fhsnode/fhsnode/fleet"
 	"github.com/fhsnode/fhsnode/gateway/internal/body"
 	"github.com/fhsnode/fhsnode/gateway/internal/catalog"
 	"github.com/fhsnode/fhsnode/gateway/internal/reply"
-	"github.com/fhsnode/fhsnode/gateway/vectors"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -21,12 +21,12 @@ const maxInputs = 2048
 
 // Service has the routes of a pool of Satellites.
 type Service struct {
-	pool    *vectors.Pool
+	pool    *fleet.Models
 	catalog catalog.Catalog
 }
 
 // New returns a Service.
-func New(pool *vectors.Pool, models catalog.Catalog) *Service { return &Service{pool, models} }
+func New(pool *fleet.Models, models catalog.Catalog) *Service { return &Service{pool, models} }
 
 // Routes returns the service's handlers by pattern.
 func (s *Service) Routes() map[string]reply.Handler {
@@ -51,24 +51,22 @@ func (s *Service) embed(ctx context.Context, model string, dimensions int, texts
 			return nil, nil, badInput(i, err)
 		}
 	}
-	results, satellites, err := s.pool.Embed(ctx, model, dimensions, items)
+	result, err := s.pool.Embed(ctx, model, items)
+	refused, isRefused := errors.AsType[*fleet.ItemError](err)
 	switch {
-	case errors.Is(err, vectors.ErrUnknownModel):
+	case errors.Is(err, fleet.ErrUnknownModel):
 		return nil, nil, reply.NoSuchModel(model, wire.Tool, s.catalog.Names(wire.Tool))
-	case errors.Is(err, vectors.ErrNoSpace):
+	case errors.Is(err, fleet.ErrNoSpace):
 		// Clients try again after a 409 or a 5xx, and only the operator can mend this.
 		return nil, nil, &reply.Error{Status: http.StatusUnprocessableEntity, Code: "vector_space_mismatch", Param: "model", Message: err.Error()}
+	case isRefused:
+		return nil, nil, badInput(refused.Index, refused.Cause)
 	case err != nil:
 		return nil, nil, err
+	case dimensions != 0 && dimensions != len(result.Vectors[0]):
+		return nil, nil, reply.Invalid("dimensions", "must be left out: this model's vectors have %d and cannot be shortened", len(result.Vectors[0]))
 	}
-	embedded := make([][]float32, len(results))
-	for i, result := range results {
-		if result.Err != nil {
-			return nil, nil, badInput(i, result.Err)
-		}
-		embedded[i] = result.Vector
-	}
-	return embedded, satellites, nil
+	return result.Vectors, result.Satellites, nil
 }
 
 func badInput(index int, cause error) error {

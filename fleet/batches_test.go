@@ -1,4 +1,4 @@
-package schedule_test
+package fleet_test
 
 import (
 	"context"
@@ -12,12 +12,12 @@ import (
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
+	"github.com/fhsnode/fhsnode/fleet"
 	"github.com/fhsnode/fhsnode/fleet/embedtest"
-	"github.com/fhsnode/fhsnode/fleet/schedule"
 )
 
 func TestSharesFollowSpeed(t *testing.T) {
-	simulate(t, 20_000, schedule.Choice{}, func(t *testing.T, r *run) {
+	simulate(t, 20_000, fleet.Choice{}, func(t *testing.T, r *run) {
 		total := 0.0
 		for i := range 16 {
 			rate := 3 * math.Pow(1.35, float64(i))
@@ -33,7 +33,7 @@ func TestSharesFollowSpeed(t *testing.T) {
 }
 
 func TestBatchesFillLlamaServersPasses(t *testing.T) {
-	simulate(t, 5000, schedule.Choice{}, func(t *testing.T, r *run) {
+	simulate(t, 5000, fleet.Choice{}, func(t *testing.T, r *run) {
 		var inWholePasses atomic.Int64
 		engine := honest("llama", 90)
 		engine.Before = func(_ context.Context, items []wire.Item) error {
@@ -50,7 +50,7 @@ func TestBatchesFillLlamaServersPasses(t *testing.T) {
 }
 
 func TestASlowLinkDoesNotStarveAWorker(t *testing.T) {
-	simulate(t, 10_000, schedule.Choice{}, func(t *testing.T, r *run) {
+	simulate(t, 10_000, fleet.Choice{}, func(t *testing.T, r *run) {
 		r.join(&embedtest.Engine{Name: "far", Rate: 200, Latency: 400 * time.Millisecond})
 		if took := r.mustFinish(); took > 58*time.Second {
 			t.Errorf("50 s of work took %v", took)
@@ -59,7 +59,7 @@ func TestASlowLinkDoesNotStarveAWorker(t *testing.T) {
 }
 
 func TestNeighboursStayTogether(t *testing.T) {
-	simulate(t, 5000, schedule.Choice{}, func(t *testing.T, r *run) {
+	simulate(t, 5000, fleet.Choice{}, func(t *testing.T, r *run) {
 		var breaks atomic.Int64
 		for _, name := range []string{"a", "b"} {
 			engine := honest(name, 1000)
@@ -82,11 +82,11 @@ func TestNeighboursStayTogether(t *testing.T) {
 func TestWorkOfALostWorkerIsReissued(t *testing.T) {
 	for name, fault := range map[string]func(context.Context) error{
 		"dead":    func(context.Context) error { return errors.New("connection reset") },
-		"busy":    func(context.Context) error { return schedule.ErrBusy },
+		"busy":    func(context.Context) error { return fleet.ErrBusy },
 		"stalled": func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() },
 	} {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, 4000, schedule.Choice{}, func(t *testing.T, r *run) {
+			simulate(t, 4000, fleet.Choice{}, func(t *testing.T, r *run) {
 				lost := honest("lost", 500)
 				lost.Before = func(ctx context.Context, _ []wire.Item) error {
 					if lost.Embedded.Load() > 1000 {
@@ -104,23 +104,23 @@ func TestWorkOfALostWorkerIsReissued(t *testing.T) {
 }
 
 func TestAJoinerGetsWorkAndOutlastsTheFirst(t *testing.T) {
-	simulate(t, 4000, schedule.Choice{}, func(t *testing.T, r *run) {
+	simulate(t, 4000, fleet.Choice{}, func(t *testing.T, r *run) {
 		r.join(honest("first", 200))
 		time.AfterFunc(5*time.Second, func() { r.Leave("first") })
 		r.joinAfter(5*time.Minute, honest("joiner", 200))
-		if r.mustFinish(); r.ledger.Work("first").Witnessed == 0 || r.ledger.Work("joiner").Made < 3000 {
+		if r.mustFinish(); r.ledger.Work("first").Confirmed == 0 || r.ledger.Work("joiner").Made < 3000 {
 			t.Errorf("work: %+v", r.ledger.Works())
 		}
 	})
 }
 
 func TestNobodyToDoTheWork(t *testing.T) {
-	simulate(t, 10, schedule.Choice{}, func(_ *testing.T, r *run) { r.mustStop("no Satellite was found") })
+	simulate(t, 10, fleet.Choice{}, func(_ *testing.T, r *run) { r.mustStop("no Satellite was found") })
 }
 
 func TestOneBadItemCostsNoOther(t *testing.T) {
 	for _, workers := range []int{1, 2} {
-		simulate(t, 2000, schedule.Choice{}, func(_ *testing.T, r *run) {
+		simulate(t, 2000, fleet.Choice{}, func(_ *testing.T, r *run) {
 			refused, nan, short, crash := r.words[3], r.words[40], r.words[41], r.words[1500]
 			for i := range workers {
 				engine := honest(fmt.Sprint("s", i), 1000)
@@ -149,7 +149,7 @@ func TestOneBadItemCostsNoOther(t *testing.T) {
 }
 
 func TestAKeyThatOneRefusesGoesToAnother(t *testing.T) {
-	simulate(t, 500, schedule.Choice{}, func(_ *testing.T, r *run) {
+	simulate(t, 500, fleet.Choice{}, func(_ *testing.T, r *run) {
 		small := honest("small", 1000)
 		small.Alter = func(item wire.Item, v space.Vector) wire.Result {
 			if item.Key >= r.words[100] {

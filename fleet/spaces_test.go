@@ -1,4 +1,4 @@
-package schedule_test
+package fleet_test
 
 import (
 	"context"
@@ -13,8 +13,8 @@ import (
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
+	"github.com/fhsnode/fhsnode/fleet"
 	"github.com/fhsnode/fhsnode/fleet/embedtest"
-	"github.com/fhsnode/fhsnode/fleet/schedule"
 	"github.com/fhsnode/fhsnode/internal/model/modeltest"
 )
 
@@ -28,7 +28,7 @@ func blur(item wire.Item, v space.Vector) wire.Result {
 }
 
 func TestOtherSpacesAreLeftOutThoughTheyComeFirst(t *testing.T) {
-	simulate(t, 1000, schedule.Choice{}, func(_ *testing.T, r *run) {
+	simulate(t, 1000, fleet.Choice{}, func(_ *testing.T, r *run) {
 		r.join(&embedtest.Engine{Name: "last", Space: space.Want{Pooling: space.Last}},
 			&embedtest.Engine{Name: "bare", Space: space.Want{Lead: new("")}},
 			&embedtest.Engine{Name: "station", Space: space.Want{Lead: new(""), Pooling: space.Unknown}, Alter: blur},
@@ -38,32 +38,32 @@ func TestOtherSpacesAreLeftOutThoughTheyComeFirst(t *testing.T) {
 		r.mustFinish()
 		r.mustBar("last", "last pooling instead of mean")
 		r.mustBar("bare", "no lead")
-		r.mustBar("station", `--lead ""`)
+		r.mustBar("station", "its probes differ")
 		r.mustBar("raw", "raw length")
 		r.mustBar("4-bit", "its probes differ")
 	})
 }
 
 func TestTwoSpacesStopTheJobUntilOneIsChosen(t *testing.T) {
-	fleet := func(r *run) {
+	twoSpaces := func(r *run) {
 		r.join(&embedtest.Engine{Name: "4-bit", Alter: blur})
 		r.joinAfter(500*time.Millisecond, honest("right", 0.4))
 	}
-	simulate(t, 100, schedule.Choice{}, func(t *testing.T, r *run) {
-		fleet(r)
-		if r.mustStop("2 spaces", "--space-of", "4-bit", "right"); r.ledger.Tally().Stored != 0 {
+	simulate(t, 100, fleet.Choice{}, func(t *testing.T, r *run) {
+		twoSpaces(r)
+		if r.mustStop("several spaces", "space-of", "4-bit", "right"); r.ledger.Tally().Stored != 0 {
 			t.Error("vectors were stored")
 		}
 	})
-	simulate(t, 100, schedule.Choice{SpaceOf: "right"}, func(_ *testing.T, r *run) {
-		fleet(r)
+	simulate(t, 100, fleet.Choice{SpaceOf: "right"}, func(_ *testing.T, r *run) {
+		twoSpaces(r)
 		r.mustFinish()
 		r.mustBar("4-bit", "its probes differ")
 	})
 }
 
 func TestKnownVectorsDecide(t *testing.T) {
-	known := schedule.Choice{Known: []schedule.Sample{{Item: wire.Item{Key: "old", Text: "old"}, Vector: embedtest.Vector("old", embedtest.Dim)}}}
+	known := fleet.Choice{Known: &fleet.Samples{Items: []wire.Item{{Key: "old", Text: "old"}}, Vectors: []space.Vector{embedtest.Vector("old", embedtest.Dim)}}}
 	simulate(t, 100, known, func(_ *testing.T, r *run) {
 		r.join(&embedtest.Engine{Name: "4-bit", Alter: blur}, &embedtest.Engine{Name: "early", Space: space.Want{Layer: new(8)}})
 		r.mustFinish()
@@ -76,12 +76,12 @@ func TestKnownVectorsDecide(t *testing.T) {
 }
 
 func TestARestartWithOtherWeightsIsNoticed(t *testing.T) {
-	simulate(t, 3000, schedule.Choice{}, func(t *testing.T, r *run) {
+	simulate(t, 3000, fleet.Choice{}, func(t *testing.T, r *run) {
 		swapped := honest("swapped", 300)
 		swapAt(swapped, time.Now().Add(4*time.Second))
 		r.join(swapped, honest("right", 300))
 		r.mustFinish()
-		if _, reason := r.Prospect("swapped"); reason == "" || r.ledger.Work("swapped").Made == 0 {
+		if _, reason := r.WorkFor("swapped"); reason == "" || r.ledger.Work("swapped").Made == 0 {
 			t.Errorf("reason %q, work %+v", reason, r.ledger.Works())
 		}
 	})
@@ -98,7 +98,7 @@ func swapAt(engine *embedtest.Engine, at time.Time) {
 }
 
 func TestAnOldCallAnsweredInANewSpaceCountsForNothing(t *testing.T) {
-	simulate(t, 9000, schedule.Choice{}, func(t *testing.T, r *run) {
+	simulate(t, 9000, fleet.Choice{}, func(t *testing.T, r *run) {
 		swapped, started := honest("swapped", 300), time.Now()
 		swapAt(swapped, started.Add(12*time.Second))
 		var stalled atomic.Bool
@@ -158,7 +158,7 @@ func TestALiarsWorkIsDropped(t *testing.T) {
 		}, 1, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, 3000, schedule.Choice{}, func(_ *testing.T, r *run) {
+			simulate(t, 3000, fleet.Choice{}, func(_ *testing.T, r *run) {
 				r.join(liar(c.lie))
 				for i := range c.honest {
 					r.joinAfter(c.delay, honest(fmt.Sprint("s", i), 300))
@@ -171,14 +171,14 @@ func TestALiarsWorkIsDropped(t *testing.T) {
 }
 
 func TestOneAgainstOneWaitsForAThird(t *testing.T) {
-	simulate(t, 3000, schedule.Choice{}, func(t *testing.T, r *run) {
+	simulate(t, 3000, fleet.Choice{}, func(t *testing.T, r *run) {
 		r.join(liar(plausible), honest("right", 300))
 		r.mustStop("start a third")
-		if shown := r.ledger.Work("liar").Shown; shown != 0 {
+		if shown := r.ledger.Work("liar").Checked; shown != 0 {
 			t.Errorf("%d of the liar's vectors count", shown)
 		}
 	})
-	simulate(t, 3000, schedule.Choice{}, func(_ *testing.T, r *run) {
+	simulate(t, 3000, fleet.Choice{}, func(_ *testing.T, r *run) {
 		r.join(liar(plausible), honest("right", 300))
 		r.joinAfter(20*time.Second, honest("third", 300))
 		r.mustFinish()
@@ -187,7 +187,7 @@ func TestOneAgainstOneWaitsForAThird(t *testing.T) {
 }
 
 func TestALiarThatHasGoneLosesItsWork(t *testing.T) {
-	simulate(t, 6000, schedule.Choice{}, func(_ *testing.T, r *run) {
+	simulate(t, 6000, fleet.Choice{}, func(_ *testing.T, r *run) {
 		r.join(liar(plausible))
 		time.AfterFunc(3*time.Second, func() { r.Leave("liar") })
 		r.joinAfter(time.Minute, honest("right", 1000))
@@ -209,7 +209,7 @@ func TestRealVectorsAreNeverTakenForNoise(t *testing.T) {
 			}
 			probes := vectors[:len(space.Probes())]
 			for i, v := range vectors {
-				if schedule.IsNoise(probes, slices.Repeat([]space.Vector{v}, 6)...) || schedule.IsNoise(probes, vectors[i:min(i+6, len(vectors))]...) {
+				if fleet.IsNoise(probes, slices.Repeat([]space.Vector{v}, 6)...) || fleet.IsNoise(probes, vectors[i:min(i+6, len(vectors))]...) {
 					t.Errorf("%s from %.40q", name, references[i].Text)
 				}
 			}

@@ -84,7 +84,8 @@ func Open(path string) (*File, error) {
 		return nil, err
 	}
 	f := &File{path: path, format: format, index: map[string]int32{}}
-	if f.file, err = os.Open(path); errors.Is(err, fs.ErrNotExist) {
+	f.file, err = os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
 		return f, nil
 	} else if err != nil {
 		return nil, err
@@ -124,12 +125,8 @@ func (f *File) add(key string, row span, dim int) error {
 	return nil
 }
 
-// Close releases the file.
-func (f *File) Close() {
-	if f.file != nil {
-		f.file.Close()
-	}
-}
+// Close releases the file, if there is one.
+func (f *File) Close() { _ = f.file.Close() }
 
 // Keys returns the keys in the file's order. A key's index is its row.
 func (f *File) Keys() []string { return f.keys }

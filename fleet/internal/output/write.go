@@ -19,7 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
-	"github.com/fhsnode/fhsnode/fleet/spacefile"
+	"github.com/fhsnode/fhsnode/fleet/internal/spacefile"
 )
 
 // Content is what a new file holds.
@@ -139,40 +139,32 @@ func (f *File) stage(name string, write func(io.Writer) error) error {
 		_ = file.Chmod(old.Mode().Perm()) // Some file systems have no modes.
 	}
 	buffered := bufio.NewWriter(file)
-	if err = write(buffered); err == nil {
-		err = errors.Join(buffered.Flush(), file.Sync())
-	}
-	return errors.Join(err, file.Close())
+	return cmp.Or(write(buffered), buffered.Flush(), file.Sync(), file.Close())
 }
 
 // writeRows encodes a few chunks side by side, since spelling out floats takes longer than writing them.
 func (f *File) writeRows(ctx context.Context, content Content, vectors, keys io.Writer, origins *bytes.Buffer) error {
-	const chunkRows = 128
 	var chunks [8]chunk
 	_, err := vectors.Write(f.format.head(content.Rows, content.Space.Dim))
-	for next := 0; next < content.Rows && err == nil; {
+	for first := 0; first < content.Rows && err == nil; first += len(chunks) * chunkRows {
 		var encoding errgroup.Group
-		for i := 0; i < len(chunks) && err == nil; i++ {
-			to := min(next+chunkRows, content.Rows)
-			if err = chunks[i].fetch(content, next, to); err == nil {
-				encoding.Go(func() error { return chunks[i].encode(f) })
-			}
-			next = to
+		for i := range chunks {
+			err = cmp.Or(err, chunks[i].fetch(content, first+i*chunkRows))
+			encoding.Go(func() error { return chunks[i].encode(f) })
 		}
-		err = cmp.Or(encoding.Wait(), err, ctx.Err())
-		for i := 0; i < len(chunks) && err == nil; i++ {
-			origins.Write(chunks[i].origins)
-			_, err = vectors.Write(chunks[i].vectors)
-			if err == nil {
-				_, err = keys.Write(chunks[i].keys)
-			}
+		err = cmp.Or(err, encoding.Wait(), ctx.Err())
+		for _, c := range chunks {
+			_, vectorsErr := vectors.Write(c.vectors)
+			_, keysErr := keys.Write(c.keys)
+			origins.Write(c.origins)
+			err = cmp.Or(err, vectorsErr, keysErr)
 		}
 	}
-	if err == nil {
-		_, err = io.WriteString(vectors, f.format.tail())
-	}
-	return err
+	_, tailErr := io.WriteString(vectors, f.format.tail())
+	return cmp.Or(err, tailErr)
 }
+
+const chunkRows = 128
 
 // chunk is a run of rows, and their part of each file.
 type chunk struct {
@@ -181,9 +173,9 @@ type chunk struct {
 	vectors, keys, origins []byte
 }
 
-func (c *chunk) fetch(content Content, from, to int) error {
+func (c *chunk) fetch(content Content, from int) error {
 	c.first, c.rows = from, c.rows[:0]
-	for index := from; index < to; index++ {
+	for index := from; index < min(from+chunkRows, content.Rows); index++ {
 		row, err := content.Row(index)
 		if err != nil {
 			return err

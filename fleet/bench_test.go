@@ -1,4 +1,4 @@
-package schedule_test
+package fleet_test
 
 import (
 	"fmt"
@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fhsnode/fhsnode/fleet"
 	"github.com/fhsnode/fhsnode/fleet/embedtest"
-	"github.com/fhsnode/fhsnode/fleet/schedule"
 )
 
 // BenchmarkUnequalFleet runs 16 simulated Satellites, the fastest 50 times the slowest and each
@@ -15,15 +15,15 @@ import (
 func BenchmarkUnequalFleet(b *testing.B) {
 	const keys = 200_000
 	for b.Loop() {
-		scheduler := schedule.New(schedule.Config{Ledger: fill(b, embedtest.Words(keys))})
+		pool := fleet.NewPool(fleet.Config{Ledger: fill(b, embedtest.Words(keys))})
 		summed := 0.0
 		for i := range 16 {
 			engine := honest(fmt.Sprint("s", i), 50*math.Pow(50, float64(i)/15))
 			summed += engine.Rate
-			scheduler.Join(engine.Worker())
+			pool.Join(engine.Worker())
 		}
 		started := time.Now()
-		if err := scheduler.Finish(b.Context(), schedule.Patience{AtStart: time.Minute, Midway: time.Minute}); err != nil {
+		if err := pool.Finish(b.Context(), fleet.Patience{AtStart: time.Minute, Midway: time.Minute}); err != nil {
 			b.Fatal(err)
 		}
 		b.ReportMetric(100*keys/time.Since(started).Seconds()/summed, "%-of-summed-rate")

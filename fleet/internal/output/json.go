@@ -127,7 +127,8 @@ func (jsonLines) scan(file *os.File, found func(string, span, int) error) error 
 			continue
 		}
 		var line jsonLine
-		if err = json.Unmarshal(text, &line); err == nil && (line.Key == nil || line.Vector == nil) {
+		err := json.Unmarshal(text, &line)
+		if err == nil && (line.Key == nil || line.Vector == nil) {
 			err = errors.New("it needs key and embedB64")
 		}
 		if err == nil {

@@ -1,4 +1,4 @@
-package schedule_test
+package fleet_test
 
 import (
 	"slices"
@@ -8,31 +8,31 @@ import (
 	"time"
 
 	"github.com/fhsnode/fhsnode/embedsat/wire"
+	"github.com/fhsnode/fhsnode/fleet"
 	"github.com/fhsnode/fhsnode/fleet/embedtest"
 	"github.com/fhsnode/fhsnode/fleet/ledger"
-	"github.com/fhsnode/fhsnode/fleet/schedule"
 )
 
-// run is a scheduler over a list of words, in simulated time.
+// run is a pool over a list of words, in simulated time.
 type run struct {
-	*schedule.Scheduler
+	*fleet.Pool
 	t      *testing.T
 	ledger *ledger.Ledger
 	words  []string
 }
 
-func simulate(t *testing.T, words int, choice schedule.Choice, test func(*testing.T, *run)) {
+func simulate(t *testing.T, words int, choice fleet.Choice, test func(*testing.T, *run)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		r := &run{t: t, words: embedtest.Words(words)}
 		r.ledger = fill(t, r.words)
-		r.Scheduler = schedule.New(schedule.Config{Ledger: r.ledger, Choice: choice, Settle: time.Second})
+		r.Pool = fleet.NewPool(fleet.Config{Ledger: r.ledger, Choice: choice, Settle: time.Second})
 		test(t, r)
 	})
 }
 
 func fill(tb testing.TB, words []string) *ledger.Ledger {
-	l, err := ledger.Open(tb.TempDir())
+	l, err := ledger.Open(tb.TempDir(), nil)
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -56,7 +56,7 @@ func (r *run) joinAfter(delay time.Duration, engine *embedtest.Engine) {
 }
 
 func (r *run) finish() error {
-	return r.Finish(r.t.Context(), schedule.Patience{AtStart: 30 * time.Second, Midway: 10 * time.Minute})
+	return r.Finish(r.t.Context(), fleet.Patience{AtStart: 30 * time.Second, Midway: 10 * time.Minute})
 }
 
 // mustFinish checks that every word but those that failed has its own vector, and returns the time taken.
@@ -91,7 +91,7 @@ func (r *run) mustStop(phrases ...string) {
 
 func (r *run) mustBar(id, phrase string) {
 	r.t.Helper()
-	if _, reason := r.Prospect(id); !strings.Contains(reason, phrase) || r.ledger.Work(id).Made != 0 {
+	if _, reason := r.WorkFor(id); !strings.Contains(reason, phrase) || r.ledger.Work(id).Made != 0 {
 		r.t.Errorf("%s has %d vectors and the reason %q, want none and %q", id, r.ledger.Work(id).Made, reason, phrase)
 	}
 }

@@ -1,15 +1,13 @@
 package output
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"io/fs"
-	"os"
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
-	"github.com/fhsnode/fhsnode/fleet/spacefile"
+	"github.com/fhsnode/fhsnode/fleet/internal/spacefile"
 )
 
 const maxMarks = 8
@@ -44,16 +42,10 @@ func (f *File) Source() string {
 }
 
 func (f *File) readRecord() error {
-	text, err := os.ReadFile(recordPath(f.path))
+	var r record
+	err := spacefile.Read(recordPath(f.path), &r)
 	if errors.Is(err, fs.ErrNotExist) || len(f.keys) == 0 {
 		return nil
-	}
-	var r record
-	if err == nil {
-		err = json.Unmarshal(text, &r)
-	}
-	if err == nil {
-		err = r.Check()
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w; delete it to have the space checked against the output's own vectors", recordPath(f.path), err)

@@ -2,9 +2,12 @@
 package spacefile
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"os"
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
 )
@@ -22,8 +25,16 @@ type Record struct {
 // New returns the record of a space.
 func New(s space.Space) Record { return Record{version, s, checksum(s)} }
 
-// Check reports why a record that was read from a file cannot be used.
-func (r Record) Check() error {
+// Read reads and checks a file's record, into a *Record or a pointer to a struct that embeds one.
+func Read(path string, record interface{ check() error }) error {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	return cmp.Or(json.Unmarshal(text, record), record.check())
+}
+
+func (r *Record) check() error {
 	switch {
 	case r.Version != version:
 		return fmt.Errorf("it has version %d, and this fhsnode reads %d", r.Version, version)

@@ -1,0 +1,144 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/fhsnode/fhsnode/beacon"
+	"github.com/fhsnode/fhsnode/embedsat/wire"
+	"github.com/fhsnode/fhsnode/fleet/ledger"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+// ErrUnknownModel means that no Satellite has been seen with a model of that name.
+var ErrUnknownModel = errors.New("no Satellite has that model")
+
+// ModelsConfig sets up Models.
+type ModelsConfig struct {
+	Swarm Swarm
+	// Dir holds each model's PinFile.
+	Dir string
+	// Choice picks the space of a model that has none yet. Its SpaceOf counts for the models of that Satellite.
+	Choice Choice
+	Log    *slog.Logger
+}
+
+// Models embeds on a swarm's Satellites for callers that wait. The first use of a model's name pins
+// its space on disk, so that the name stands for that space for good. It is safe for concurrent use,
+// and works while Run does.
+type Models struct {
+	config ModelsConfig
+	opened chan *model
+
+	mu     sync.Mutex
+	byName map[string]*model
+}
+
+// model is the queue and the pool of one name.
+type model struct {
+	*Pool
+	requests
+	swarm Swarm
+}
+
+// NewModels returns Models with no pool yet.
+func NewModels(config ModelsConfig) *Models {
+	return &Models{config: config, opened: make(chan *model), byName: map[string]*model{}}
+}
+
+// Run runs the pool of each model that is asked for, until ctx ends.
+func (s *Models) Run(ctx context.Context) error {
+	var running sync.WaitGroup
+	defer running.Wait()
+	for {
+		select {
+		case m := <-s.opened:
+			running.Go(func() { _ = m.swarm.Follow(m.Pool, func() error { return m.serve(ctx) }) })
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// serve outlasts a pin that cannot be read or written: the requests fail with its error, and later ones try again.
+func (m *model) serve(ctx context.Context) error {
+	for ctx.Err() == nil {
+		err := m.Run(ctx, m.watch)
+		m.locked(func(time.Time) { m.failAll(err) })
+	}
+	return nil
+}
+
+// watch fails the waiting requests when nobody can serve them.
+func (m *model) watch(status Status) error {
+	switch {
+	case errors.Is(status.Stall, ErrNoSpace) && m.rules.pinned != nil:
+		m.failAll(fmt.Errorf("%w\nBring back a Satellite of the space that %s has stood for here, "+
+			"or delete %s, restart the gateway and embed everything again", status.Stall, m.swarm.only, m.rules.PinFile))
+	case errors.Is(status.Stall, ErrNoSpace):
+		m.failAll(status.Stall)
+	case status.Stall != nil && status.Quiet > 2*Settle:
+		m.failAll(proto.Errorf(proto.BidTimeout, "the model %s cannot be served now: %v", m.swarm.only, status.Stall))
+	}
+	return nil
+}
+
+func (m *model) failAll(err error) {
+	for _, s := range m.needed {
+		m.end(s.request, err)
+	}
+}
+
+// Embed returns a vector for each of one or more items.
+func (s *Models) Embed(ctx context.Context, name string, items []wire.Item) (Result, error) {
+	m, err := s.open(ctx, strings.ToLower(name))
+	if err != nil {
+		return Result{}, err
+	}
+	ctx, wake := context.WithCancelCause(ctx)
+	r := &request{items: items, wake: wake}
+	m.update(func(time.Time) { m.add(r) })
+	<-ctx.Done()
+	if err := context.Cause(ctx); !errors.Is(err, errFinished) {
+		m.update(func(time.Time) { m.end(r, err) })
+		return Result{}, err
+	}
+	return r.result, nil
+}
+
+func (s *Models) open(ctx context.Context, name string) (*model, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if m := s.byName[name]; m != nil {
+		return m, nil
+	}
+	m := &model{swarm: s.config.Swarm, requests: requests{needed: map[ledger.ID]slot{}}}
+	m.swarm.only = name
+	choice, pinFile, satellites := s.config.Choice, PinFileOf(s.config.Dir, name), m.swarm.satellites()
+	pinned, err := pinFile.read(choice.Want)
+	_, chosenIsListed := m.swarm.Roster.Peer(proto.DID(choice.SpaceOf))
+	switch {
+	case err != nil:
+		return nil, err
+	case pinned == nil && len(satellites) == 0:
+		return nil, ErrUnknownModel
+	case pinned == nil && strings.HasPrefix(choice.SpaceOf, "did:") && !chosenIsListed:
+		return nil, proto.Errorf(proto.BidTimeout, "Satellite %s, which decides the vector space, is not in the swarm now", choice.SpaceOf)
+	case !slices.ContainsFunc(satellites, func(peer beacon.Peer) bool { return string(peer.DID) == choice.SpaceOf }):
+		choice.SpaceOf = ""
+	}
+	m.Pool = newPool(Config{Choice: choice, PinFile: pinFile, Settle: Settle, Log: s.config.Log}, &m.requests, pinned)
+	select {
+	case s.opened <- m:
+		s.byName[name] = m
+		return m, nil
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}

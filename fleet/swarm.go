@@ -1,0 +1,89 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/fhsnode/fhsnode/beacon"
+	"github.com/fhsnode/fhsnode/embedsat/wire"
+	"github.com/fhsnode/fhsnode/mission"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+const (
+	// Settle is how long after the first Satellite's advert the others can be expected to have been heard.
+	Settle = 1500 * time.Millisecond
+	// absence is how long a Satellite keeps its work without an advert: one that is full withdraws its own for a while.
+	absence = 10 * time.Second
+)
+
+// Swarm is where Satellites are found and called. The zero value has none.
+type Swarm struct {
+	Caller *mission.Caller
+	Roster *beacon.Roster
+	// Exclude names Satellites that get no work.
+	Exclude []proto.DID
+	// only, if set, leaves out the Satellites that do not list a model of that name.
+	only string
+}
+
+// satellites returns the trusted peers that offer runHiddenEmbed.
+func (s Swarm) satellites() []beacon.Peer {
+	isModel := func(model *proto.ModelDescriptor) bool { return strings.EqualFold(model.GetId(), s.only) }
+	return slices.DeleteFunc(slices.Clone(s.Roster.Peers()), func(peer beacon.Peer) bool {
+		return !peer.Provides() || !peer.Beacon.Offers(wire.Tool) || !s.Caller.Trusts(peer.DID) ||
+			slices.Contains(s.Exclude, peer.DID) || s.only != "" && !slices.ContainsFunc(peer.Beacon.GetModels(), isModel)
+	})
+}
+
+// Follow has every Satellite join the pool, and leave it when it has gone, while run runs.
+func (s Swarm) Follow(pool *Pool, run func() error) error {
+	if s.Roster == nil {
+		return run()
+	}
+	ended := make(chan error, 1)
+	go func() { ended <- run() }()
+	lastListed := map[proto.DID]time.Time{}
+	for {
+		changed, now := s.Roster.Changed(), time.Now()
+		for _, peer := range s.satellites() {
+			if lastListed[peer.DID].IsZero() {
+				pool.Join(s.worker(peer.DID))
+			}
+			lastListed[peer.DID] = now
+		}
+		for did, listed := range lastListed {
+			if now.Sub(listed) > absence {
+				delete(lastListed, did)
+				pool.Leave(string(did))
+			}
+		}
+		select {
+		case <-changed:
+		case <-time.After(absence / 2):
+		case err := <-ended:
+			return err
+		}
+	}
+}
+
+func (s Swarm) worker(did proto.DID) Worker {
+	return NewWorker(string(did), func(ctx context.Context, items []wire.Item) (wire.Reply, error) {
+		// Positions stand for the keys: they are short and unique, and a Satellite has no need of the keys.
+		request := wire.Request{Items: slices.Clone(items), Packed: true}
+		for i := range request.Items {
+			request.Items[i].Key = strconv.Itoa(i)
+		}
+		result, err := s.Caller.CallTool(ctx, mission.Want{Providers: []proto.DID{did}}, wire.Tool, request.Value())
+		if code := proto.CodeOf(err); code == proto.Overloaded || code == proto.BidTimeout {
+			return wire.Reply{}, fmt.Errorf("%w or gone (%w)", ErrBusy, err)
+		} else if err != nil {
+			return wire.Reply{}, err
+		}
+		return wire.ParseReply(result.Value, request)
+	})
+}
