@@ -14,12 +14,11 @@ const (
 	advertTTL      = 60
 	// Rust Navigators refuse TTL 0, so a withdrawal lives for a second and has no type.
 	withdrawalTTL = 1
-	// A change of load is advertised no more often than this.
-	loadInterval = 5 * time.Second
 	// Adverts are at least minGap apart. Those for a newcomer are also gapPerPeer apart for each node
 	// in the roster, so that the whole swarm sends about 50 a second however large it is.
 	minGap     = 50 * time.Millisecond
 	gapPerPeer = 20 * time.Millisecond
+	maxGap     = 5 * time.Second
 )
 
 // Source is the node that an Advertiser or a Recorder speaks for.
@@ -46,7 +45,6 @@ type Advertiser struct {
 	sent       time.Time
 	timestamp  int64
 	advertised bool
-	load       int
 }
 
 // NewAdvertiser returns an Advertiser that hands its unsigned adverts to publish.
@@ -94,24 +92,22 @@ func (a *Advertiser) sendIfDue() time.Duration {
 	case a.changed || a.greet:
 		gap = minGap
 	case a.answer:
-		gap = min(max(minGap, time.Duration(len(a.roster.Peers()))*gapPerPeer), loadInterval)
-	case a.source.Load() != a.load:
-		gap = loadInterval
+		gap = min(max(minGap, time.Duration(len(a.roster.Peers()))*gapPerPeer), maxGap)
 	}
 	if left := gap - time.Since(a.sent); left > 0 {
 		a.mu.Unlock()
-		return min(left, loadInterval)
+		return left
 	}
 	greet := a.greet
 	a.changed, a.greet, a.answer = false, false, false
 	a.mu.Unlock()
 	a.send(a.source.Profile(), greet)
-	return loadInterval
+	return advertInterval
 }
 
 func (a *Advertiser) send(profile *Profile, greet bool) {
 	wasAdvertised := a.advertised
-	a.advertised, a.load = profile != nil, a.source.Load()
+	a.advertised = profile != nil
 	if profile == nil && !wasAdvertised && !greet {
 		return
 	}
@@ -129,8 +125,11 @@ func (a *Advertiser) send(profile *Profile, greet bool) {
 		profile, advert.TtlSeconds = &Profile{}, withdrawalTTL
 	} else {
 		advert.Multiaddrs, advert.TtlSeconds = a.source.Addrs(), advertTTL
-		tags = append(tags, loadTagPrefix+strconv.Itoa(a.load))
+		tags = append(tags, loadTagPrefix+strconv.Itoa(a.source.Load()))
 	}
 	advert.Beacon = profile.beacon(a.source.DID(), advert.Multiaddrs, tags...)
+	if !profile.ready() {
+		advert.Beacon.Provider.Type, advert.TtlSeconds = proto.ProviderType_PROVIDER_TYPE_UNSPECIFIED, withdrawalTTL
+	}
 	a.publish(advert)
 }

@@ -23,8 +23,13 @@ type Profile struct {
 	Retention        proto.RetentionPolicy
 	RetentionUnknown bool
 	TrainingUse      bool
-	Capacity         int
-	Models           []*proto.ModelDescriptor
+	// State is Ready unless set. In any other state the advert is a withdrawal for Navigators.
+	State State
+	// Slots, if set, declares that the provider takes direct missions, and runs that many at once.
+	Slots int
+	// Capacity is the slots and the places in the queue together.
+	Capacity int
+	Models   []*proto.ModelDescriptor
 	// ModelDetails holds, by model id, what Models cannot say.
 	ModelDetails map[string]ModelDetail
 	Capabilities []*proto.CapabilityDescriptor
@@ -47,7 +52,7 @@ func (p *Profile) beacon(did proto.DID, addrs []string, extraTags ...string) *pr
 		FhsVersion: proto.Version,
 		Provider: &proto.ProviderIdentity{
 			Id: string(did), Type: p.Type, Name: proto.CleanText(p.Name), Description: proto.CleanText(p.Description),
-			Tags: slices.Concat(p.Tags, p.modelTags(), extraTags), Visibility: cmp.Or(p.Visibility, proto.Visibility_VISIBILITY_COMMUNITY),
+			Tags: slices.Concat(p.Tags, p.ownTags(), extraTags), Visibility: cmp.Or(p.Visibility, proto.Visibility_VISIBILITY_COMMUNITY),
 		},
 		Endpoint:     endpoint,
 		Privacy:      privacy,

@@ -110,7 +110,7 @@ func (r *Recorder) Run(ctx context.Context) {
 			stored = nil
 		}
 		profile := r.source.Profile()
-		if profile == nil {
+		if profile == nil || !profile.ready() {
 			continue
 		}
 		addrs := r.source.Addrs()

@@ -21,6 +21,8 @@ const (
 	// The roster holds this many DIDs, and this much memory.
 	maxRosterPeers  = 4096
 	maxRosterMemory = 32 << 20
+	// A peer that has left is remembered for this long, while the roster has room to spare.
+	departedMemory = 10 * time.Minute
 	// To make room it looks at this many entries, at random.
 	evictionSample = 16
 )
@@ -40,6 +42,15 @@ type Peer struct {
 	Expires time.Time
 	State   State
 	Models  []Model
+	// Direct is true if the provider takes missions with no auction. It then runs Slots of them at once.
+	Direct bool
+	Slots  int
+	// Lost is true if this node's connection to the peer has ended since its last advert.
+	Lost bool
+	// LastSeen is when the last advert arrived.
+	LastSeen time.Time
+	// ServingSince changes each time that the peer restarts, recovers or is reached again.
+	ServingSince time.Time
 }
 
 // Type is the type that the peer declares.
@@ -64,9 +75,8 @@ type Roster struct {
 type rosterEntry struct {
 	Peer
 	timestamp int64
-	// heard is when the advert arrived, and lag how late it was by its own time.
-	heard time.Time
-	lag   time.Duration
+	// lag is how late the advert was by its own time.
+	lag time.Duration
 	// joined and via are of the node's first advert.
 	joined time.Time
 	via    peer.ID
@@ -92,6 +102,16 @@ func (r *Roster) Observe(advert *proto.NodeAdvertiseMessage, memory int, via pee
 		r.entries = make(map[proto.DID]rosterEntry)
 	}
 	entry.memory, entry.via, entry.joined = max(memory, maxRosterMemory/maxRosterPeers), via, now
+	greets, withdrawn := slices.Contains(advert.GetBeacon().GetProvider().GetTags(), helloTag), entry.Beacon == nil
+	if old.State.Serving() && old.Expires.After(now) && !old.Lost && !greets {
+		entry.ServingSince = old.ServingSince
+	}
+	if withdrawn && old.Beacon != nil {
+		entry.Peer, entry.memory = old.Peer, old.memory
+		if old.Expires.After(now) {
+			entry.Expires, entry.LastSeen = now, now
+		}
+	}
 	if known {
 		entry.via, entry.joined = old.via, old.joined
 		r.remove(old)
@@ -105,20 +125,42 @@ func (r *Roster) Observe(advert *proto.NodeAdvertiseMessage, memory int, via pee
 		}
 		r.remove(evicted)
 	}
-	if entry.Beacon != nil && entry.lag > old.lag-lagTolerance {
+	if !withdrawn && entry.lag > old.lag-lagTolerance {
 		// A replay repeats an advert. A later one that is just as late shows a clock that is behind.
 		entry.Expires = entry.Expires.Add(min(entry.lag, old.lag))
 	}
 	r.entries[entry.DID] = entry
 	r.brought.Add(entry.via, entry.memory)
-	if r.changed != nil && (old.Expires.After(now) || entry.Expires.After(now)) {
+	if old.Expires.After(now) || entry.Expires.After(now) {
+		r.notify()
+	}
+	if err == nil && !withdrawn && !entry.Expires.After(now) {
+		err = ErrExpired
+	}
+	return now.Sub(old.LastSeen) > maxTTL || greets, err
+}
+
+func (r *Roster) notify() {
+	if r.changed != nil {
 		close(r.changed)
 		r.changed = nil
 	}
-	if err == nil && entry.Beacon != nil && !entry.Expires.After(now) {
-		err = ErrExpired
+}
+
+// SetConnected notes that this node has gained its first connection to a peer, or lost its last.
+func (r *Roster) SetConnected(did proto.DID, connected bool, now time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	entry, known := r.entries[did]
+	if !known || entry.Lost != connected {
+		return
 	}
-	return !known || slices.Contains(advert.GetBeacon().GetProvider().GetTags(), helloTag), err
+	entry.Lost = !connected
+	if connected {
+		entry.ServingSince = now
+	}
+	r.entries[did] = entry
+	r.notify()
 }
 
 // nextToEvict picks the entry that makes way. Anyone can make up DIDs, so refusing newcomers would let
@@ -146,14 +188,17 @@ func entryFor(advert *proto.NodeAdvertiseMessage, now time.Time) (rosterEntry, e
 	if err := proto.CheckClock(advert.Timestamp, now); err != nil {
 		return rosterEntry{}, err
 	}
-	entry := rosterEntry{Peer: Peer{DID: advert.Signer()}, timestamp: advert.Timestamp, heard: now, lag: max(0, now.Sub(time.UnixMilli(advert.Timestamp)))}
-	if advert.TtlSeconds <= 0 || advert.GetBeacon().GetProvider().GetType() == proto.ProviderType_PROVIDER_TYPE_UNSPECIFIED {
+	entry := rosterEntry{Peer: Peer{DID: advert.Signer(), LastSeen: now, ServingSince: now}, timestamp: advert.Timestamp, lag: max(0, now.Sub(time.UnixMilli(advert.Timestamp)))}
+	if advert.TtlSeconds <= 0 || !entry.describe(advert.Beacon) {
 		return entry, nil // A withdrawal.
 	}
+	ttl := advert.TtlSeconds
+	if entry.State != Ready {
+		ttl = advertTTL // Its own TTL is for Navigators.
+	}
 	// Expiry counts from the signed time, so a replay buys nothing; nor does a clock that runs ahead.
-	entry.Expires = now.Add(min(time.Duration(advert.TtlSeconds)*time.Second, maxTTL) - entry.lag)
+	entry.Expires = now.Add(min(time.Duration(ttl)*time.Second, maxTTL) - entry.lag)
 	var err error
-	entry.Beacon, entry.State, entry.Models = advert.Beacon, Ready, Models(advert.Beacon)
 	entry.Addrs, err = AddrInfo(entry.DID, advert.Multiaddrs)
 	return entry, err
 }
@@ -164,14 +209,18 @@ func (r *Roster) sweep(now time.Time) {
 		return
 	}
 	r.swept = now
+	memory := departedMemory
+	if r.brought.Used() > maxRosterMemory/4 {
+		memory = maxTTL
+	}
 	for _, entry := range r.entries {
-		if now.Sub(entry.heard) > maxTTL && proto.CheckClock(entry.timestamp, now) != nil {
+		if now.Sub(entry.LastSeen) > memory && proto.CheckClock(entry.timestamp, now) != nil {
 			r.remove(entry)
 		}
 	}
 }
 
-// Peers returns the nodes that are alive now, in the order of their DIDs.
+// Peers returns the nodes that are alive now, whatever their State, in the order of their DIDs.
 func (r *Roster) Peers() []Peer {
 	now := time.Now()
 	r.mu.Lock()
@@ -188,6 +237,22 @@ func (r *Roster) Peers() []Peer {
 	return peers
 }
 
+// Departed returns the nodes that have withdrawn or expired in about the last ten minutes, in the
+// order of their DIDs. Each is as it last advertised, but its State is Gone, and Expires is when it left.
+func (r *Roster) Departed() (departed []Peer) {
+	now := time.Now()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, entry := range r.entries {
+		if entry.Beacon != nil && !entry.Expires.After(now) && now.Sub(entry.LastSeen) < departedMemory {
+			entry.State = Gone
+			departed = append(departed, entry.Peer)
+		}
+	}
+	slices.SortFunc(departed, func(a, b Peer) int { return cmp.Compare(a.DID, b.DID) })
+	return departed
+}
+
 // Peer returns one node, if it is alive.
 func (r *Roster) Peer(did proto.DID) (Peer, bool) {
 	r.mu.Lock()
@@ -196,7 +261,8 @@ func (r *Roster) Peer(did proto.DID) (Peer, bool) {
 	return entry.Peer, entry.Expires.After(time.Now())
 }
 
-// Changed returns a channel that is closed when an advert next adds, renews or withdraws a peer.
+// Changed returns a channel that is closed when an advert next adds, renews or withdraws a peer,
+// or a peer is lost or reached again.
 // Expiry does not close it.
 func (r *Roster) Changed() <-chan struct{} {
 	r.mu.Lock()

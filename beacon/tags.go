@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	pb "google.golang.org/protobuf/proto"
+
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -15,6 +17,11 @@ const (
 	helloTag = "hello"
 	// loadTagPrefix is followed by the number of missions that run or wait.
 	loadTagPrefix = "load:"
+	// slotsTagPrefix is followed by the number of missions that run at once.
+	slotsTagPrefix = "slots:"
+	// An advert that is a withdrawal for Navigators has no type. These give the provider's type and state to our own nodes.
+	typeTagPrefix  = "type:"
+	stateTagPrefix = "state:"
 	// modelTagFormat describes the model at an index of the Beacon's list.
 	modelTagFormat = "model:%d slots=%d parameters=%d unloaded=%t"
 )
@@ -31,7 +38,14 @@ const (
 	Loading State = "loading"
 	// Down means that the engine has stopped or hangs, and is expected back.
 	Down State = "down"
+	// Stopping means that the node is finishing its last missions.
+	Stopping State = "stopping"
+	// Gone is the state of the peers that [Roster.Departed] lists.
+	Gone State = "gone"
 )
+
+// Serving reports whether a provider in that state has a working engine.
+func (s State) Serving() bool { return s == Ready || s == Full }
 
 // ModelDetail is what FHS's ModelDescriptor cannot say of a model. The zero value says nothing.
 type ModelDetail struct {
@@ -54,7 +68,16 @@ func (m Model) ReadsImages() bool {
 	return slices.Contains(m.GetCapabilities(), proto.ModelCapability_MODEL_CAPABILITY_VISION)
 }
 
-func (p *Profile) modelTags() (tags []string) {
+func (p *Profile) ready() bool { return p.State == "" || p.State == Ready }
+
+// ownTags spells the parts of the profile that only fhsnode reads.
+func (p *Profile) ownTags() (tags []string) {
+	if p.Slots > 0 {
+		tags = append(tags, proto.DirectTag, slotsTagPrefix+strconv.Itoa(p.Slots))
+	}
+	if !p.ready() {
+		tags = append(tags, typeTagPrefix+p.Type.Label(), stateTagPrefix+string(p.State))
+	}
 	for i, model := range p.Models {
 		if detail := p.ModelDetails[model.GetId()]; detail != (ModelDetail{}) {
 			tags = append(tags, fmt.Sprintf(modelTagFormat, i, detail.Slots, detail.Parameters, detail.Unloaded))
@@ -63,8 +86,26 @@ func (p *Profile) modelTags() (tags []string) {
 	return tags
 }
 
-// Models returns the models that a Beacon declares, with their details.
-func Models(beacon *proto.Beacon) []Model {
+// describe fills in what the Beacon says of the peer. It reports false for a plain withdrawal.
+func (p *Peer) describe(beacon *proto.Beacon) bool {
+	state := Ready
+	if beacon.GetProvider().GetType() == proto.ProviderType_PROVIDER_TYPE_UNSPECIFIED {
+		state = State(tagValue(beacon, stateTagPrefix))
+		providerType := proto.ProviderType_value["PROVIDER_TYPE_"+strings.ToUpper(tagValue(beacon, typeTagPrefix))]
+		if providerType == 0 || !slices.Contains([]State{Full, Loading, Down, Stopping}, state) {
+			return false
+		}
+		beacon = pb.CloneOf(beacon)
+		beacon.Provider.Type = proto.ProviderType(providerType)
+	}
+	p.Beacon, p.State, p.Models = beacon, state, modelsOf(beacon)
+	p.Direct = slices.Contains(beacon.GetProvider().GetTags(), proto.DirectTag)
+	p.Slots, _ = strconv.Atoi(tagValue(beacon, slotsTagPrefix)) // Only a provider of direct missions says.
+	return true
+}
+
+// modelsOf returns the models that a Beacon declares, with their details.
+func modelsOf(beacon *proto.Beacon) []Model {
 	models := make([]Model, len(beacon.GetModels()))
 	for i, descriptor := range beacon.GetModels() {
 		models[i].ModelDescriptor = descriptor

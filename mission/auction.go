@@ -31,16 +31,16 @@ type auction struct {
 	terms  terms
 	inbox  chan *proto.MissionBidMessage
 
-	offered  []string
-	offerAt  time.Time
-	bids     map[proto.DID]*proto.MissionBidMessage
-	excluded map[proto.DID]bool
+	offered []string
+	offerAt time.Time
+	bids    map[proto.DID]*proto.MissionBidMessage
+	admits  func(beacon.Peer) bool
 }
 
 func (c *Caller) newAuction(t terms) *auction {
 	return &auction{
 		caller: c, terms: t, inbox: make(chan *proto.MissionBidMessage, maxBidders),
-		bids: make(map[proto.DID]*proto.MissionBidMessage), excluded: make(map[proto.DID]bool),
+		bids: make(map[proto.DID]*proto.MissionBidMessage),
 	}
 }
 
@@ -54,9 +54,9 @@ func (a *auction) close() {
 	a.offered = nil
 }
 
-// next returns the best bid that has not been tried, or nil if none comes by the deadline.
-// The provider counts as busy with one more mission from then on.
-func (a *auction) next(ctx context.Context, deadline time.Time) (*proto.MissionBidMessage, error) {
+// next returns the best bid of a provider that admits allows, or nil if none comes by the deadline.
+func (a *auction) next(ctx context.Context, deadline time.Time, admits func(beacon.Peer) bool) (*proto.MissionBidMessage, error) {
+	a.admits = admits
 	if time.Since(a.offerAt) > bidShelfLife {
 		a.close()
 		clear(a.bids)
@@ -64,22 +64,27 @@ func (a *auction) next(ctx context.Context, deadline time.Time) (*proto.MissionB
 	for len(a.inbox) > 0 {
 		a.take(<-a.inbox)
 	}
+	a.dropUnwanted()
 	if len(a.bids) == 0 {
-		if err := a.collect(ctx, deadline); err != nil || len(a.bids) == 0 {
+		if err := a.collect(ctx, deadline); err != nil {
 			return nil, err
 		}
+		a.dropUnwanted() // A bidder may have lost the caller's trust meanwhile.
+	}
+	if len(a.bids) == 0 {
+		return nil, nil
 	}
 	best := a.caller.choose(a.terms, slices.Collect(maps.Values(a.bids)))
 	delete(a.bids, best.Signer())
 	return best, nil
 }
 
+func (a *auction) dropUnwanted() {
+	maps.DeleteFunc(a.bids, func(did proto.DID, _ *proto.MissionBidMessage) bool { return !a.admits(a.caller.peer(did)) })
+}
+
 // collect offers the mission until someone bids, and then waits a moment for the others.
 func (a *auction) collect(ctx context.Context, deadline time.Time) error {
-	peers := a.caller.config.Roster.Peers()
-	if a.terms.lacking(peers) != nil {
-		deadline = time.Now().Add(reofferAfter) // The roster says no one can; one offer allows for its being behind.
-	}
 	for len(a.bids) == 0 && time.Now().Before(deadline) {
 		if err := a.offer(ctx); err != nil {
 			return err
@@ -91,7 +96,7 @@ func (a *auction) collect(ctx context.Context, deadline time.Time) error {
 	if len(a.bids) == 0 {
 		return nil
 	}
-	return a.awaitOthers(ctx, a.expected(peers))
+	return a.awaitOthers(ctx, a.expected())
 }
 
 // awaitOthers follows the first bid, and ends as soon as no better one can be expected.
@@ -102,47 +107,37 @@ func (a *auction) awaitOthers(ctx context.Context, expected []proto.DID) error {
 	} else if slices.Contains(expected, favourite) {
 		grace = preferredGrace
 	}
-	pending := func(did proto.DID) bool { return a.bids[did] == nil && !a.excluded[did] }
+	pending := func(did proto.DID) bool { return a.bids[did] == nil && a.admits(a.caller.peer(did)) }
 	allIn := func(dids []proto.DID) bool { return len(dids) > 0 && !slices.ContainsFunc(dids, pending) }
 	// A caller that has just joined expects no one, and gives all the grace.
 	closed := func() bool { return a.bids[favourite] != nil || allIn(a.terms.Providers) || allIn(expected) }
 	err := a.wait(ctx, grace, closed)
 	if err == nil && !closed() {
-		a.caller.markSilent(slices.DeleteFunc(expected, func(did proto.DID) bool { return !pending(did) }))
+		for _, did := range expected {
+			if pending(did) {
+				a.caller.silent.Add(did, struct{}{})
+			}
+		}
 	}
 	return err
 }
 
 // expected lists the providers that are worth waiting for.
-func (a *auction) expected(peers []beacon.Peer) []proto.DID {
-	a.caller.mu.Lock()
-	defer a.caller.mu.Unlock()
-	var expected []proto.DID
-	for _, peer := range peers {
-		if a.terms.expects(peer) && !a.excluded[peer.DID] && !a.caller.silent.Contains(peer.DID) {
+func (a *auction) expected() (expected []proto.DID) {
+	for _, peer := range a.caller.config.Roster.Peers() {
+		if peer.State == beacon.Ready && !peer.Lost && a.terms.expects(peer) && a.admits(peer) && !a.caller.silent.Contains(peer.DID) {
 			expected = append(expected, peer.DID)
 		}
 	}
 	return expected
 }
 
-// keepRoomierThan leaves in the auction only Stars with a larger context than that one's, and reports
-// whether there is one. A prompt that does not fit has no error code of its own.
-func (a *auction) keepRoomierThan(star proto.DID) bool {
-	roster := a.caller.config.Roster
-	refuser, _ := roster.Peer(star)
-	tooSmall, found := a.terms.contextOf(refuser), false
-	if a.terms.missionType != TypeChat || tooSmall == 0 {
-		return false
+// patience is how long to go on offering after a provider has failed the mission.
+func (a *auction) patience(failed proto.DID) time.Duration {
+	if slices.ContainsFunc(a.expected(), func(did proto.DID) bool { return did != failed }) {
+		return bidDeadline
 	}
-	for _, peer := range roster.Peers() {
-		if a.terms.contextOf(peer) <= tooSmall {
-			a.excluded[peer.DID] = true
-			delete(a.bids, peer.DID)
-		}
-		found = found || (a.terms.expects(peer) && !a.excluded[peer.DID])
-	}
-	return found
+	return bidGrace
 }
 
 func (a *auction) wait(ctx context.Context, limit time.Duration, enough func() bool) error {
@@ -162,7 +157,7 @@ func (a *auction) wait(ctx context.Context, limit time.Duration, enough func() b
 }
 
 func (a *auction) take(bid *proto.MissionBidMessage) {
-	if !a.excluded[bid.Signer()] && len(a.bids) < maxBidders && slices.Contains(a.offered, bid.MissionId) {
+	if a.admits(a.caller.peer(bid.Signer())) && len(a.bids) < maxBidders && slices.Contains(a.offered, bid.MissionId) {
 		a.bids[bid.Signer()] = bid
 		a.watch(bid)
 	}

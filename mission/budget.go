@@ -14,7 +14,7 @@ import (
 
 // What callers' frames can make a provider hold.
 const (
-	// A frame up to smallFrame needs no open bid, and draws on a budget of its own, so that
+	// A frame up to smallFrame needs no admission, and draws on a budget of its own, so that
 	// large frames cannot crowd out ordinary missions. One up to tinyFrame is not counted.
 	tinyFrame   = 2 << 10
 	smallFrame  = 64 << 10
@@ -36,6 +36,8 @@ const (
 	frameBurst      = 100
 )
 
+var errFrameTooLarge = proto.Errorf(proto.InvalidArguments, "only the request of a direct mission, or of one that this provider has bid on, may have more than %d bytes", smallFrame)
+
 var errDisplaced = proto.Errorf(proto.Overloaded, "the provider is short of memory, and the frame was among the slowest or largest")
 
 type budget = fair.Pool[proto.DID]
@@ -51,8 +53,8 @@ type callerGate struct {
 	Stream
 	link   *link
 	intake *intake
-	// mayBeLarge is set while the request is awaited.
-	mayBeLarge func() bool
+	// admitLarge is set while the request is awaited.
+	admitLarge func() error
 	frames     *rate.Limiter
 	// unnoted counts the bytes read since progressed was last set.
 	unnoted int
@@ -78,8 +80,13 @@ func (g *callerGate) Read(buffer []byte) (int, error) {
 // their bytes came, several could each hold a part, and none could finish.
 func (g *callerGate) announce(size int) error {
 	g.release(&g.frame)
-	if size > smallFrame && (g.mayBeLarge == nil || !g.mayBeLarge()) {
-		return proto.Errorf(proto.InvalidArguments, "the frame has %d bytes; only the request of a mission that this provider has bid on may have more than %d", size, smallFrame)
+	if size > smallFrame {
+		if g.admitLarge == nil {
+			return errFrameTooLarge
+		}
+		if err := g.admitLarge(); err != nil {
+			return err
+		}
 	}
 	if !g.frames.Allow() {
 		return proto.Errorf(proto.Overloaded, "more than %d frames a second on one stream", framesPerSecond)

@@ -12,14 +12,6 @@ import (
 	"github.com/fhsnode/fhsnode/proto"
 )
 
-const (
-	dialTimeout = 15 * time.Second
-	// How long a provider that does not pulse may stay silent: as long as Navigators wait.
-	providerPatience = 310 * time.Second
-	// A provider that has not read the cancel by then learns of it from the reset.
-	cancelTimeout = 100 * time.Millisecond
-)
-
 // ChatResult is a finished answer. Its Content is the whole text.
 type ChatResult struct {
 	*proto.ChatCompletedMessage
@@ -60,32 +52,30 @@ func (c *Caller) ChatPieces(ctx context.Context, want Want, request *proto.ChatR
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	t := chatTerms(want, request)
 	var result *ChatResult
-	err := c.dispatch(ctx, t, func(try *attempt) error {
-		id, provider := try.bid.MissionId, try.bid.Signer()
+	err := c.dispatch(ctx, chatTerms(want, request), func(try *attempt) error {
+		id, provider := try.id, try.peer.DID
 		addressed := &proto.ChatRequestMessage{
-			MissionId: id, Model: cmp.Or(t.Model, "auto"), Messages: request.Messages, Tools: request.Tools, Artifacts: request.Artifacts,
+			MissionId: id, Model: try.asked, Messages: request.Messages, Tools: request.Tools, Artifacts: request.Artifacts,
 			DocumentContext: request.DocumentContext, DocumentId: request.DocumentId, Options: request.Options,
 		}
 		var text strings.Builder
 		var details proto.DetailsBuffer
-		size := 0
 		read := func(pass func(*proto.ChatDeltaMessage)) error {
-			return c.converse(ctx, provider, try.bid.ProviderMultiaddrs, addressed, &proto.ChatCancelMessage{MissionId: id}, func(envelope *proto.Envelope) (bool, error) {
+			return c.converse(ctx, try, addressed, &proto.ChatCancelMessage{MissionId: id}, func(envelope *proto.Envelope) (bool, error) {
 				switch payload := envelope.Payload.(type) {
 				case *proto.Envelope_ChatDelta:
 					text.WriteString(payload.ChatDelta.Delta)
-					size += len(payload.ChatDelta.Delta) + details.Add(payload.ChatDelta.Details)
-					if size > proto.MaxReadFrame {
+					try.outputBytes += len(payload.ChatDelta.Delta) + details.Add(payload.ChatDelta.Details)
+					if try.outputBytes > proto.MaxReadFrame {
 						return true, proto.Errorf(proto.InternalError, "the answer is longer than %d bytes", proto.MaxReadFrame)
 					}
 					try.firstOutput = cmp.Or(try.firstOutput, time.Now())
 					pass(payload.ChatDelta)
 				case *proto.Envelope_ChatCompleted:
 					completed := payload.ChatCompleted
-					completed.Content = cmp.Or(text.String(), completed.Content)
-					result = &ChatResult{completed, provider, cmp.Or(completed.GetReport().GetModel(), try.bid.OfferedModel), details.Take()}
+					completed.Content, try.report = cmp.Or(text.String(), completed.Content), completed.Report
+					result = &ChatResult{completed, provider, cmp.Or(completed.GetReport().GetModel(), try.model.GetId()), details.Take()}
 					return true, nil
 				}
 				return false, nil
@@ -96,7 +86,7 @@ func (c *Caller) ChatPieces(ctx context.Context, want Want, request *proto.ChatR
 		}
 		return readAhead(read, func(text string, details *proto.DeltaDetails) error {
 			try.committed = true
-			err := onPiece(Piece{provider, try.bid.OfferedModel, text, details})
+			err := onPiece(Piece{provider, try.model.GetId(), text, details})
 			if err != nil {
 				cancel(err)
 			}
@@ -116,17 +106,17 @@ type ToolResult struct {
 }
 
 // CallTool runs a tool on a Satellite that has it. If that one fails, the call is made again on the
-// next bidder, so a tool may run more than once.
+// next provider, so a tool may run more than once.
 func (c *Caller) CallTool(ctx context.Context, want Want, name string, arguments *proto.DynamicValue) (*ToolResult, error) {
 	function := &proto.ToolCallFunction{Name: name, Arguments: arguments}
 	if err := checkSendable(function, proto.MaxSendFrame); err != nil {
 		return nil, err
 	}
 	var result *ToolResult
-	err := c.dispatch(ctx, toolTerms(want, name, c.config.Roster.Peers()), func(try *attempt) error {
-		id, provider := try.bid.MissionId, try.bid.Signer()
+	err := c.dispatch(ctx, toolTerms(want, name, pb.Size(function), c.config.Roster.Peers()), func(try *attempt) error {
+		id, provider := try.id, try.peer.DID
 		request := &proto.ToolCallRequestMessage{MissionId: id, ToolCalls: []*proto.ToolCall{{Id: id, Type: "function", Function: function}}}
-		return c.converse(ctx, provider, try.bid.ProviderMultiaddrs, request, &proto.ToolCancelMessage{MissionId: id}, func(envelope *proto.Envelope) (bool, error) {
+		return c.converse(ctx, try, request, &proto.ToolCancelMessage{MissionId: id}, func(envelope *proto.Envelope) (bool, error) {
 			if reply := envelope.GetToolResult(); reply != nil {
 				result = &ToolResult{provider, reply.Result}
 			}
@@ -139,7 +129,7 @@ func (c *Caller) CallTool(ctx context.Context, want Want, name string, arguments
 // ListTools asks a provider for its tools and their schemas.
 func (c *Caller) ListTools(ctx context.Context, provider proto.DID) ([]*proto.ToolDefinition, error) {
 	var list *proto.ToolListResponseMessage
-	err := c.converse(ctx, provider, nil, &proto.ToolListRequestMessage{MissionId: uuid.NewString()}, nil, func(envelope *proto.Envelope) (bool, error) {
+	err := c.converse(ctx, &attempt{peer: c.peer(provider)}, &proto.ToolListRequestMessage{MissionId: uuid.NewString()}, nil, func(envelope *proto.Envelope) (bool, error) {
 		list = envelope.GetToolListResp()
 		return list != nil, nil
 	})
@@ -156,76 +146,3 @@ func checkSendable(request pb.Message, limit int) error {
 	}
 	return nil
 }
-
-// converse sends one request on a new stream, and hands the replies to handle until it is done.
-func (c *Caller) converse(ctx context.Context, provider proto.DID, addrs []string, request, cancel pb.Message, handle func(*proto.Envelope) (done bool, err error)) error {
-	dialCtx, stopDial := context.WithTimeout(ctx, dialTimeout)
-	stream, err := c.config.Swarm.OpenStream(dialCtx, provider, addrs)
-	stopDial()
-	if err != nil {
-		return proto.Errorf(proto.PeerUnreachable, "cannot reach provider %s: %v", provider.Short(), err)
-	}
-	l := openLink(ctx, stream, c.config.Identity, provider, providerPatience)
-	listed, _ := c.config.Roster.Peer(provider)
-	l.signDigests.Store(listed.IsFhsnode())
-	defer l.reset() // The TypeScript Star needs each finished stream reset.
-
-	// The request follows the handshake at once, which saves a round trip. It is written beside the
-	// reading, so that a provider that refuses it early is heard.
-	frames, err := l.encode(c.handshake(), request)
-	if err != nil {
-		return err
-	}
-	l.tasks.Go(func() { _ = l.write(frames, false) }) // A failure shows in what is read.
-	err = readReplies(l, handle)
-	if ctx.Err() != nil && err != nil && cancel != nil {
-		giveUp := time.AfterFunc(cancelTimeout, func() { _ = stream.Reset() })
-		defer giveUp.Stop()
-		_ = l.send(cancel)
-	}
-	return err
-}
-
-func (c *Caller) handshake() *proto.HandshakeMessage {
-	return &proto.HandshakeMessage{FhsVersion: proto.Version, Beacon: &proto.Beacon{
-		FhsVersion: proto.Version,
-		Provider: &proto.ProviderIdentity{
-			Id: string(c.config.Identity.DID()), Type: proto.ProviderType_PROVIDER_TYPE_MULTI, Tags: []string{proto.DigestTag},
-		},
-	}}
-}
-
-func readReplies(l *link, handle func(*proto.Envelope) (bool, error)) error {
-	for {
-		envelope, err := l.receive(providerGate{})
-		if proto.CodeOf(err) == proto.InvalidArguments {
-			// That code would blame the request, and keep it from the next bidder.
-			return proto.Errorf(proto.InternalError, "the provider sent a bad frame: %s", proto.AsError(err).Message)
-		}
-		if err != nil {
-			return err
-		}
-		switch payload := envelope.Payload.(type) {
-		case *proto.Envelope_HandshakeAck:
-			l.pulse.Extend(min(time.Duration(payload.HandshakeAck.LeaseSeconds)*time.Second, providerPatience))
-			l.pulse.Begin()
-		case *proto.Envelope_Error:
-			return &proto.Error{Code: cmp.Or(payload.Error.Code, proto.InternalError), Message: payload.Error.Message}
-		case *proto.Envelope_ChatError:
-			return proto.ParseError(payload.ChatError.Error)
-		case *proto.Envelope_ToolError:
-			return proto.ParseError(payload.ToolError.Error)
-		default:
-			if done, err := handle(envelope); done {
-				return err
-			}
-		}
-	}
-}
-
-// providerGate lets through whatever the wire allows: the caller chose this peer, and bounds its own calls.
-type providerGate struct{}
-
-func (providerGate) announce(int) error           { return nil }
-func (providerGate) inspect([]byte) error         { return nil }
-func (providerGate) accept(*proto.Envelope) error { return nil }

@@ -1,20 +1,32 @@
 package mission
 
 import (
-	"cmp"
-	"context"
 	"slices"
 	"sync"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"golang.org/x/time/rate"
 
 	"github.com/fhsnode/fhsnode/beacon"
+	"github.com/fhsnode/fhsnode/mission/internal/planner"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
-const rememberedProviders = 4096
+// A Caller holds at most this many missions, waiting or running, and this many bytes of their requests.
+// One more gets ErrQueueFull.
+const (
+	MaxMissions     = 4096
+	MaxMissionBytes = 256 << 20
+)
+
+const (
+	rememberedProviders = 4096
+	replanInterval      = 50 * time.Millisecond
+	// This many waiting missions at a time ask a Star whether it has their answer in its cache.
+	maxCacheProbes = 8
+)
 
 // CallerConfig sets up a Caller.
 type CallerConfig struct {
@@ -28,29 +40,37 @@ type CallerConfig struct {
 	Trusts func(proto.DID) bool
 }
 
-// Caller offers missions to a swarm and collects their results. It is safe for concurrent use.
-// Its errors are *proto.Error, or the cause of a context that has ended.
+// Caller sends missions to a swarm and collects their results. A mission waits for a slot, first come
+// first served, for as long as its context lasts. A Caller is safe for concurrent use.
+// Its errors wrap a *proto.Error, or are the cause of a context that has ended.
 type Caller struct {
 	config CallerConfig
 	// offers stays below what the swarm takes from one caller.
 	offers *rate.Limiter
-
-	mu        sync.Mutex
-	auctions  map[string]*auction
-	standings *simplelru.LRU[proto.DID, *standing]
 	// silent holds providers in the roster that let an auction pass: the next does not wait for them.
 	// Adverts of made-up providers can fill it, so it is apart from standings.
-	silent *simplelru.LRU[proto.DID, struct{}]
-	ledger ledger
+	silent      *lru.Cache[proto.DID, struct{}]
+	surveys     *lru.Cache[string, *survey]
+	cacheProbes chan struct{}
+
+	mu                     sync.Mutex
+	auctions               map[string]*auction
+	standings              *simplelru.LRU[proto.DID, *standing]
+	planner                *planner.Planner
+	replanDue              bool
+	missions, missionBytes int
+	ledger                 ledger
 }
 
 // NewCaller returns a Caller.
 func NewCaller(config CallerConfig) *Caller {
 	standings, _ := simplelru.NewLRU[proto.DID, *standing](rememberedProviders, nil) // It fails only for a size below one.
-	silent, _ := simplelru.NewLRU[proto.DID, struct{}](rememberedProviders, nil)
+	silent, _ := lru.New[proto.DID, struct{}](rememberedProviders)
+	surveys, _ := lru.New[string, *survey](maxSurveys)
 	return &Caller{
 		config: config, offers: rate.NewLimiter(OffersPerSecond*0.9, OfferBurst/8),
 		auctions: make(map[string]*auction), standings: standings, silent: silent, ledger: newLedger(),
+		surveys: surveys, cacheProbes: make(chan struct{}, maxCacheProbes), planner: planner.New(),
 	}
 }
 
@@ -64,7 +84,14 @@ func (c *Caller) Trusts(provider proto.DID) bool {
 func (c *Caller) Activity() Activity {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.ledger.activity()
+	activity := c.ledger.activity()
+	activity.Waiting, activity.Measured = max(0, c.missions-len(activity.Missions)), make(map[proto.DID]Measurement)
+	for _, did := range c.standings.Keys() {
+		if known, _ := c.standings.Peek(did); known.firstOutput > 0 {
+			activity.Measured[did] = Measurement{Model: known.model, TokensPerSecond: known.tokensPerSecond, Load: known.load}
+		}
+	}
+	return activity
 }
 
 // Offered reports whether the caller is taking bids for that mission.
@@ -122,108 +149,65 @@ func (c *Caller) suspects(provider proto.DID) bool {
 	return ok && known.suspect(time.Now())
 }
 
-func (c *Caller) markSilent(providers []proto.DID) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, provider := range providers {
-		c.silent.Add(provider, struct{}{})
-	}
-}
-
-// choose ranks the bids and counts the mission against the winner in one step, so that missions
-// that start together spread out.
+// choose ranks the bids. It counts the mission against the winner in the same step, so that missions that
+// start together spread out.
 func (c *Caller) choose(t terms, bids []*proto.MissionBidMessage) *proto.MissionBidMessage {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	candidates := make([]candidate, len(bids))
+	bidders := make([]bidder, len(bids))
 	for i, bid := range bids {
 		peer, _ := c.config.Roster.Peer(bid.Signer())
-		candidates[i] = candidate{
+		bidders[i] = bidder{
 			bid: bid, standing: *c.standing(bid.Signer()), preferred: bid.Signer() == t.Prefer,
 			suited: !t.withTools || peer.Beacon.Offers(proto.CapabilityChatTools),
 		}
 	}
 	now := time.Now()
-	best := slices.MinFunc(candidates, func(a, b candidate) int { return compareCandidates(a, b, now) }).bid
+	best := slices.MinFunc(bidders, func(a, b bidder) int { return compareBidders(a, b, now) }).bid
 	c.standing(best.Signer()).inFlight++
 	return best
 }
 
-// attempt is a mission on one provider.
-type attempt struct {
-	bid *proto.MissionBidMessage
-	// firstOutput is when the provider first gave part of its result.
-	firstOutput time.Time
-	// committed is set once the user has seen output, after which no other provider may take over.
-	committed bool
-}
-
-// dispatch auctions a mission and runs it on the best bidder, and on the next if that one fails
-// before any output.
-func (c *Caller) dispatch(ctx context.Context, t terms, run func(*attempt) error) error {
-	t.trusts = c.Trusts
-	a := c.newAuction(t)
-	defer a.close()
-	deadline := time.Now().Add(bidDeadline)
-	var failure error
-	for {
-		bid, err := a.next(ctx, deadline)
-		if err != nil {
-			return err
-		}
-		if bid != nil && !c.Trusts(bid.Signer()) {
-			continue // The trust was withdrawn after the bid came.
-		}
-		if bid == nil {
-			if failure != nil {
-				return failure
-			}
-			return t.unmet(c.config.Roster.Peers())
-		}
-		if t.Waiting != nil && failure == nil {
-			t.Waiting()
-		}
-		try := &attempt{bid: bid}
-		failure = c.try(ctx, a, try, run)
-		if failure == nil || ctx.Err() != nil || try.committed {
-			return failure
-		}
-		if proto.CodeOf(failure) == proto.InvalidArguments && !a.keepRoomierThan(bid.Signer()) {
-			return failure
-		}
-		if proto.CodeOf(failure) == proto.Overloaded && time.Now().Before(deadline) {
-			continue // It bids again as soon as it has room.
-		}
-		a.excluded[bid.Signer()] = true
-		deadline = time.Now().Add(bidGrace)
-		if len(a.expected(c.config.Roster.Peers())) > 0 {
-			deadline = time.Now().Add(bidDeadline)
-		}
-	}
-}
-
-func (c *Caller) try(ctx context.Context, a *auction, try *attempt, run func(*attempt) error) error {
-	provider := try.bid.Signer()
+// observe notes a failure of the provider that no attempt shows.
+func (c *Caller) observe(provider proto.DID, failure error) {
 	c.mu.Lock()
-	info := c.ledger.begin(try.bid.MissionId, a.terms.missionType, provider)
-	c.mu.Unlock()
+	defer c.mu.Unlock()
+	c.standing(provider).observe(0, failure, time.Now())
+}
 
-	failure := a.assign(try.bid)
-	if failure == nil {
-		failure = run(try)
-	}
-	verdict := failure
-	if failure != nil && ctx.Err() != nil {
-		failure, verdict = context.Cause(ctx), context.Canceled
-	}
+// peer returns what the roster knows of a provider, which may be only its DID.
+func (c *Caller) peer(did proto.DID) beacon.Peer {
+	peer, _ := c.config.Roster.Peer(did)
+	peer.DID = did
+	return peer
+}
 
+// enter counts a mission of that size against the caller's bounds.
+func (c *Caller) enter(size int) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.missions >= MaxMissions || c.missionBytes+size > MaxMissionBytes {
+		return ErrQueueFull
+	}
+	c.missions, c.missionBytes = c.missions+1, c.missionBytes+size
+	return nil
+}
+
+func (c *Caller) leave(size int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.missions, c.missionBytes = c.missions-1, c.missionBytes-size
+}
+
+// plan tells the planner of an event, under the lock, and lets it act.
+func (c *Caller) plan(event func(p *planner.Planner, now time.Time)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	now := time.Now()
-	c.mu.Lock()
-	c.ledger.end(info, verdict)
-	known := c.standing(provider)
-	known.inFlight = max(0, known.inFlight-1)
-	known.observe(cmp.Or(try.firstOutput, now).Sub(info.Started), verdict, now)
-	c.mu.Unlock()
-	report(c.config.Swarm, try.bid.MissionId, provider, c.config.Identity.DID(), info.Started, verdict)
-	return failure
+	event(c.planner, now)
+	c.planner.Plan(now)
+	if c.planner.Pending() > 0 && !c.replanDue {
+		c.replanDue = true
+		time.AfterFunc(replanInterval, func() { c.plan(func(*planner.Planner, time.Time) { c.replanDue = false }) })
+	}
 }

@@ -51,7 +51,7 @@ func TestASilentProviderDoesNotHoldUpTheAuction(t *testing.T) {
 		dead.Link.Cut()
 		for _, limit := range []time.Duration{70 * time.Millisecond, 30 * time.Millisecond} {
 			start := time.Now()
-			if provider := mustAsk(t, caller, mission.Want{}); provider != live.DID() || time.Since(start) > limit {
+			if provider := mustAsk(t, caller, mission.Want{Watch: func(proto.Signed) {}}); provider != live.DID() || time.Since(start) > limit {
 				t.Errorf("it took %s, want at most %s", time.Since(start), limit)
 			}
 		}
@@ -112,6 +112,7 @@ func TestAPromptGoesOnlyToTrustedProviders(t *testing.T) {
 			t.Errorf("naming another: %v", err)
 		}
 		trusted.Stop()
+		time.Sleep(2 * time.Minute)
 		if _, err := ask(t, caller, mission.Want{}); proto.CodeOf(err) != proto.Unauthorized || len(stranger.State().Provider.Outcomes) != 0 {
 			t.Errorf("with the trusted one gone: %v", err)
 		}
@@ -235,7 +236,7 @@ func TestAPromptThatDoesNotFitGoesToALargerContext(t *testing.T) {
 		asked = nil
 		began := time.Now()
 		_, err := caller.Caller().Chat(t.Context(), first, missiontest.Question("too long for any"), nil)
-		if fmt.Sprint(err) != "INVALID_ARGUMENTS: over 8" || !slices.Equal(asked, []int32{4, 8}) || time.Since(began) > 100*time.Millisecond {
+		if fmt.Sprint(err) != "INVALID_ARGUMENTS: over 8" || !slices.Equal(asked, []int32{8}) || time.Since(began) > 100*time.Millisecond {
 			t.Errorf("%v after %s, with %v tried", err, time.Since(began), asked)
 		}
 	})

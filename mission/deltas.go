@@ -24,6 +24,7 @@ const (
 type deltaWriter struct {
 	link      *link
 	missionID string
+	note      func() *proto.SlotNote
 
 	mu      sync.Mutex
 	pending []byte
@@ -31,7 +32,9 @@ type deltaWriter struct {
 	// total counts the bytes added, and offered those that a flush has seen.
 	total, offered int
 	added, sent    time.Time
-	hurried        bool
+	// ackDue is set while a new note must go out even with no delta.
+	ackDue  bool
+	hurried bool
 	// next is the flush that is due or under way.
 	next    *time.Timer
 	over    bool
@@ -54,9 +57,17 @@ func (w *deltaWriter) add(text string, details *proto.DeltaDetails) (first bool)
 	return first
 }
 
+// acknowledge sends the note soon, with a delta or else with a dispatch_ack.
+func (w *deltaWriter) acknowledge() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.ackDue = true
+	w.schedule()
+}
+
 // schedule needs the lock.
 func (w *deltaWriter) schedule() {
-	if w.next != nil || w.over || w.total == w.offered {
+	if w.next != nil || w.over || (w.total == w.offered && !w.ackDue) {
 		return
 	}
 	wait := time.Duration(0)
@@ -71,7 +82,7 @@ func (w *deltaWriter) flush() {
 	defer w.flushes.Done()
 	frames := w.take()
 	if frames != nil {
-		if err := w.link.send(frames...); err != nil {
+		if err := w.link.send(w.note(), frames...); err != nil {
 			w.link.abort(err)
 			return
 		}
@@ -96,11 +107,15 @@ func (w *deltaWriter) take() []pb.Message {
 	}
 	text := proto.CleanText(string(w.pending[:whole]))
 	w.pending, w.sent = slices.Delete(w.pending, 0, whole), time.Now()
-	details := w.details.Take()
-	if text == "" && details == nil {
-		return nil
+	details, ackDue := w.details.Take(), w.ackDue
+	w.ackDue = false
+	switch {
+	case text != "" || details != nil:
+		return []pb.Message{&proto.ChatDeltaMessage{MissionId: w.missionID, Delta: text, Details: details}}
+	case ackDue && !w.over:
+		return []pb.Message{&proto.DispatchAckMessage{MissionId: w.missionID, QueuedAt: time.Now().UnixMilli()}}
 	}
-	return []pb.Message{&proto.ChatDeltaMessage{MissionId: w.missionID, Delta: text, Details: details}}
+	return nil
 }
 
 // finish stops the writer, and returns what it has not sent so that it can go with the final frame.

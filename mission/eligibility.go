@@ -91,16 +91,22 @@ func (s Status) hasModel(wanted string) bool {
 	return anyModel(wanted) || findModel(s.Models, wanted) != ""
 }
 
-func anyModel(wanted string) bool { return wanted == "" || wanted == "auto" }
+const autoModel = "auto"
 
-// modelFor returns the first model that answers to wanted, or nil.
+func anyModel(wanted string) bool { return wanted == "" || wanted == autoModel }
+
+// modelFor returns the model that wanted names, or nil. One with exactly that name comes first.
 func modelFor(models []*proto.ModelDescriptor, wanted string) *proto.ModelDescriptor {
-	for _, model := range models {
-		if anyModel(wanted) || strings.EqualFold(model.GetId(), wanted) {
-			return model
-		}
+	i := slices.IndexFunc(models, func(model *proto.ModelDescriptor) bool {
+		return anyModel(wanted) || strings.EqualFold(model.GetId(), wanted)
+	})
+	if i < 0 {
+		i = slices.IndexFunc(models, func(model *proto.ModelDescriptor) bool { return proto.SameModel(model.GetId(), wanted) })
 	}
-	return nil
+	if i < 0 {
+		return nil
+	}
+	return models[i]
 }
 
 func findModel(models []*proto.ModelDescriptor, wanted string) (id string) {

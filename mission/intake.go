@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// Streams that have no mission yet: from one peer, beyond one for each open bid; and in all,
+	// Streams that have no mission yet: from one peer, beyond one for each open bid and each slot; and in all,
 	// beyond one for each mission that the provider has room for.
 	maxIdleStreamsPerPeer = 16
 	maxIdleStreams        = 256
@@ -46,13 +46,13 @@ func newIntake() *intake {
 	}
 }
 
-// enter admits a stream from a peer with that many open bids, to a provider of that capacity.
+// enter admits a stream from a peer with that many open bids, to a provider of those slots and that capacity.
 // It returns the link that must be reset for it, if any, which may be the stream's own.
-func (in *intake) enter(g *callerGate, openBids, capacity int) (turnedAway *link) {
+func (in *intake) enter(g *callerGate, openBids, slots, capacity int) (turnedAway *link) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	l := g.link
-	if in.byPeer.Held(l.peer) >= maxIdleStreamsPerPeer+openBids {
+	if in.byPeer.Held(l.peer) >= maxIdleStreamsPerPeer+openBids+slots {
 		return l
 	}
 	if len(in.idle) >= maxIdleStreams+capacity {

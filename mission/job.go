@@ -26,12 +26,17 @@ type job struct {
 	id          string
 	missionType string
 	deltas      deltaWriter
+	wants       demand
+	// withdrawal ends when the caller takes the mission back, which counts only until it has a slot.
+	withdrawal context.Context
+	withdraw   context.CancelCauseFunc
 
 	// The provider's lock guards these.
-	info       *Info
-	ticket     *ticket
-	slotTaken  time.Time
-	firstReply bool
+	info      *Info
+	ticket    *ticket
+	slotTaken time.Time
+	// toldQueued is whether the caller of a direct mission believes that it waits for a slot.
+	toldQueued bool
 }
 
 func newJob(s *session, request *proto.Envelope) *job {
@@ -39,7 +44,12 @@ func newJob(s *session, request *proto.Envelope) *job {
 	if chat := request.GetChatRequest(); chat != nil {
 		j.missionType, j.id = TypeChat, chat.MissionId
 	}
-	j.deltas = deltaWriter{link: s.link, missionID: j.id}
+	j.deltas = deltaWriter{link: s.link, missionID: j.id, note: j.slotNote}
+	j.wants, j.toldQueued = demand{caller: s.link.peer, direct: s.direct}, request.GetSlotNote().GetQueued()
+	j.withdrawal, j.withdraw = context.WithCancelCause(context.Background())
+	if request.GetSlotNote().GetWithdraw() {
+		j.withdraw(errWithdrawn)
+	}
 	return j
 }
 
@@ -49,26 +59,33 @@ func (j *job) run() {
 	defer context.AfterFunc(p.missions, func() { time.AfterFunc(time.Second, func() { _ = j.link.stream.Reset() }) })()
 	j.link.tasks.Go(j.watchCaller)
 	if err := j.admit(); err != nil {
-		j.refuse(err, j.failureFrame(err))
+		j.refuse(err, j.slotNote(), j.failureFrame(err))
 		return
 	}
 	p.intake.leave(j.link)
 
 	final, failure := j.work()
 	j.leaveQueue() // Before the last writes, which a slow reader can hold up.
-	frames, err := j.link.encode(append(j.deltas.finish(), final)...)
+	frames, err := j.link.encode(j.slotNote(), append(j.deltas.finish(), final)...)
 	if err != nil {
 		failure = proto.Errorf(proto.InternalError, "the result cannot be sent: %s", proto.AsError(err).Message)
-		frames, _ = j.link.encode(j.failureFrame(failure)) // An error frame can always be encoded.
+		frames, _ = j.link.encode(nil, j.failureFrame(failure)) // An error frame can always be encoded.
 	}
 	failure = cmp.Or(failure, j.link.write(frames, true))
 
 	p.mu.Lock()
-	p.ledger.end(j.info, failure)
+	if errors.Is(failure, errWithdrawn) {
+		p.ledger.forget(j.info)
+	} else {
+		completed, _ := final.(*proto.ChatCompletedMessage)
+		p.ledger.end(j.info, failure, completed.GetReport())
+	}
+	delete(p.unanswered, j)
 	p.live.Release(j.link.peer, 1)
 	p.mu.Unlock()
-	self := p.config.Identity.DID()
-	report(p.config.Swarm, j.id, self, self, j.info.Started, failure)
+	if self := p.config.Identity.DID(); !j.direct {
+		report(p.config.Swarm, j.id, self, self, j.info.Started, failure)
+	}
 	p.config.Log.Debug("mission ended", "type", j.missionType, "caller", j.link.peer, "outcome", outcome(failure), "took", time.Since(j.info.Started))
 }
 
@@ -91,7 +108,10 @@ func (j *job) watchCaller() {
 		}
 		switch envelope.GetPayload().(type) {
 		case *proto.Envelope_ChatCancel, *proto.Envelope_ToolCancel, *proto.Envelope_Error:
-			if id := cmp.Or(envelope.GetChatCancel().GetMissionId(), envelope.GetToolCancel().GetMissionId()); id == "" || id == j.id {
+			id := cmp.Or(envelope.GetChatCancel().GetMissionId(), envelope.GetToolCancel().GetMissionId())
+			if envelope.GetSlotNote().GetWithdraw() {
+				j.withdraw(errWithdrawn)
+			} else if id == "" || id == j.id {
 				err = proto.Errorf(proto.Cancelled, "the caller cancelled the mission")
 			}
 		case *proto.Envelope_ChatRequest, *proto.Envelope_ToolCall:
@@ -109,19 +129,28 @@ func (j *job) admit() error {
 	if j.missionType != p.missionType {
 		return proto.Errorf(proto.UnsupportedCapability, "a %s serves no %s missions", p.providerType.Label(), j.missionType)
 	}
-	if err := p.claim(j.link.ctx, missionKey{j.link.peer, j.id}); err != nil {
-		return err
+	if !j.direct {
+		if err := p.claim(j.link.ctx, missionKey{j.link.peer, j.id}); err != nil {
+			return err
+		}
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if j.direct {
+		if err := j.claimDirect(); err != nil {
+			return err
+		}
+	}
 	if !p.live.Take(j.link.peer, 1) {
 		return errOverloaded
 	}
-	j.info = p.ledger.begin(j.id, j.missionType, j.link.peer)
+	j.wants.model = findModel(p.status.Models, j.request.GetChatRequest().GetModel())
+	j.wants.modelSlots = p.status.ModelDetails[j.wants.model].Slots
+	j.info, p.unanswered[j] = p.ledger.begin(j.id, j.missionType, j.link.peer), struct{}{}
 	return nil
 }
 
-var errOverloaded = proto.Errorf(proto.Overloaded, "every slot is busy and the queue is full, or this caller has its whole share of it")
+var errNotReady = proto.Errorf(proto.UpstreamUnavailable, "the provider's engine is not ready")
 
 // work returns the mission's final frame, and the failure that it tells of.
 func (j *job) work() (final pb.Message, failure error) {
@@ -130,12 +159,14 @@ func (j *job) work() (final pb.Message, failure error) {
 	status := p.status
 	p.mu.Unlock()
 
-	failure = j.link.send(&proto.DispatchAckMessage{MissionId: j.id, QueuedAt: time.Now().UnixMilli()})
+	if !j.direct { // The caller of a direct mission is told only what it does not expect.
+		failure = j.link.send(nil, &proto.DispatchAckMessage{MissionId: j.id, QueuedAt: time.Now().UnixMilli()})
+	}
 	j.link.pulse.Begin()
 	switch {
 	case failure != nil:
 	case !status.Ready:
-		failure = proto.Errorf(proto.UpstreamUnavailable, "the provider's engine is not ready")
+		failure = errNotReady
 	case j.missionType == TypeChat:
 		final, failure = j.chat(status)
 	default:
@@ -175,7 +206,7 @@ func (j *job) callTools(status Status) (final pb.Message, failure error) {
 	}
 	for _, call := range calls {
 		if final != nil {
-			if err := j.link.send(final); err != nil {
+			if err := j.link.send(nil, final); err != nil {
 				return nil, err
 			}
 		}
@@ -241,60 +272,13 @@ func (j *job) Details(details *proto.DeltaDetails) {
 	}
 }
 
-// noteReply feeds the latency that the provider's bids declare.
+// noteReply ties the mission to this provider, and feeds the latency that the provider's bids declare.
 func (j *job) noteReply() {
 	p := j.provider
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !j.firstReply && !j.slotTaken.IsZero() {
-		j.firstReply = true
+	if _, first := p.unanswered[j]; first && !j.slotTaken.IsZero() {
 		p.firstOutput = smooth(p.firstOutput, time.Since(j.slotTaken))
 	}
-}
-
-// TakeSlot implements Turn.
-func (j *job) TakeSlot(ctx context.Context) error {
-	var place *ticket
-	j.changeQueue(func(q *queue) {
-		if j.ticket == nil {
-			j.ticket = q.join(j.link.peer)
-		}
-		place = j.ticket
-		j.info.Queued = place != nil && !place.holds
-	})
-	if place == nil {
-		return errOverloaded
-	}
-	select {
-	case <-place.granted:
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-	j.provider.mu.Lock()
-	defer j.provider.mu.Unlock()
-	j.info.Queued, j.slotTaken = false, cmp.Or(j.slotTaken, time.Now())
-	return nil
-}
-
-func (j *job) leaveQueue() {
-	j.changeQueue(func(q *queue) {
-		if j.ticket != nil {
-			q.leave(j.ticket)
-		}
-		if !j.slotTaken.IsZero() {
-			j.provider.slotTime = smooth(j.provider.slotTime, time.Since(j.slotTaken))
-		}
-	})
-}
-
-func (j *job) changeQueue(change func(*queue)) {
-	p := j.provider
-	p.mu.Lock()
-	wasFull := p.queue.full
-	change(&p.queue)
-	changed := p.queue.full != wasFull
-	p.mu.Unlock()
-	if changed {
-		p.config.Changed()
-	}
+	delete(p.unanswered, j)
 }

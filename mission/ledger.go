@@ -31,6 +31,21 @@ type Activity struct {
 	// Outcomes counts the missions that have ended, and Busy sums how long they took.
 	Outcomes map[string]uint64
 	Busy     time.Duration
+	// OutputTokens sums the tokens of the answers, as their Stars counted them.
+	OutputTokens uint64
+	// Waiting is how many missions a Caller has not yet sent to a provider.
+	Waiting int
+	// Measured is what a Caller has seen of each provider that it has used.
+	Measured map[proto.DID]Measurement
+}
+
+// Measurement is what a caller has seen of one provider.
+type Measurement struct {
+	// TokensPerSecond is how fast Model has lately written. It is zero until an answer was long enough to tell.
+	Model           string
+	TokensPerSecond float64
+	// Load is how many missions ran or waited there, by its last reply to a direct mission.
+	Load int
 }
 
 // ledger keeps an Activity. Its owner guards it.
@@ -38,6 +53,7 @@ type ledger struct {
 	live     map[*Info]struct{}
 	outcomes map[string]uint64
 	busy     time.Duration
+	tokens   uint64
 }
 
 func newLedger() ledger {
@@ -50,8 +66,12 @@ func (l *ledger) begin(id, missionType string, peer proto.DID) *Info {
 	return info
 }
 
-func (l *ledger) end(info *Info, failure error) {
-	delete(l.live, info)
+// forget ends a mission that does not count.
+func (l *ledger) forget(info *Info) { delete(l.live, info) }
+
+func (l *ledger) end(info *Info, failure error, report *proto.ChatReport) {
+	l.forget(info)
+	l.tokens += uint64(max(0, report.GetCompletionTokens()))
 	l.outcomes[outcome(failure)]++
 	l.busy += time.Since(info.Started)
 }
@@ -64,7 +84,7 @@ func outcome(failure error) string {
 }
 
 func (l *ledger) activity() Activity {
-	activity := Activity{Outcomes: maps.Clone(l.outcomes), Busy: l.busy}
+	activity := Activity{Outcomes: maps.Clone(l.outcomes), Busy: l.busy, OutputTokens: l.tokens}
 	for info := range l.live {
 		activity.Missions = append(activity.Missions, *info)
 	}

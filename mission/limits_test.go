@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/mission/missiontest"
 	"github.com/fhsnode/fhsnode/node/nodetest"
@@ -56,7 +57,7 @@ func TestOneCallerCannotFillTheQueue(t *testing.T) {
 		stream := hog.Greet(hog.provider)
 		stream.Send(question(spare))
 		hog.ends(stream, "chat_error", proto.Overloaded)
-		if hog.Offer(hog.NewOffer(), time.Second) != nil || !other.Lists(hog.provider) {
+		if hog.Offer(hog.NewOffer(), time.Second) != nil || stateOf(other.Member, hog.provider) != beacon.Ready {
 			t.Error("the hog must get no bid, and the advert must stay")
 		}
 		start := time.Now()
@@ -128,14 +129,14 @@ func TestAPreferredProviderHasLongerToBid(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		far.Link.Cut()
 		time.AfterFunc(50*time.Millisecond, far.Link.Mend)
-		if provider := mustAsk(t, caller, mission.Want{Prefer: far.DID()}); provider != far.DID() {
+		if provider := mustAsk(t, caller, mission.Want{Prefer: far.DID(), Watch: func(proto.Signed) {}}); provider != far.DID() {
 			t.Error("its late bid lost")
 		}
 
 		time.Sleep(2 * time.Second)
 		far.Link.Cut()
 		start := time.Now()
-		if provider := mustAsk(t, caller, mission.Want{Prefer: near.DID()}); provider != near.DID() || time.Since(start) >= 30*time.Millisecond {
+		if provider := mustAsk(t, caller, mission.Want{Prefer: near.DID(), Watch: func(proto.Signed) {}}); provider != near.DID() || time.Since(start) >= 30*time.Millisecond {
 			t.Errorf("the auction went on after its bid: %s", time.Since(start))
 		}
 	})

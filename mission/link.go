@@ -71,25 +71,30 @@ func (l *link) Read(buffer []byte) (int, error) {
 	return n, err
 }
 
-func (l *link) Ping() error { return l.send(&proto.PingMessage{}) }
+func (l *link) Ping() error { return l.send(nil, &proto.PingMessage{}) }
 
 func (l *link) Pong() error {
-	return l.send(&proto.PongMessage{ServerTimestamp: time.Now().UnixMilli()})
+	return l.send(nil, &proto.PongMessage{ServerTimestamp: time.Now().UnixMilli()})
 }
 
 // send writes the payloads, or none of them if one cannot be encoded.
-func (l *link) send(payloads ...pb.Message) error {
-	frames, err := l.encode(payloads...)
+func (l *link) send(note *proto.SlotNote, payloads ...pb.Message) error {
+	frames, err := l.encode(note, payloads...)
 	if err != nil {
 		return err
 	}
 	return l.write(frames, false)
 }
 
-func (l *link) encode(payloads ...pb.Message) (frames []byte, err error) {
-	for _, payload := range payloads {
+// encode puts the note, which may be nil, on the last frame.
+func (l *link) encode(note *proto.SlotNote, payloads ...pb.Message) (frames []byte, err error) {
+	for i, payload := range payloads {
 		header := proto.Header{MessageID: uuid.NewString(), Dest: l.peer, Timestamp: time.Now().UnixMilli(), SignDigest: l.signDigests.Load()}
-		if frames, err = l.self.AppendFrame(frames, header, payload); err != nil {
+		if i == len(payloads)-1 {
+			header.SlotNote = note
+		}
+		frames, err = l.self.AppendFrame(frames, header, payload)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
 	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/internal/fair"
 	"github.com/fhsnode/fhsnode/proto"
@@ -44,7 +46,7 @@ type ProviderConfig struct {
 	Log *slog.Logger
 }
 
-// Provider bids for missions and serves those that it is assigned.
+// Provider serves the missions that it is assigned after a bid, and those that are sent to it directly.
 type Provider struct {
 	config       ProviderConfig
 	providerType proto.ProviderType
@@ -56,12 +58,15 @@ type Provider struct {
 	abort    context.CancelCauseFunc
 	streams  sync.WaitGroup
 
-	mu       sync.Mutex
-	status   Status
-	draining bool
-	bidTable *bidTable
-	queue    queue
-	ledger   ledger
+	mu        sync.Mutex
+	status    Status
+	draining  bool
+	bidTable  *bidTable
+	directIDs *simplelru.LRU[missionKey, struct{}]
+	// unanswered holds the missions that have given no output, and so could still move to another provider.
+	unanswered map[*job]struct{}
+	queue      queue
+	ledger     ledger
 	// live counts the ledger's missions by caller.
 	live     fair.Pool[proto.DID]
 	bids     uint64
@@ -70,6 +75,8 @@ type Provider struct {
 	// How long a mission takes to give its first output, and how long it holds its slot.
 	firstOutput, slotTime time.Duration
 }
+
+var errEngineDown = proto.Errorf(proto.UpstreamUnavailable, "the provider's engine has stopped, or does not answer")
 
 var errShuttingDown = proto.Errorf(proto.UpstreamUnavailable, "the provider is shutting down")
 
@@ -90,6 +97,8 @@ func NewProvider(config ProviderConfig) (*Provider, error) {
 		status: Status{Problem: "starting"}, live: fair.Pool[proto.DID]{Size: maxSlotless, SpareDivisor: placeSpareDivisor},
 		declined: make(map[string]uint64), refused: make(map[string]uint64),
 	}
+	p.unanswered = make(map[*job]struct{})
+	p.directIDs, _ = simplelru.NewLRU[missionKey, struct{}](rememberedDirectMissions, nil) // It fails only for a size below one.
 	switch config.Service.(type) {
 	case ChatService:
 		p.providerType, p.missionType = proto.ProviderType_PROVIDER_TYPE_STAR, TypeChat
@@ -152,6 +161,11 @@ func (p *Provider) setStatus(status Status) {
 	p.queue.slots = status.Slots
 	p.queue.advance()
 	p.live.Size = p.queue.capacity() + maxSlotless
+	if !status.Ready && status.State == beacon.Down {
+		for j := range p.unanswered {
+			j.link.abort(errEngineDown)
+		}
+	}
 	p.mu.Unlock()
 	switch {
 	case status.Ready && !before.Ready:
@@ -170,23 +184,29 @@ func (p *Provider) setStatus(status Status) {
 func (p *Provider) currentStatus() Status {
 	status := p.status
 	if p.draining {
-		status.Ready, status.Problem = false, "shutting down"
+		status.Ready, status.State, status.Problem = false, beacon.Stopping, "shutting down"
 	}
 	return status
 }
 
-// Profile is what to advertise, and nil while the provider could not take a mission.
+// Profile is what to advertise, and nil while the service is not ready and gives no State.
 func (p *Provider) Profile() *beacon.Profile {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	status := p.currentStatus()
-	if !status.Ready || p.queue.full {
+	state := status.State
+	switch {
+	case status.Ready && p.queue.full:
+		state = beacon.Full
+	case status.Ready:
+		state = beacon.Ready
+	case state == "" || state.Serving() || (p.draining && len(p.ledger.live) == 0):
 		return nil
 	}
 	profile := &beacon.Profile{
 		Type: p.providerType, Name: p.config.Name, Visibility: p.config.Visibility, Description: status.Description,
 		Retention: status.Retention, RetentionUnknown: status.RetentionUnknown, TrainingUse: status.TrainingUse, ModelDetails: status.ModelDetails,
-		Capacity: p.queue.capacity(), Models: status.Models, Capabilities: status.Capabilities, Tags: slices.Clone(status.Tags),
+		State: state, Slots: status.Slots, Capacity: p.queue.capacity(), Models: status.Models, Capabilities: status.Capabilities, Tags: slices.Clone(status.Tags),
 	}
 	for _, tool := range status.Tools {
 		if tag := proto.ToolTagPrefix + tool.Name; !slices.Contains(profile.Tags, tag) {
@@ -223,7 +243,7 @@ func (p *Provider) State() ProviderState {
 	defer p.mu.Unlock()
 	return ProviderState{
 		Activity: p.ledger.activity(), Type: p.providerType, Status: p.currentStatus(),
-		Running: p.queue.running, Queued: len(p.queue.waiting), Capacity: p.queue.capacity(),
+		Running: len(p.queue.running), Queued: len(p.queue.waiting), Capacity: p.queue.capacity(),
 		Bids: p.bids, Declined: maps.Clone(p.declined), Refused: maps.Clone(p.refused),
 	}
 }
@@ -248,12 +268,12 @@ func (p *Provider) OnOffer(offer *proto.MissionOfferMessage) {
 func (p *Provider) bidFor(offer *proto.MissionOfferMessage, now time.Time) *proto.MissionBidMessage {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	status, full := p.currentStatus(), p.queue.full || !p.queue.hasRoomFor(offer.Signer())
+	status, full := p.currentStatus(), p.queue.full || !p.queue.hasRoomFor(demand{caller: offer.Signer()})
 	reason := stance{p.missionType, p.config.Visibility, status, full}.decline(offer, now)
 	if reason == "" && !p.bidTable.affords(offer.Signer(), now) {
 		reason = declineRate
 	}
-	if reason == "" && !p.bidTable.add(missionKey{offer.Signer(), offer.MissionId}, now) {
+	if key := (missionKey{offer.Signer(), offer.MissionId}); reason == "" && (p.directIDs.Contains(key) || !p.bidTable.add(key, now)) {
 		reason = declineRepeated
 	}
 	if reason != "" {

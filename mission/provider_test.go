@@ -13,6 +13,7 @@ import (
 
 	pb "google.golang.org/protobuf/proto"
 
+	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/mission/missiontest"
 	"github.com/fhsnode/fhsnode/node"
@@ -330,19 +331,19 @@ func TestAFullProviderWithdrawsUntilHalfEmpty(t *testing.T) {
 		for range b.state().Capacity {
 			streams = append(streams, b.asAnother().begin())
 		}
-		nodetest.Within(b, time.Second, "the withdrawal", func() bool { return !b.Lists(b.provider) })
+		nodetest.Within(b, time.Second, "the withdrawal", func() bool { return stateOf(b.Member, b.provider) == beacon.Full })
 		stream := b.Greet(b.provider)
 		stream.Send(question(extra))
 		b.ends(stream, "chat_error", proto.Overloaded)
 
 		b.completes(streams[0])
-		if b.Offer(b.NewOffer(), time.Second) != nil || b.Lists(b.provider) {
+		if b.Offer(b.NewOffer(), time.Second) != nil || stateOf(b.Member, b.provider) != beacon.Full {
 			b.Error("it came back with one place free")
 		}
 		for _, stream := range streams[1:6] {
 			b.completes(stream)
 		}
-		nodetest.Within(b, time.Second, "the advert", func() bool { return b.Lists(b.provider) })
+		nodetest.Within(b, time.Second, "the advert", func() bool { return stateOf(b.Member, b.provider) == beacon.Ready })
 		if bid := b.Offer(b.NewOffer(), time.Second); bid.GetEstimatedLatencyMs() < 70_000 {
 			b.Errorf("behind seven missions of 10 s it bid %v", bid)
 		}
@@ -354,7 +355,7 @@ func TestShutdownLetsMissionsFinish(t *testing.T) {
 		running, queued, idle := b.begin(), b.begin(), b.Greet(b.provider)
 		time.Sleep(time.Second)
 		go b.provider.Stop()
-		nodetest.Within(b, time.Second, "the withdrawal", func() bool { return !b.Lists(b.provider) })
+		nodetest.Within(b, time.Second, "the withdrawal", func() bool { return stateOf(b.Member, b.provider) == beacon.Stopping })
 		if b.Offer(b.NewOffer(), time.Second) != nil {
 			b.Error("it bid while stopping")
 		}

@@ -73,9 +73,9 @@ func TestCallersTakeTurnsInTheQueue(t *testing.T) {
 	q := &queue{slots: 1}
 	tickets := map[*ticket]string{}
 	for _, name := range []string{"a1", "a2", "a3", "a4", "a5", "a6", "a7", "a8", "a9", "b1", "b2", "b3", "c1"} {
-		tickets[q.join(proto.DID(name[:1]))] = name
+		tickets[q.join(demand{caller: proto.DID(name[:1])})] = name
 	}
-	if !q.full || q.join("d") != nil {
+	if !q.full || q.join(demand{caller: "d"}) != nil {
 		t.Fatal("it took more than its capacity")
 	}
 	var order []string
@@ -100,7 +100,7 @@ func TestNoSlotIsIdleWhileAMissionWaits(t *testing.T) {
 		var tickets []*ticket
 		for _, step := range rapid.SliceOf(rapid.IntRange(0, 99)).Draw(t, "steps") {
 			if step%3 > 0 || len(tickets) == 0 {
-				if joined := q.join(proto.DID(fmt.Sprint(step % 4))); joined != nil {
+				if joined := q.join(demand{caller: proto.DID(fmt.Sprint(step % 4))}); joined != nil {
 					tickets = append(tickets, joined)
 				}
 			} else {
@@ -120,7 +120,7 @@ func TestRanking(t *testing.T) {
 	now := time.Now()
 	boaster := &proto.MissionBidMessage{ProviderDid: "a", EstimatedLatencyMs: 1, ReputationScore: 1, TrustLevel: "delegated"}
 	modest := &proto.MissionBidMessage{ProviderDid: "b", EstimatedLatencyMs: 50}
-	for name, pair := range map[string][2]candidate{
+	for name, pair := range map[string][2]bidder{
 		"a quicker declaration, when nothing is known": {{bid: boaster}, {bid: modest}},
 		"seen to work, before declared":                {{bid: modest, standing: standing{firstOutput: time.Second}}, {bid: boaster}},
 		"seen to be quick":                             {{bid: modest, standing: standing{firstOutput: 1}}, {bid: boaster, standing: standing{firstOutput: time.Second}}},
@@ -131,7 +131,7 @@ func TestRanking(t *testing.T) {
 		"not one that has just failed":                 {{bid: modest}, {bid: boaster, preferred: true, standing: standing{failures: 1, failedAt: now}}},
 		"one that failed long ago":                     {{bid: boaster, standing: standing{failures: 1, failedAt: now.Add(-time.Minute)}}, {bid: modest}},
 	} {
-		if compareCandidates(pair[0], pair[1], now) >= 0 || compareCandidates(pair[1], pair[0], now) <= 0 {
+		if compareBidders(pair[0], pair[1], now) >= 0 || compareBidders(pair[1], pair[0], now) <= 0 {
 			t.Errorf("%s: it does not come first", name)
 		}
 	}

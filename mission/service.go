@@ -24,6 +24,8 @@ type Status struct {
 	// fhsnode callers' rosters with the Models and Tools of this Status, and their requests wait for it.
 	// beacon.Down also ends every mission that has given no output, so that its caller can move it.
 	State beacon.State
+	// Warnings tell the operator what is wrong with a service that works all the same.
+	Warnings []string
 	// Slots is how many missions run at once. The rest wait in a short queue.
 	Slots int
 	// Models declares each model's context, and whether it calls tools and reads images (VISION).

@@ -23,13 +23,15 @@ type session struct {
 	provider *Provider
 	link     *link
 	gate     *callerGate
+	// direct is true if the handshake says that the mission had no auction.
+	direct bool
 }
 
 // Serve answers one stream, whose other end the transport has shown to be caller. It returns when
 // the stream is over.
 func (p *Provider) Serve(stream Stream, caller proto.DID) {
 	p.mu.Lock()
-	draining, openBids, capacity := p.draining, p.bidTable.open.Held(caller), p.queue.capacity()
+	draining, openBids, slots, capacity := p.draining, p.bidTable.open.Held(caller), p.queue.slots, p.queue.capacity()
 	if !draining {
 		p.streams.Add(1)
 	}
@@ -43,7 +45,7 @@ func (p *Provider) Serve(stream Stream, caller proto.DID) {
 	gate := &callerGate{Stream: stream, intake: p.intake, frames: rate.NewLimiter(framesPerSecond, frameBurst)}
 	l := openLink(p.missions, gate, p.config.Identity, caller, 0)
 	gate.link = l
-	switch turnedAway := p.intake.enter(gate, openBids, capacity); turnedAway {
+	switch turnedAway := p.intake.enter(gate, openBids, slots, capacity); turnedAway {
 	case nil:
 	case l:
 		p.countRefusal(caller, errTooManyStreams)
@@ -71,12 +73,12 @@ func (p *Provider) countRefusal(caller proto.DID, refusal error) {
 func (s *session) serve() {
 	if err := s.handshake(); err != nil {
 		failure := proto.AsError(err)
-		s.refuse(err, &proto.ErrorMessage{Code: failure.Code, Message: proto.CleanText(failure.Message)})
+		s.refuse(err, nil, &proto.ErrorMessage{Code: failure.Code, Message: proto.CleanText(failure.Message)})
 		return
 	}
 	request, err := s.awaitRequest()
 	if err != nil {
-		s.refuse(err, failureFrame(s.provider.missionType, "", "", err))
+		s.refuse(err, s.loadNote(demand{caller: s.link.peer}, nil), failureFrame(s.provider.missionType, "", "", err))
 		return
 	}
 	if request != nil {
@@ -85,10 +87,10 @@ func (s *session) serve() {
 	}
 }
 
-func (s *session) refuse(refusal error, frame pb.Message) {
+func (s *session) refuse(refusal error, note *proto.SlotNote, frame pb.Message) {
 	s.gate.releaseAll() // Before the write, which a peer that does not read can hold up.
 	s.provider.countRefusal(s.link.peer, refusal)
-	if frames, err := s.link.encode(frame); err == nil {
+	if frames, err := s.link.encode(note, frame); err == nil {
 		_ = s.link.write(frames, true) // The peer may be gone.
 	}
 }
@@ -130,7 +132,10 @@ func (s *session) handshake() error {
 	if _, err := named.PublicKey(); named != s.link.peer && err == nil {
 		return proto.Errorf(proto.InvalidManifest, "the handshake's Beacon is another node's")
 	}
-	return s.link.send(&proto.HandshakeAckMessage{
+	if err := s.readDirectTags(hello.GetBeacon().GetProvider().GetTags()); err != nil {
+		return err
+	}
+	return s.link.send(nil, &proto.HandshakeAckMessage{
 		FhsVersion: hello.FhsVersion, AcceptedServices: 1, TrustLevel: proto.TrustCommunity,
 		LeaseSeconds: int32(pulse.Lease.Seconds()), HeartbeatSeconds: int32(pulse.Heartbeat.Seconds()),
 		LeaseExpires: time.Now().Add(pulse.Lease).UnixMilli(),
@@ -141,8 +146,8 @@ func (s *session) handshake() error {
 // It returns nil if the caller wanted only the list.
 func (s *session) awaitRequest() (*proto.Envelope, error) {
 	defer s.within(requestTimeout, "request")()
-	s.gate.mayBeLarge = s.hasOpenBid
-	defer func() { s.gate.mayBeLarge = nil }()
+	s.gate.admitLarge = s.admitLargeFrame
+	defer func() { s.gate.admitLarge = nil }()
 	for listed := false; ; listed = true {
 		envelope, err := s.link.receive(s.gate)
 		if err != nil {
@@ -160,17 +165,11 @@ func (s *session) awaitRequest() (*proto.Envelope, error) {
 			s.provider.mu.Unlock()
 			reply := &proto.ToolListResponseMessage{MissionId: proto.CleanText(strings.Clone(clip(payload.ToolList.MissionId))), Tools: tools}
 			s.gate.releaseAll()
-			if err := s.link.send(reply); err != nil {
+			if err := s.link.send(nil, reply); err != nil {
 				return nil, err
 			}
 		default:
 			return nil, proto.Errorf(proto.InvalidArguments, "a chat request, a tool call or a tool list must follow the handshake")
 		}
 	}
-}
-
-func (s *session) hasOpenBid() bool {
-	s.provider.mu.Lock()
-	defer s.provider.mu.Unlock()
-	return s.provider.bidTable.open.Held(s.link.peer) > 0
 }

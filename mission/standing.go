@@ -16,10 +16,14 @@ const (
 // standing is what a caller knows of a provider.
 type standing struct {
 	// What the caller has seen for itself.
-	inFlight    int
-	firstOutput time.Duration // Zero until a mission has succeeded.
-	failures    int
-	failedAt    time.Time
+	inFlight        int
+	firstOutput     time.Duration // Zero until a mission has succeeded.
+	failures        int
+	failedAt        time.Time
+	model           string
+	tokensPerSecond float64
+	// load is what the provider last said of itself.
+	load int
 
 	// What other callers have reported.
 	reportedGood, reportedBad int
@@ -30,8 +34,23 @@ func (s *standing) observe(firstOutput time.Duration, failure error, now time.Ti
 	case failure == nil:
 		s.failures, s.firstOutput = 0, smooth(s.firstOutput, firstOutput)
 	case isProvidersFault(failure):
-		s.failures, s.failedAt = s.failures+1, now
+		if !s.suspect(now) { // Missions that fail together count once.
+			s.failures++
+		}
+		s.failedAt = now
 	}
+}
+
+// observeTokens takes in an answer of that many tokens, of which all but the first came within took.
+func (s *standing) observeTokens(model string, tokens int32, took time.Duration) {
+	if tokens < 2 || took < deltaHold {
+		return
+	}
+	sample := float64(tokens-1) / took.Seconds()
+	if model != s.model {
+		s.model, s.tokensPerSecond = model, sample
+	}
+	s.tokensPerSecond += (sample - s.tokensPerSecond) / 4
 }
 
 func isProvidersFault(failure error) bool {
@@ -51,8 +70,8 @@ func (s standing) reportedShare() float64 {
 	return float64(s.reportedGood+1) / float64(s.reportedGood+s.reportedBad+2)
 }
 
-// candidate is a bid, with what is known of its maker.
-type candidate struct {
+// bidder is a bid, with what is known of its maker.
+type bidder struct {
 	bid       *proto.MissionBidMessage
 	standing  standing
 	preferred bool
@@ -60,10 +79,10 @@ type candidate struct {
 	suited bool
 }
 
-// compareCandidates puts the better first. What the caller has observed comes before what others
+// compareBidders puts the better first. What the caller has observed comes before what others
 // report, and that before what the bidder declares; a declared trust level or reputation, which
 // anyone can claim, counts for nothing.
-func compareCandidates(a, b candidate, now time.Time) int {
+func compareBidders(a, b bidder, now time.Time) int {
 	return cmp.Or(
 		trueFirst(!a.standing.suspect(now), !b.standing.suspect(now)),
 		trueFirst(a.suited, b.suited),
@@ -78,7 +97,7 @@ func compareCandidates(a, b candidate, now time.Time) int {
 }
 
 // observedLatency believes a bidder only when it declares itself slower than it has been.
-func (c candidate) observedLatency() time.Duration {
+func (c bidder) observedLatency() time.Duration {
 	if c.standing.firstOutput == 0 {
 		return 0
 	}

@@ -1,8 +1,11 @@
 package mission
 
 import (
+	"cmp"
 	"slices"
 	"strings"
+
+	pb "google.golang.org/protobuf/proto"
 
 	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/proto"
@@ -10,11 +13,12 @@ import (
 
 // Want says which providers may have a mission. The zero value takes any that can do it.
 type Want struct {
-	// Model is a model's id; empty or "auto" takes any.
+	// Model is a model's id; empty or "auto" takes the largest that is loaded and can serve the request.
 	Model string
 	// Providers, if set, are the only ones that may be assigned the mission and see its content.
 	Providers []proto.DID
-	// Prefer wins if it bids and has not failed lately.
+	// Prefer has lately read the start of this request. It gets the mission unless waiting for it would
+	// cost more time than that saves.
 	Prefer proto.DID
 	// WarmBytes is how much of the request's text Prefer has already read, such as the earlier turns
 	// of a conversation. Zero means all of it.
@@ -22,11 +26,14 @@ type Want struct {
 	// Waiting, if set, is called once, on the goroutine of the call, as soon as the mission has a live
 	// provider to wait for. It is not called while the only providers are loading or down.
 	Waiting func()
+	// FailFast makes the mission fail at once, where it would wait for a provider that is away to come back.
+	FailFast bool
 	// Capabilities are required beyond those that the request itself needs.
 	Capabilities []string
-	// Scope is the offer's privacy scope: "local", "network", "community" or "external". Empty takes all.
+	// Scope is the mission's privacy scope: "local", "network", "community" or "external". Empty takes all.
 	Scope string
-	// Watch, if set, is shown each offer, bid and assignment, on the goroutine of the call.
+	// Watch, if set, is shown each offer, bid and assignment, on the goroutine of the call. The
+	// mission is then always auctioned, and does not wait in the caller's queue.
 	Watch func(proto.Signed)
 }
 
@@ -37,20 +44,31 @@ type terms struct {
 	// required holds one list of capabilities for each way in which the mission can be offered.
 	required  [][]string
 	withTools bool
-	trusts    func(proto.DID) bool
+	// bytes is the size of the request, and textBytes that of the part that takes time to read.
+	bytes, textBytes, maxOutputBytes int
+	// cacheable is false if no cache can hold the answer, and slotless is true if the mission needs no slot.
+	cacheable, slotless bool
+	trusts              func(proto.DID) bool
 }
 
 func chatTerms(want Want, request *proto.ChatRequestMessage) terms {
-	required := append(request.Needs(), want.Capabilities...)
-	if want.Model == "" {
-		want.Model = request.GetModel()
+	want.Model = cmp.Or(want.Model, request.GetModel())
+	options := request.GetOptions()
+	t := terms{
+		Want: want, missionType: TypeChat, required: [][]string{append(request.Needs(), want.Capabilities...)}, withTools: len(request.GetTools()) > 0,
+		bytes: pb.Size(request), maxOutputBytes: bytesPerToken * int(options.GetMaxTokens()), slotless: options.GetCountTokens(),
 	}
-	return terms{Want: want, missionType: TypeChat, required: [][]string{required}, withTools: len(request.GetTools()) > 0}
+	t.textBytes, t.cacheable = t.bytes, !t.withTools && !options.GetNoCache() && !request.HasImages()
+	for _, message := range request.GetMessages() {
+		t.textBytes -= pb.Size(message.GetDetails()) // Images and earlier reasoning take few tokens for their size.
+	}
+	t.textBytes -= pb.Size(options)
+	return t
 }
 
 // toolTerms offers the call under the tool's name. Other providers bid only on capability ids, so it
 // is also offered under that of each one that has the tool.
-func toolTerms(want Want, name string, peers []beacon.Peer) terms {
+func toolTerms(want Want, name string, size int, peers []beacon.Peer) terms {
 	const maxAliases = 3
 	ids := []string{name}
 	if name == "extract_text" {
@@ -65,7 +83,7 @@ func toolTerms(want Want, name string, peers []beacon.Peer) terms {
 			ids = append(ids, capability.GetId())
 		}
 	}
-	t := terms{Want: want, missionType: TypeTool}
+	t := terms{Want: want, missionType: TypeTool, bytes: size, textBytes: size}
 	for _, id := range ids {
 		t.required = append(t.required, append([]string{id}, want.Capabilities...))
 	}
@@ -79,7 +97,7 @@ func (t terms) permits(provider proto.DID) bool {
 // metBy checks a bid: other providers bid whatever model an offer names.
 func (t terms) metBy(bid *proto.MissionBidMessage) bool {
 	offered := func(id string) bool { return slices.Contains(bid.OfferedCapabilities, id) }
-	return t.permits(bid.Signer()) && (anyModel(t.Model) || strings.EqualFold(bid.OfferedModel, t.Model)) && t.coveredBy(offered)
+	return t.permits(bid.Signer()) && (anyModel(t.Model) || proto.SameModel(bid.OfferedModel, t.Model)) && t.coveredBy(offered)
 }
 
 func (t terms) coveredBy(offers func(string) bool) bool {
@@ -91,7 +109,9 @@ func (t terms) coveredBy(offers func(string) bool) bool {
 // concerns reports whether the peer is of the kind that the mission is for, whatever else it lacks.
 func (t terms) concerns(peer beacon.Peer) bool {
 	hasModel := anyModel(t.Model) || findModel(peer.Beacon.GetModels(), t.Model) != ""
-	return peer.Provides() && t.permits(peer.DID) && hasModel && peer.Beacon.Offers(t.required[0][0])
+	// galaxIA's providers may declare no visibility.
+	visible := !peer.IsFhsnode() || inScope(peer.Beacon.GetProvider().GetVisibility(), t.Scope)
+	return peer.Provides() && hasModel && visible && peer.Beacon.Offers(t.required[0][0]) && t.permits(peer.DID)
 }
 
 // expects reports whether the peer should bid.
@@ -111,11 +131,23 @@ func (t terms) lacking(peers []beacon.Peer) []string {
 		if t.expects(peer) {
 			return nil
 		}
-		if t.concerns(peer) && missing == nil {
+		if t.concerns(peer) && peer.State.Serving() && missing == nil {
 			missing = slices.DeleteFunc(slices.Clone(t.required[0]), peer.Beacon.Offers)
 		}
 	}
 	return missing
+}
+
+// unavailable explains a wait for a provider that did not come back. cause is the last failure, if there was one.
+func (t terms) unavailable(peer beacon.Peer, cause error) error {
+	state := string(peer.State)
+	if peer.State.Serving() {
+		state = "out of reach"
+	}
+	if cause != nil {
+		state += " (" + proto.AsError(cause).Message + ")"
+	}
+	return explain(ErrUnavailable, "no %s is ready: %s is %s; try again shortly", t.sought(), peer.DID.Short(), state)
 }
 
 // unmet explains an auction that no one bid in.
@@ -129,6 +161,10 @@ func (t terms) unmet(peers []beacon.Peer) error {
 	if missing := t.lacking(peers); missing != nil {
 		return proto.Errorf(proto.UnsupportedCapability, "no provider in the swarm supports %s", strings.Join(missing, " with "))
 	}
+	return explain(ErrNoProvider, "no %s is in the swarm, or none has bid (`fhsnode peers` lists them)", t.sought())
+}
+
+func (t terms) sought() string {
 	sought := "Star"
 	if t.missionType == TypeTool {
 		sought = "Satellite with the tool " + t.required[0][0]
@@ -139,5 +175,5 @@ func (t terms) unmet(peers []beacon.Peer) error {
 	if len(t.Providers) > 0 {
 		sought += " among the chosen providers"
 	}
-	return explain(ErrNoProvider, "no %s has bid: there is none in the swarm, or each is starting, down or full (`fhsnode peers` lists them)", sought)
+	return sought
 }

@@ -23,8 +23,8 @@ func TestAllowClosesANodeToAllOthers(t *testing.T) {
 		time.Sleep(time.Minute)
 
 		mustEcho(t, friend)
-		if _, err := stranger.Caller().Chat(t.Context(), mission.Want{}, missiontest.Question("hi"), nil); proto.CodeOf(err) != proto.BidTimeout {
-			t.Errorf("a stranger's offer: %v", err)
+		if _, err := stranger.Caller().Chat(t.Context(), mission.Want{}, missiontest.Question("hi"), nil); proto.CodeOf(err) != proto.PeerUnreachable {
+			t.Errorf("a stranger's mission: %v", err)
 		}
 		_ = stranger.Host().Connect(t.Context(), peer.AddrInfo{ID: star.Host().ID(), Addrs: star.Host().Addrs()})
 		if len(star.Host().Network().ConnsToPeer(stranger.Host().ID())) > 0 || star.Lists(strange) || star.State().DroppedGossip["not_allowed"] == 0 {

@@ -115,7 +115,7 @@ func TestAProviderWithADeadEngineLeavesAndReturns(t *testing.T) {
 		caller.AwaitPeers(t, star)
 		service.Change(func(status *mission.Status) { status.Ready = false })
 		nodetest.Within(t, time.Second, "the withdrawal", func() bool { return !caller.Lists(star) })
-		if _, err := caller.Caller().Chat(t.Context(), mission.Want{}, missiontest.Question("hi"), nil); proto.CodeOf(err) != proto.BidTimeout {
+		if _, err := caller.Caller().Chat(t.Context(), mission.Want{}, missiontest.Question("hi"), nil); proto.CodeOf(err) != proto.UpstreamUnavailable {
 			t.Errorf("with the engine down: %v", err)
 		}
 		service.Change(func(status *mission.Status) { status.Ready = true })

@@ -27,10 +27,16 @@ const (
 
 	// DigestTag in a handshake's Beacon says that the caller reads frames made with Header.SignDigest.
 	DigestTag = "signature:sha256"
+	// DirectTag in a provider's Beacon says that it takes missions with no auction. In a handshake's
+	// Beacon it says that the stream is for such a mission.
+	DirectTag = "mission:direct"
+	// ScopeTagPrefix, in a handshake's Beacon, is followed by the scope that an offer would have named.
+	ScopeTagPrefix = "scope:"
 
 	envelopeVersion   = "1"
 	digestVersion     = "1+sha256"
 	firstPayloadField = 10
+	slotNoteField     = 1000
 )
 
 // Header is what an Envelope says beside its payload and its source.
@@ -42,6 +48,8 @@ type Header struct {
 	// SignDigest signs the payload's SHA-256 in place of its hex, which for a large one takes a tenth of the CPU.
 	// Only fhsnode reads such a frame, so its text also goes unchanged where JavaScript could not read it.
 	SignDigest bool
+	// SlotNote is for direct missions only.
+	SlotNote *SlotNote
 }
 
 // AppendFrame appends to dst one signed, length-prefixed Envelope that holds payload.
@@ -61,7 +69,7 @@ func (i *Identity) AppendFrame(dst []byte, header Header, payload pb.Message) ([
 	}
 	envelope := &Envelope{
 		MessageId: header.MessageID, SourcePeerId: string(i.did), DestPeerId: string(header.Dest),
-		Timestamp: header.Timestamp, Version: envelopeVersion, Signature: make([]byte, ed25519.SignatureSize),
+		Timestamp: header.Timestamp, Version: envelopeVersion, Signature: make([]byte, ed25519.SignatureSize), SlotNote: header.SlotNote,
 	}
 	innerSize := pb.Size(payload)
 	_, isChat := payload.(*ChatRequestMessage)
@@ -124,7 +132,7 @@ func OpenEnvelope(body []byte) (*Envelope, error) {
 	var inner []byte
 	payloads := 0
 	err := eachBytesField(body, func(number protowire.Number, value []byte) error {
-		if number >= firstPayloadField {
+		if number >= firstPayloadField && number != slotNoteField {
 			inner = value
 			payloads++
 		}

@@ -207,7 +207,10 @@ type Envelope struct {
 	//	*Envelope_DhtReputation
 	//	*Envelope_MissionFeedback
 	//	*Envelope_ReputationUpdate
-	Payload       isEnvelope_Payload `protobuf_oneof:"payload"`
+	Payload isEnvelope_Payload `protobuf_oneof:"payload"`
+	// Not part of FHS, and sent only in a direct mission. The signature does not cover it, but the
+	// stream is authenticated.
+	SlotNote      *SlotNote `protobuf:"bytes,1000,opt,name=slot_note,json=slotNote,proto3" json:"slot_note,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -516,6 +519,13 @@ func (x *Envelope) GetReputationUpdate() *ReputationUpdateMessage {
 	return nil
 }
 
+func (x *Envelope) GetSlotNote() *SlotNote {
+	if x != nil {
+		return x.SlotNote
+	}
+	return nil
+}
+
 type isEnvelope_Payload interface {
 	isEnvelope_Payload()
 }
@@ -670,6 +680,79 @@ func (*Envelope_MissionFeedback) isEnvelope_Payload() {}
 
 func (*Envelope_ReputationUpdate) isEnvelope_Payload() {}
 
+// SlotNote is what the two ends of a direct mission tell each other about the provider's slots.
+type SlotNote struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From the provider: the mission waits for a slot. On a request: the caller expects that it will.
+	Queued bool `protobuf:"varint,1,opt,name=queued,proto3" json:"queued,omitempty"`
+	// On a request or a cancel: end the mission with OVERLOADED if it needs a slot and has none yet.
+	Withdraw bool `protobuf:"varint,2,opt,name=withdraw,proto3" json:"withdraw,omitempty"`
+	// From the provider: how many missions run or wait there.
+	Load uint32 `protobuf:"varint,3,opt,name=load,proto3" json:"load,omitempty"`
+	// From the provider: how many missions of other callers a new one of this caller would come after.
+	Others        uint32 `protobuf:"varint,4,opt,name=others,proto3" json:"others,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SlotNote) Reset() {
+	*x = SlotNote{}
+	mi := &file_stream_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SlotNote) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SlotNote) ProtoMessage() {}
+
+func (x *SlotNote) ProtoReflect() protoreflect.Message {
+	mi := &file_stream_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SlotNote.ProtoReflect.Descriptor instead.
+func (*SlotNote) Descriptor() ([]byte, []int) {
+	return file_stream_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *SlotNote) GetQueued() bool {
+	if x != nil {
+		return x.Queued
+	}
+	return false
+}
+
+func (x *SlotNote) GetWithdraw() bool {
+	if x != nil {
+		return x.Withdraw
+	}
+	return false
+}
+
+func (x *SlotNote) GetLoad() uint32 {
+	if x != nil {
+		return x.Load
+	}
+	return 0
+}
+
+func (x *SlotNote) GetOthers() uint32 {
+	if x != nil {
+		return x.Others
+	}
+	return 0
+}
+
 type HandshakeMessage struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
 	FhsVersion      string                 `protobuf:"bytes,1,opt,name=fhs_version,json=fhsVersion,proto3" json:"fhs_version,omitempty"`
@@ -682,7 +765,7 @@ type HandshakeMessage struct {
 
 func (x *HandshakeMessage) Reset() {
 	*x = HandshakeMessage{}
-	mi := &file_stream_proto_msgTypes[1]
+	mi := &file_stream_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -694,7 +777,7 @@ func (x *HandshakeMessage) String() string {
 func (*HandshakeMessage) ProtoMessage() {}
 
 func (x *HandshakeMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[1]
+	mi := &file_stream_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -707,7 +790,7 @@ func (x *HandshakeMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandshakeMessage.ProtoReflect.Descriptor instead.
 func (*HandshakeMessage) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{1}
+	return file_stream_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *HandshakeMessage) GetFhsVersion() string {
@@ -752,7 +835,7 @@ type HandshakeAckMessage struct {
 
 func (x *HandshakeAckMessage) Reset() {
 	*x = HandshakeAckMessage{}
-	mi := &file_stream_proto_msgTypes[2]
+	mi := &file_stream_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -764,7 +847,7 @@ func (x *HandshakeAckMessage) String() string {
 func (*HandshakeAckMessage) ProtoMessage() {}
 
 func (x *HandshakeAckMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[2]
+	mi := &file_stream_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -777,7 +860,7 @@ func (x *HandshakeAckMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandshakeAckMessage.ProtoReflect.Descriptor instead.
 func (*HandshakeAckMessage) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{2}
+	return file_stream_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *HandshakeAckMessage) GetFhsVersion() string {
@@ -830,7 +913,7 @@ type PingMessage struct {
 
 func (x *PingMessage) Reset() {
 	*x = PingMessage{}
-	mi := &file_stream_proto_msgTypes[3]
+	mi := &file_stream_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -842,7 +925,7 @@ func (x *PingMessage) String() string {
 func (*PingMessage) ProtoMessage() {}
 
 func (x *PingMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[3]
+	mi := &file_stream_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -855,7 +938,7 @@ func (x *PingMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PingMessage.ProtoReflect.Descriptor instead.
 func (*PingMessage) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{3}
+	return file_stream_proto_rawDescGZIP(), []int{4}
 }
 
 type PongMessage struct {
@@ -867,7 +950,7 @@ type PongMessage struct {
 
 func (x *PongMessage) Reset() {
 	*x = PongMessage{}
-	mi := &file_stream_proto_msgTypes[4]
+	mi := &file_stream_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -879,7 +962,7 @@ func (x *PongMessage) String() string {
 func (*PongMessage) ProtoMessage() {}
 
 func (x *PongMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[4]
+	mi := &file_stream_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -892,7 +975,7 @@ func (x *PongMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PongMessage.ProtoReflect.Descriptor instead.
 func (*PongMessage) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{4}
+	return file_stream_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *PongMessage) GetServerTimestamp() int64 {
@@ -912,7 +995,7 @@ type ErrorMessage struct {
 
 func (x *ErrorMessage) Reset() {
 	*x = ErrorMessage{}
-	mi := &file_stream_proto_msgTypes[5]
+	mi := &file_stream_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -924,7 +1007,7 @@ func (x *ErrorMessage) String() string {
 func (*ErrorMessage) ProtoMessage() {}
 
 func (x *ErrorMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[5]
+	mi := &file_stream_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -937,7 +1020,7 @@ func (x *ErrorMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ErrorMessage.ProtoReflect.Descriptor instead.
 func (*ErrorMessage) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{5}
+	return file_stream_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ErrorMessage) GetCode() FhsErrorCode {
@@ -968,7 +1051,7 @@ type Message struct {
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_stream_proto_msgTypes[6]
+	mi := &file_stream_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -980,7 +1063,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[6]
+	mi := &file_stream_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -993,7 +1076,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{6}
+	return file_stream_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Message) GetRole() string {
@@ -1042,7 +1125,7 @@ type ToolDefinition struct {
 
 func (x *ToolDefinition) Reset() {
 	*x = ToolDefinition{}
-	mi := &file_stream_proto_msgTypes[7]
+	mi := &file_stream_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1054,7 +1137,7 @@ func (x *ToolDefinition) String() string {
 func (*ToolDefinition) ProtoMessage() {}
 
 func (x *ToolDefinition) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[7]
+	mi := &file_stream_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1067,7 +1150,7 @@ func (x *ToolDefinition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolDefinition.ProtoReflect.Descriptor instead.
 func (*ToolDefinition) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{7}
+	return file_stream_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ToolDefinition) GetName() string {
@@ -1102,7 +1185,7 @@ type ToolCall struct {
 
 func (x *ToolCall) Reset() {
 	*x = ToolCall{}
-	mi := &file_stream_proto_msgTypes[8]
+	mi := &file_stream_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1114,7 +1197,7 @@ func (x *ToolCall) String() string {
 func (*ToolCall) ProtoMessage() {}
 
 func (x *ToolCall) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[8]
+	mi := &file_stream_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1127,7 +1210,7 @@ func (x *ToolCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCall.ProtoReflect.Descriptor instead.
 func (*ToolCall) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{8}
+	return file_stream_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ToolCall) GetId() string {
@@ -1161,7 +1244,7 @@ type ToolCallFunction struct {
 
 func (x *ToolCallFunction) Reset() {
 	*x = ToolCallFunction{}
-	mi := &file_stream_proto_msgTypes[9]
+	mi := &file_stream_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1173,7 +1256,7 @@ func (x *ToolCallFunction) String() string {
 func (*ToolCallFunction) ProtoMessage() {}
 
 func (x *ToolCallFunction) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[9]
+	mi := &file_stream_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1186,7 +1269,7 @@ func (x *ToolCallFunction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallFunction.ProtoReflect.Descriptor instead.
 func (*ToolCallFunction) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{9}
+	return file_stream_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ToolCallFunction) GetName() string {
@@ -1220,7 +1303,7 @@ type ChatRequestMessage struct {
 
 func (x *ChatRequestMessage) Reset() {
 	*x = ChatRequestMessage{}
-	mi := &file_stream_proto_msgTypes[10]
+	mi := &file_stream_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1232,7 +1315,7 @@ func (x *ChatRequestMessage) String() string {
 func (*ChatRequestMessage) ProtoMessage() {}
 
 func (x *ChatRequestMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[10]
+	mi := &file_stream_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1245,7 +1328,7 @@ func (x *ChatRequestMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChatRequestMessage.ProtoReflect.Descriptor instead.
 func (*ChatRequestMessage) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{10}
+	return file_stream_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ChatRequestMessage) GetMissionId() string {
@@ -1319,7 +1402,7 @@ type DocumentContext struct {
 
 func (x *DocumentContext) Reset() {
 	*x = DocumentContext{}
-	mi := &file_stream_proto_msgTypes[11]
+	mi := &file_stream_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1331,7 +1414,7 @@ func (x *DocumentContext) String() string {
 func (*DocumentContext) ProtoMessage() {}
 
 func (x *DocumentContext) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[11]
+	mi := &file_stream_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1344,7 +1427,7 @@ func (x *DocumentContext) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DocumentContext.ProtoReflect.Descriptor instead.
 func (*DocumentContext) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{11}
+	return file_stream_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DocumentContext) GetFilename() string {
@@ -1410,7 +1493,7 @@ type DocumentChunk struct {
 
 func (x *DocumentChunk) Reset() {
 	*x = DocumentChunk{}
-	mi := &file_stream_proto_msgTypes[12]
+	mi := &file_stream_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1422,7 +1505,7 @@ func (x *DocumentChunk) String() string {
 func (*DocumentChunk) ProtoMessage() {}
 
 func (x *DocumentChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[12]
+	mi := &file_stream_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1435,7 +1518,7 @@ func (x *DocumentChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DocumentChunk.ProtoReflect.Descriptor instead.
 func (*DocumentChunk) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{12}
+	return file_stream_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DocumentChunk) GetChunkId() string {
@@ -1489,7 +1572,7 @@ type ChatCancelMessage struct {
 
 func (x *ChatCancelMessage) Reset() {
 	*x = ChatCancelMessage{}
-	mi := &file_stream_proto_msgTypes[13]
+	mi := &file_stream_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1501,7 +1584,7 @@ func (x *ChatCancelMessage) String() string {
 func (*ChatCancelMessage) ProtoMessage() {}
 
 func (x *ChatCancelMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[13]
+	mi := &file_stream_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1514,7 +1597,7 @@ func (x *ChatCancelMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChatCancelMessage.ProtoReflect.Descriptor instead.
 func (*ChatCancelMessage) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{13}
+	return file_stream_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ChatCancelMessage) GetMissionId() string {
@@ -1536,7 +1619,7 @@ type ChatDeltaMessage struct {
 
 func (x *ChatDeltaMessage) Reset() {
 	*x = ChatDeltaMessage{}
-	mi := &file_stream_proto_msgTypes[14]
+	mi := &file_stream_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1548,7 +1631,7 @@ func (x *ChatDeltaMessage) String() string {
 func (*ChatDeltaMessage) ProtoMessage() {}
 
 func (x *ChatDeltaMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[14]
+	mi := &file_stream_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1561,7 +1644,7 @@ func (x *ChatDeltaMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChatDeltaMessage.ProtoReflect.Descriptor instead.
 func (*ChatDeltaMessage) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{14}
+	return file_stream_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ChatDeltaMessage) GetMissionId() string {
@@ -1598,7 +1681,7 @@ type ChatCompletedMessage struct {
 
 func (x *ChatCompletedMessage) Reset() {
 	*x = ChatCompletedMessage{}
-	mi := &file_stream_proto_msgTypes[15]
+	mi := &file_stream_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1610,7 +1693,7 @@ func (x *ChatCompletedMessage) String() string {
 func (*ChatCompletedMessage) ProtoMessage() {}
 
 func (x *ChatCompletedMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[15]
+	mi := &file_stream_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1623,7 +1706,7 @@ func (x *ChatCompletedMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChatCompletedMessage.ProtoReflect.Descriptor instead.
 func (*ChatCompletedMessage) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{15}
+	return file_stream_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ChatCompletedMessage) GetMissionId() string {
@@ -1664,7 +1747,7 @@ type ChatErrorMessage struct {
 
 func (x *ChatErrorMessage) Reset() {
 	*x = ChatErrorMessage{}
-	mi := &file_stream_proto_msgTypes[16]
+	mi := &file_stream_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1676,7 +1759,7 @@ func (x *ChatErrorMessage) String() string {
 func (*ChatErrorMessage) ProtoMessage() {}
 
 func (x *ChatErrorMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[16]
+	mi := &file_stream_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1689,7 +1772,7 @@ func (x *ChatErrorMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChatErrorMessage.ProtoReflect.Descriptor instead.
 func (*ChatErrorMessage) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{16}
+	return file_stream_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ChatErrorMessage) GetMissionId() string {
@@ -1716,7 +1799,7 @@ type DispatchAckMessage struct {
 
 func (x *DispatchAckMessage) Reset() {
 	*x = DispatchAckMessage{}
-	mi := &file_stream_proto_msgTypes[17]
+	mi := &file_stream_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1728,7 +1811,7 @@ func (x *DispatchAckMessage) String() string {
 func (*DispatchAckMessage) ProtoMessage() {}
 
 func (x *DispatchAckMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[17]
+	mi := &file_stream_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1741,7 +1824,7 @@ func (x *DispatchAckMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DispatchAckMessage.ProtoReflect.Descriptor instead.
 func (*DispatchAckMessage) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{17}
+	return file_stream_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DispatchAckMessage) GetMissionId() string {
@@ -1768,7 +1851,7 @@ type ToolCallRequestMessage struct {
 
 func (x *ToolCallRequestMessage) Reset() {
 	*x = ToolCallRequestMessage{}
-	mi := &file_stream_proto_msgTypes[18]
+	mi := &file_stream_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1780,7 +1863,7 @@ func (x *ToolCallRequestMessage) String() string {
 func (*ToolCallRequestMessage) ProtoMessage() {}
 
 func (x *ToolCallRequestMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[18]
+	mi := &file_stream_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1793,7 +1876,7 @@ func (x *ToolCallRequestMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallRequestMessage.ProtoReflect.Descriptor instead.
 func (*ToolCallRequestMessage) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{18}
+	return file_stream_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ToolCallRequestMessage) GetMissionId() string {
@@ -1819,7 +1902,7 @@ type ToolCancelMessage struct {
 
 func (x *ToolCancelMessage) Reset() {
 	*x = ToolCancelMessage{}
-	mi := &file_stream_proto_msgTypes[19]
+	mi := &file_stream_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1831,7 +1914,7 @@ func (x *ToolCancelMessage) String() string {
 func (*ToolCancelMessage) ProtoMessage() {}
 
 func (x *ToolCancelMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[19]
+	mi := &file_stream_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1844,7 +1927,7 @@ func (x *ToolCancelMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCancelMessage.ProtoReflect.Descriptor instead.
 func (*ToolCancelMessage) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{19}
+	return file_stream_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ToolCancelMessage) GetMissionId() string {
@@ -1865,7 +1948,7 @@ type ToolCallResultMessage struct {
 
 func (x *ToolCallResultMessage) Reset() {
 	*x = ToolCallResultMessage{}
-	mi := &file_stream_proto_msgTypes[20]
+	mi := &file_stream_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1877,7 +1960,7 @@ func (x *ToolCallResultMessage) String() string {
 func (*ToolCallResultMessage) ProtoMessage() {}
 
 func (x *ToolCallResultMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[20]
+	mi := &file_stream_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1890,7 +1973,7 @@ func (x *ToolCallResultMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallResultMessage.ProtoReflect.Descriptor instead.
 func (*ToolCallResultMessage) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{20}
+	return file_stream_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ToolCallResultMessage) GetMissionId() string {
@@ -1925,7 +2008,7 @@ type ToolCallErrorMessage struct {
 
 func (x *ToolCallErrorMessage) Reset() {
 	*x = ToolCallErrorMessage{}
-	mi := &file_stream_proto_msgTypes[21]
+	mi := &file_stream_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1937,7 +2020,7 @@ func (x *ToolCallErrorMessage) String() string {
 func (*ToolCallErrorMessage) ProtoMessage() {}
 
 func (x *ToolCallErrorMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[21]
+	mi := &file_stream_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1950,7 +2033,7 @@ func (x *ToolCallErrorMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallErrorMessage.ProtoReflect.Descriptor instead.
 func (*ToolCallErrorMessage) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{21}
+	return file_stream_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ToolCallErrorMessage) GetMissionId() string {
@@ -1983,7 +2066,7 @@ type ToolListRequestMessage struct {
 
 func (x *ToolListRequestMessage) Reset() {
 	*x = ToolListRequestMessage{}
-	mi := &file_stream_proto_msgTypes[22]
+	mi := &file_stream_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1995,7 +2078,7 @@ func (x *ToolListRequestMessage) String() string {
 func (*ToolListRequestMessage) ProtoMessage() {}
 
 func (x *ToolListRequestMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[22]
+	mi := &file_stream_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2008,7 +2091,7 @@ func (x *ToolListRequestMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolListRequestMessage.ProtoReflect.Descriptor instead.
 func (*ToolListRequestMessage) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{22}
+	return file_stream_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ToolListRequestMessage) GetMissionId() string {
@@ -2028,7 +2111,7 @@ type ToolListResponseMessage struct {
 
 func (x *ToolListResponseMessage) Reset() {
 	*x = ToolListResponseMessage{}
-	mi := &file_stream_proto_msgTypes[23]
+	mi := &file_stream_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2040,7 +2123,7 @@ func (x *ToolListResponseMessage) String() string {
 func (*ToolListResponseMessage) ProtoMessage() {}
 
 func (x *ToolListResponseMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[23]
+	mi := &file_stream_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2053,7 +2136,7 @@ func (x *ToolListResponseMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolListResponseMessage.ProtoReflect.Descriptor instead.
 func (*ToolListResponseMessage) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{23}
+	return file_stream_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ToolListResponseMessage) GetMissionId() string {
@@ -2084,7 +2167,7 @@ type DelegationToken struct {
 
 func (x *DelegationToken) Reset() {
 	*x = DelegationToken{}
-	mi := &file_stream_proto_msgTypes[24]
+	mi := &file_stream_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2096,7 +2179,7 @@ func (x *DelegationToken) String() string {
 func (*DelegationToken) ProtoMessage() {}
 
 func (x *DelegationToken) ProtoReflect() protoreflect.Message {
-	mi := &file_stream_proto_msgTypes[24]
+	mi := &file_stream_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2109,7 +2192,7 @@ func (x *DelegationToken) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DelegationToken.ProtoReflect.Descriptor instead.
 func (*DelegationToken) Descriptor() ([]byte, []int) {
-	return file_stream_proto_rawDescGZIP(), []int{24}
+	return file_stream_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *DelegationToken) GetIssuer() string {
@@ -2158,7 +2241,7 @@ var File_stream_proto protoreflect.FileDescriptor
 
 const file_stream_proto_rawDesc = "" +
 	"\n" +
-	"\fstream.proto\x12\x06fhs.v1\x1a\fbeacon.proto\x1a\fgossip.proto\x1a\roptions.proto\x1a\vvalue.proto\"\x84\x0e\n" +
+	"\fstream.proto\x12\x06fhs.v1\x1a\fbeacon.proto\x1a\fgossip.proto\x1a\roptions.proto\x1a\vvalue.proto\"\xb4\x0e\n" +
 	"\bEnvelope\x12\x1d\n" +
 	"\n" +
 	"message_id\x18\x01 \x01(\tR\tmessageId\x12$\n" +
@@ -2201,8 +2284,14 @@ const file_stream_proto_rawDesc = "" +
 	"dht_beacon\x185 \x01(\v2\x17.fhs.v1.DhtBeaconRecordH\x00R\tdhtBeacon\x12D\n" +
 	"\x0edht_reputation\x186 \x01(\v2\x1b.fhs.v1.DhtReputationRecordH\x00R\rdhtReputation\x12K\n" +
 	"\x10mission_feedback\x18F \x01(\v2\x1e.fhs.v1.MissionFeedbackMessageH\x00R\x0fmissionFeedback\x12N\n" +
-	"\x11reputation_update\x18P \x01(\v2\x1f.fhs.v1.ReputationUpdateMessageH\x00R\x10reputationUpdateB\t\n" +
-	"\apayload\"\xc2\x01\n" +
+	"\x11reputation_update\x18P \x01(\v2\x1f.fhs.v1.ReputationUpdateMessageH\x00R\x10reputationUpdate\x12.\n" +
+	"\tslot_note\x18\xe8\a \x01(\v2\x10.fhs.v1.SlotNoteR\bslotNoteB\t\n" +
+	"\apayload\"j\n" +
+	"\bSlotNote\x12\x16\n" +
+	"\x06queued\x18\x01 \x01(\bR\x06queued\x12\x1a\n" +
+	"\bwithdraw\x18\x02 \x01(\bR\bwithdraw\x12\x12\n" +
+	"\x04load\x18\x03 \x01(\rR\x04load\x12\x16\n" +
+	"\x06others\x18\x04 \x01(\rR\x06others\"\xc2\x01\n" +
 	"\x10HandshakeMessage\x12\x1f\n" +
 	"\vfhs_version\x18\x01 \x01(\tR\n" +
 	"fhsVersion\x12!\n" +
@@ -2370,104 +2459,106 @@ func file_stream_proto_rawDescGZIP() []byte {
 }
 
 var file_stream_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_stream_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_stream_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_stream_proto_goTypes = []any{
 	(RagSource)(0),                  // 0: fhs.v1.RagSource
 	(FhsErrorCode)(0),               // 1: fhs.v1.FhsErrorCode
 	(*Envelope)(nil),                // 2: fhs.v1.Envelope
-	(*HandshakeMessage)(nil),        // 3: fhs.v1.HandshakeMessage
-	(*HandshakeAckMessage)(nil),     // 4: fhs.v1.HandshakeAckMessage
-	(*PingMessage)(nil),             // 5: fhs.v1.PingMessage
-	(*PongMessage)(nil),             // 6: fhs.v1.PongMessage
-	(*ErrorMessage)(nil),            // 7: fhs.v1.ErrorMessage
-	(*Message)(nil),                 // 8: fhs.v1.Message
-	(*ToolDefinition)(nil),          // 9: fhs.v1.ToolDefinition
-	(*ToolCall)(nil),                // 10: fhs.v1.ToolCall
-	(*ToolCallFunction)(nil),        // 11: fhs.v1.ToolCallFunction
-	(*ChatRequestMessage)(nil),      // 12: fhs.v1.ChatRequestMessage
-	(*DocumentContext)(nil),         // 13: fhs.v1.DocumentContext
-	(*DocumentChunk)(nil),           // 14: fhs.v1.DocumentChunk
-	(*ChatCancelMessage)(nil),       // 15: fhs.v1.ChatCancelMessage
-	(*ChatDeltaMessage)(nil),        // 16: fhs.v1.ChatDeltaMessage
-	(*ChatCompletedMessage)(nil),    // 17: fhs.v1.ChatCompletedMessage
-	(*ChatErrorMessage)(nil),        // 18: fhs.v1.ChatErrorMessage
-	(*DispatchAckMessage)(nil),      // 19: fhs.v1.DispatchAckMessage
-	(*ToolCallRequestMessage)(nil),  // 20: fhs.v1.ToolCallRequestMessage
-	(*ToolCancelMessage)(nil),       // 21: fhs.v1.ToolCancelMessage
-	(*ToolCallResultMessage)(nil),   // 22: fhs.v1.ToolCallResultMessage
-	(*ToolCallErrorMessage)(nil),    // 23: fhs.v1.ToolCallErrorMessage
-	(*ToolListRequestMessage)(nil),  // 24: fhs.v1.ToolListRequestMessage
-	(*ToolListResponseMessage)(nil), // 25: fhs.v1.ToolListResponseMessage
-	(*DelegationToken)(nil),         // 26: fhs.v1.DelegationToken
-	(*NodeAdvertiseMessage)(nil),    // 27: fhs.v1.NodeAdvertiseMessage
-	(*MissionOfferMessage)(nil),     // 28: fhs.v1.MissionOfferMessage
-	(*MissionBidMessage)(nil),       // 29: fhs.v1.MissionBidMessage
-	(*MissionAssignMessage)(nil),    // 30: fhs.v1.MissionAssignMessage
-	(*DhtBeaconRecord)(nil),         // 31: fhs.v1.DhtBeaconRecord
-	(*DhtReputationRecord)(nil),     // 32: fhs.v1.DhtReputationRecord
-	(*MissionFeedbackMessage)(nil),  // 33: fhs.v1.MissionFeedbackMessage
-	(*ReputationUpdateMessage)(nil), // 34: fhs.v1.ReputationUpdateMessage
-	(*Beacon)(nil),                  // 35: fhs.v1.Beacon
-	(*MessageDetails)(nil),          // 36: fhs.v1.MessageDetails
-	(*ToolInputSchema)(nil),         // 37: fhs.v1.ToolInputSchema
-	(*DynamicValue)(nil),            // 38: fhs.v1.DynamicValue
-	(*ArtifactRef)(nil),             // 39: fhs.v1.ArtifactRef
-	(*ChatOptions)(nil),             // 40: fhs.v1.ChatOptions
-	(*DeltaDetails)(nil),            // 41: fhs.v1.DeltaDetails
-	(*ChatReport)(nil),              // 42: fhs.v1.ChatReport
+	(*SlotNote)(nil),                // 3: fhs.v1.SlotNote
+	(*HandshakeMessage)(nil),        // 4: fhs.v1.HandshakeMessage
+	(*HandshakeAckMessage)(nil),     // 5: fhs.v1.HandshakeAckMessage
+	(*PingMessage)(nil),             // 6: fhs.v1.PingMessage
+	(*PongMessage)(nil),             // 7: fhs.v1.PongMessage
+	(*ErrorMessage)(nil),            // 8: fhs.v1.ErrorMessage
+	(*Message)(nil),                 // 9: fhs.v1.Message
+	(*ToolDefinition)(nil),          // 10: fhs.v1.ToolDefinition
+	(*ToolCall)(nil),                // 11: fhs.v1.ToolCall
+	(*ToolCallFunction)(nil),        // 12: fhs.v1.ToolCallFunction
+	(*ChatRequestMessage)(nil),      // 13: fhs.v1.ChatRequestMessage
+	(*DocumentContext)(nil),         // 14: fhs.v1.DocumentContext
+	(*DocumentChunk)(nil),           // 15: fhs.v1.DocumentChunk
+	(*ChatCancelMessage)(nil),       // 16: fhs.v1.ChatCancelMessage
+	(*ChatDeltaMessage)(nil),        // 17: fhs.v1.ChatDeltaMessage
+	(*ChatCompletedMessage)(nil),    // 18: fhs.v1.ChatCompletedMessage
+	(*ChatErrorMessage)(nil),        // 19: fhs.v1.ChatErrorMessage
+	(*DispatchAckMessage)(nil),      // 20: fhs.v1.DispatchAckMessage
+	(*ToolCallRequestMessage)(nil),  // 21: fhs.v1.ToolCallRequestMessage
+	(*ToolCancelMessage)(nil),       // 22: fhs.v1.ToolCancelMessage
+	(*ToolCallResultMessage)(nil),   // 23: fhs.v1.ToolCallResultMessage
+	(*ToolCallErrorMessage)(nil),    // 24: fhs.v1.ToolCallErrorMessage
+	(*ToolListRequestMessage)(nil),  // 25: fhs.v1.ToolListRequestMessage
+	(*ToolListResponseMessage)(nil), // 26: fhs.v1.ToolListResponseMessage
+	(*DelegationToken)(nil),         // 27: fhs.v1.DelegationToken
+	(*NodeAdvertiseMessage)(nil),    // 28: fhs.v1.NodeAdvertiseMessage
+	(*MissionOfferMessage)(nil),     // 29: fhs.v1.MissionOfferMessage
+	(*MissionBidMessage)(nil),       // 30: fhs.v1.MissionBidMessage
+	(*MissionAssignMessage)(nil),    // 31: fhs.v1.MissionAssignMessage
+	(*DhtBeaconRecord)(nil),         // 32: fhs.v1.DhtBeaconRecord
+	(*DhtReputationRecord)(nil),     // 33: fhs.v1.DhtReputationRecord
+	(*MissionFeedbackMessage)(nil),  // 34: fhs.v1.MissionFeedbackMessage
+	(*ReputationUpdateMessage)(nil), // 35: fhs.v1.ReputationUpdateMessage
+	(*Beacon)(nil),                  // 36: fhs.v1.Beacon
+	(*MessageDetails)(nil),          // 37: fhs.v1.MessageDetails
+	(*ToolInputSchema)(nil),         // 38: fhs.v1.ToolInputSchema
+	(*DynamicValue)(nil),            // 39: fhs.v1.DynamicValue
+	(*ArtifactRef)(nil),             // 40: fhs.v1.ArtifactRef
+	(*ChatOptions)(nil),             // 41: fhs.v1.ChatOptions
+	(*DeltaDetails)(nil),            // 42: fhs.v1.DeltaDetails
+	(*ChatReport)(nil),              // 43: fhs.v1.ChatReport
 }
 var file_stream_proto_depIdxs = []int32{
-	3,  // 0: fhs.v1.Envelope.handshake:type_name -> fhs.v1.HandshakeMessage
-	4,  // 1: fhs.v1.Envelope.handshake_ack:type_name -> fhs.v1.HandshakeAckMessage
-	5,  // 2: fhs.v1.Envelope.ping:type_name -> fhs.v1.PingMessage
-	6,  // 3: fhs.v1.Envelope.pong:type_name -> fhs.v1.PongMessage
-	7,  // 4: fhs.v1.Envelope.error:type_name -> fhs.v1.ErrorMessage
-	12, // 5: fhs.v1.Envelope.chat_request:type_name -> fhs.v1.ChatRequestMessage
-	15, // 6: fhs.v1.Envelope.chat_cancel:type_name -> fhs.v1.ChatCancelMessage
-	16, // 7: fhs.v1.Envelope.chat_delta:type_name -> fhs.v1.ChatDeltaMessage
-	17, // 8: fhs.v1.Envelope.chat_completed:type_name -> fhs.v1.ChatCompletedMessage
-	18, // 9: fhs.v1.Envelope.chat_error:type_name -> fhs.v1.ChatErrorMessage
-	19, // 10: fhs.v1.Envelope.dispatch_ack:type_name -> fhs.v1.DispatchAckMessage
-	20, // 11: fhs.v1.Envelope.tool_call:type_name -> fhs.v1.ToolCallRequestMessage
-	21, // 12: fhs.v1.Envelope.tool_cancel:type_name -> fhs.v1.ToolCancelMessage
-	22, // 13: fhs.v1.Envelope.tool_result:type_name -> fhs.v1.ToolCallResultMessage
-	23, // 14: fhs.v1.Envelope.tool_error:type_name -> fhs.v1.ToolCallErrorMessage
-	24, // 15: fhs.v1.Envelope.tool_list:type_name -> fhs.v1.ToolListRequestMessage
-	25, // 16: fhs.v1.Envelope.tool_list_resp:type_name -> fhs.v1.ToolListResponseMessage
-	27, // 17: fhs.v1.Envelope.node_advertise:type_name -> fhs.v1.NodeAdvertiseMessage
-	28, // 18: fhs.v1.Envelope.mission_offer:type_name -> fhs.v1.MissionOfferMessage
-	29, // 19: fhs.v1.Envelope.mission_bid:type_name -> fhs.v1.MissionBidMessage
-	30, // 20: fhs.v1.Envelope.mission_assign:type_name -> fhs.v1.MissionAssignMessage
-	31, // 21: fhs.v1.Envelope.dht_beacon:type_name -> fhs.v1.DhtBeaconRecord
-	32, // 22: fhs.v1.Envelope.dht_reputation:type_name -> fhs.v1.DhtReputationRecord
-	33, // 23: fhs.v1.Envelope.mission_feedback:type_name -> fhs.v1.MissionFeedbackMessage
-	34, // 24: fhs.v1.Envelope.reputation_update:type_name -> fhs.v1.ReputationUpdateMessage
-	35, // 25: fhs.v1.HandshakeMessage.beacon:type_name -> fhs.v1.Beacon
-	26, // 26: fhs.v1.HandshakeMessage.delegation_token:type_name -> fhs.v1.DelegationToken
-	1,  // 27: fhs.v1.ErrorMessage.code:type_name -> fhs.v1.FhsErrorCode
-	10, // 28: fhs.v1.Message.tool_calls:type_name -> fhs.v1.ToolCall
-	36, // 29: fhs.v1.Message.details:type_name -> fhs.v1.MessageDetails
-	37, // 30: fhs.v1.ToolDefinition.input_schema:type_name -> fhs.v1.ToolInputSchema
-	11, // 31: fhs.v1.ToolCall.function:type_name -> fhs.v1.ToolCallFunction
-	38, // 32: fhs.v1.ToolCallFunction.arguments:type_name -> fhs.v1.DynamicValue
-	8,  // 33: fhs.v1.ChatRequestMessage.messages:type_name -> fhs.v1.Message
-	9,  // 34: fhs.v1.ChatRequestMessage.tools:type_name -> fhs.v1.ToolDefinition
-	39, // 35: fhs.v1.ChatRequestMessage.artifacts:type_name -> fhs.v1.ArtifactRef
-	13, // 36: fhs.v1.ChatRequestMessage.document_context:type_name -> fhs.v1.DocumentContext
-	40, // 37: fhs.v1.ChatRequestMessage.options:type_name -> fhs.v1.ChatOptions
-	14, // 38: fhs.v1.DocumentContext.chunks:type_name -> fhs.v1.DocumentChunk
-	0,  // 39: fhs.v1.DocumentContext.source:type_name -> fhs.v1.RagSource
-	41, // 40: fhs.v1.ChatDeltaMessage.details:type_name -> fhs.v1.DeltaDetails
-	10, // 41: fhs.v1.ChatCompletedMessage.tool_calls:type_name -> fhs.v1.ToolCall
-	42, // 42: fhs.v1.ChatCompletedMessage.report:type_name -> fhs.v1.ChatReport
-	10, // 43: fhs.v1.ToolCallRequestMessage.tool_calls:type_name -> fhs.v1.ToolCall
-	38, // 44: fhs.v1.ToolCallResultMessage.result:type_name -> fhs.v1.DynamicValue
-	9,  // 45: fhs.v1.ToolListResponseMessage.tools:type_name -> fhs.v1.ToolDefinition
-	46, // [46:46] is the sub-list for method output_type
-	46, // [46:46] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	4,  // 0: fhs.v1.Envelope.handshake:type_name -> fhs.v1.HandshakeMessage
+	5,  // 1: fhs.v1.Envelope.handshake_ack:type_name -> fhs.v1.HandshakeAckMessage
+	6,  // 2: fhs.v1.Envelope.ping:type_name -> fhs.v1.PingMessage
+	7,  // 3: fhs.v1.Envelope.pong:type_name -> fhs.v1.PongMessage
+	8,  // 4: fhs.v1.Envelope.error:type_name -> fhs.v1.ErrorMessage
+	13, // 5: fhs.v1.Envelope.chat_request:type_name -> fhs.v1.ChatRequestMessage
+	16, // 6: fhs.v1.Envelope.chat_cancel:type_name -> fhs.v1.ChatCancelMessage
+	17, // 7: fhs.v1.Envelope.chat_delta:type_name -> fhs.v1.ChatDeltaMessage
+	18, // 8: fhs.v1.Envelope.chat_completed:type_name -> fhs.v1.ChatCompletedMessage
+	19, // 9: fhs.v1.Envelope.chat_error:type_name -> fhs.v1.ChatErrorMessage
+	20, // 10: fhs.v1.Envelope.dispatch_ack:type_name -> fhs.v1.DispatchAckMessage
+	21, // 11: fhs.v1.Envelope.tool_call:type_name -> fhs.v1.ToolCallRequestMessage
+	22, // 12: fhs.v1.Envelope.tool_cancel:type_name -> fhs.v1.ToolCancelMessage
+	23, // 13: fhs.v1.Envelope.tool_result:type_name -> fhs.v1.ToolCallResultMessage
+	24, // 14: fhs.v1.Envelope.tool_error:type_name -> fhs.v1.ToolCallErrorMessage
+	25, // 15: fhs.v1.Envelope.tool_list:type_name -> fhs.v1.ToolListRequestMessage
+	26, // 16: fhs.v1.Envelope.tool_list_resp:type_name -> fhs.v1.ToolListResponseMessage
+	28, // 17: fhs.v1.Envelope.node_advertise:type_name -> fhs.v1.NodeAdvertiseMessage
+	29, // 18: fhs.v1.Envelope.mission_offer:type_name -> fhs.v1.MissionOfferMessage
+	30, // 19: fhs.v1.Envelope.mission_bid:type_name -> fhs.v1.MissionBidMessage
+	31, // 20: fhs.v1.Envelope.mission_assign:type_name -> fhs.v1.MissionAssignMessage
+	32, // 21: fhs.v1.Envelope.dht_beacon:type_name -> fhs.v1.DhtBeaconRecord
+	33, // 22: fhs.v1.Envelope.dht_reputation:type_name -> fhs.v1.DhtReputationRecord
+	34, // 23: fhs.v1.Envelope.mission_feedback:type_name -> fhs.v1.MissionFeedbackMessage
+	35, // 24: fhs.v1.Envelope.reputation_update:type_name -> fhs.v1.ReputationUpdateMessage
+	3,  // 25: fhs.v1.Envelope.slot_note:type_name -> fhs.v1.SlotNote
+	36, // 26: fhs.v1.HandshakeMessage.beacon:type_name -> fhs.v1.Beacon
+	27, // 27: fhs.v1.HandshakeMessage.delegation_token:type_name -> fhs.v1.DelegationToken
+	1,  // 28: fhs.v1.ErrorMessage.code:type_name -> fhs.v1.FhsErrorCode
+	11, // 29: fhs.v1.Message.tool_calls:type_name -> fhs.v1.ToolCall
+	37, // 30: fhs.v1.Message.details:type_name -> fhs.v1.MessageDetails
+	38, // 31: fhs.v1.ToolDefinition.input_schema:type_name -> fhs.v1.ToolInputSchema
+	12, // 32: fhs.v1.ToolCall.function:type_name -> fhs.v1.ToolCallFunction
+	39, // 33: fhs.v1.ToolCallFunction.arguments:type_name -> fhs.v1.DynamicValue
+	9,  // 34: fhs.v1.ChatRequestMessage.messages:type_name -> fhs.v1.Message
+	10, // 35: fhs.v1.ChatRequestMessage.tools:type_name -> fhs.v1.ToolDefinition
+	40, // 36: fhs.v1.ChatRequestMessage.artifacts:type_name -> fhs.v1.ArtifactRef
+	14, // 37: fhs.v1.ChatRequestMessage.document_context:type_name -> fhs.v1.DocumentContext
+	41, // 38: fhs.v1.ChatRequestMessage.options:type_name -> fhs.v1.ChatOptions
+	15, // 39: fhs.v1.DocumentContext.chunks:type_name -> fhs.v1.DocumentChunk
+	0,  // 40: fhs.v1.DocumentContext.source:type_name -> fhs.v1.RagSource
+	42, // 41: fhs.v1.ChatDeltaMessage.details:type_name -> fhs.v1.DeltaDetails
+	11, // 42: fhs.v1.ChatCompletedMessage.tool_calls:type_name -> fhs.v1.ToolCall
+	43, // 43: fhs.v1.ChatCompletedMessage.report:type_name -> fhs.v1.ChatReport
+	11, // 44: fhs.v1.ToolCallRequestMessage.tool_calls:type_name -> fhs.v1.ToolCall
+	39, // 45: fhs.v1.ToolCallResultMessage.result:type_name -> fhs.v1.DynamicValue
+	10, // 46: fhs.v1.ToolListResponseMessage.tools:type_name -> fhs.v1.ToolDefinition
+	47, // [47:47] is the sub-list for method output_type
+	47, // [47:47] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_stream_proto_init() }
@@ -2512,7 +2603,7 @@ func file_stream_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stream_proto_rawDesc), len(file_stream_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   25,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -117,7 +118,23 @@ func (w *world) judge(kind string, problem error, parties ...proto.DID) {
 	}
 }
 
-// call runs a mission with a real caller, which goes to the next bidder if its provider fails.
+// lastOfTheirKind returns the Satellites, or the Stars, if all of them are severed. No mission can then move to another.
+func (w *world) lastOfTheirKind(satellites bool) (dids []proto.DID) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for number, provider := range w.providers {
+		if satellites != (number%2 == 1) {
+			continue
+		}
+		if !w.severed[provider.DID()] {
+			return nil
+		}
+		dids = append(dids, provider.DID())
+	}
+	return dids
+}
+
+// call runs a mission with a real caller, which goes to the next provider if its own fails.
 func (w *world) call(caller *nodetest.Member, model string) {
 	text, ctx := fmt.Sprint("mission ", w.random.Uint32()), w.Context()
 	w.missions.Go(func() {
@@ -137,7 +154,7 @@ func (w *world) call(caller *nodetest.Member, model string) {
 		if _, typed := errors.AsType[*proto.Error](err); (err == nil && got != text) || (err != nil && !typed) {
 			w.Errorf("asked %q, got %q, %v", text, got, err)
 		}
-		w.judge("call", err, caller.DID())
+		w.judge("call", err, append(w.lastOfTheirKind(model == ""), caller.DID())...)
 	})
 }
 
@@ -281,6 +298,40 @@ func (w *world) traffic(do func()) (provider, hub int64) {
 	return slices.Sorted(slices.Values(sent[:len(w.providers)]))[len(w.providers)/2], sent[len(sent)-1]
 }
 
+// checkBystanders keeps every Star busy with direct missions, and checks that the Satellites and the hub,
+// which have no part in them, send no more than when idle.
+func (w *world) checkBystanders(period time.Duration) {
+	bystanders := []*nodetest.Member{w.swarm.Hub}
+	for number := 1; number < len(w.providers); number += 2 {
+		bystanders = append(bystanders, w.providers[number])
+	}
+	sent := func() (total int64) {
+		for _, member := range bystanders {
+			total += member.Link.Sent()
+		}
+		return total / int64(len(bystanders))
+	}
+	// The least of three periods leaves out what the DHT sends now and then.
+	during := func(missions int) int64 {
+		least := int64(math.MaxInt64)
+		for range 3 {
+			before := sent()
+			for range missions {
+				w.call(w.callers[0], missiontest.Model)
+			}
+			time.Sleep(period)
+			least = min(least, sent()-before)
+		}
+		return least
+	}
+	missions := 3 * len(w.providers)
+	idle, busy := during(0), during(missions)
+	w.Logf("a bystander sends %d B in %s when idle, and %d B beside %d direct missions", idle, period, busy, missions)
+	if busy > idle+idle/10 {
+		w.Error("direct missions must not add to that")
+	}
+}
+
 func TestASwarmSurvives(t *testing.T) {
 	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
 		w := newWorld(t, swarm, *nodes)
@@ -323,9 +374,16 @@ func TestASwarmSurvives(t *testing.T) {
 		}
 		const period = 30 // Seconds, in which each provider advertises once.
 		idle, hubIdle := w.traffic(func() { time.Sleep(period * time.Second) })
-		busy, hubBusy := w.traffic(func() { w.startMissions(); time.Sleep(period * time.Second) })
-		count := int64(len(w.callers) + len(w.navigators))
-		t.Logf("idle, a provider sends %d B/s and the hub %d B/s; a mission adds %d B and %d B", idle/period, hubIdle/period, (busy-idle)/count, (hubBusy-hubIdle)/count)
+		t.Logf("idle, a provider sends %d B/s and the hub %d B/s", idle/period, hubIdle/period)
+		count := int64(len(w.navigators))
+		busy, hubBusy := w.traffic(func() {
+			for _, navigator := range w.navigators {
+				w.navigate(navigator)
+			}
+			time.Sleep(period * time.Second)
+		})
+		t.Logf("an auctioned mission adds %d B at a provider and %d B at the hub", (busy-idle)/count, (hubBusy-hubIdle)/count)
+		w.checkBystanders(period * time.Second)
 
 		w.call(w.callers[0], "skewed")
 		w.missions.Wait()
