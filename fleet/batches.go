@@ -38,6 +38,9 @@ func (r *rules) dispatch(now time.Time) {
 		r.backlog = append(r.backlog, new(batch{}.with(keys)))
 	}
 	usable := r.readyMembers(func(m *member) bool { return !r.isTied(m) })
+	if len(usable) == 0 { // Long inputs make a worker late, and it can still take express batches.
+		usable = slices.DeleteFunc(slices.Clone(r.members), func(m *member) bool { return m.state != admitted || m.away || r.isTied(m) })
+	}
 	for depth := range maxDepth + 1 {
 		for _, m := range usable {
 			held := slices.DeleteFunc(m.activeCalls(), func(c *call) bool { return c.batch.keys == nil || c.express })
@@ -48,6 +51,7 @@ func (r *rules) dispatch(now time.Time) {
 				// A suspect key runs alone, so that it takes no other down with it.
 			case depth == maxDepth && len(m.activeCalls()) < maxCalls:
 				r.sendBatch(&call{member: m, express: true}, usable, now)
+			case m.isLate():
 			case depth == len(held) && depth < maxDepth && (depth < minDepth || m.pace.timeFor(m.heldWeight()) < m.pace.batchTime()):
 				r.sendBatch(&call{member: m}, usable, now)
 			}

@@ -10,10 +10,20 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
 	"github.com/fhsnode/fhsnode/fleet/ledger"
+	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
+)
+
+// The requests of all models together wait within these bounds. An item costs its text and itemOverhead.
+const (
+	maxWaiting      = 4096
+	maxWaitingBytes = 256 << 20
+	itemOverhead    = 256
 )
 
 // ErrUnknownModel means that no Satellite has been seen with a model of that name.
@@ -35,6 +45,7 @@ type ModelsConfig struct {
 type Models struct {
 	config ModelsConfig
 	opened chan *model
+	room   *semaphore.Weighted
 
 	mu     sync.Mutex
 	byName map[string]*model
@@ -49,7 +60,7 @@ type model struct {
 
 // NewModels returns Models with no pool yet.
 func NewModels(config ModelsConfig) *Models {
-	return &Models{config: config, opened: make(chan *model), byName: map[string]*model{}}
+	return &Models{config: config, opened: make(chan *model), room: semaphore.NewWeighted(maxWaitingBytes), byName: map[string]*model{}}
 }
 
 // Run runs the pool of each model that is asked for, until ctx ends.
@@ -83,26 +94,42 @@ func (m *model) watch(status Status) error {
 			"or delete %s, restart the gateway and embed everything again", status.Stall, m.swarm.only, m.rules.PinFile))
 	case errors.Is(status.Stall, ErrNoSpace):
 		m.failAll(status.Stall)
-	case status.Stall != nil && status.Quiet > 2*Settle:
-		m.failAll(proto.Errorf(proto.BidTimeout, "the model %s cannot be served now: %v", m.swarm.only, status.Stall))
+	case status.Stall != nil:
+		// A model with no Satellite in sight has been gone for a while, and is not waited for again.
+		patience := absence
+		if errors.Is(status.Stall, ErrNoWorker) {
+			patience = Settle
+		}
+		for r := range m.waiting {
+			if min(status.Quiet, time.Since(r.arrived)) >= patience {
+				m.end(r, proto.Errorf(proto.UpstreamUnavailable, "the model %s cannot be served now: %v", m.swarm.only, status.Stall))
+			}
+		}
 	}
 	return nil
 }
 
 func (m *model) failAll(err error) {
-	for _, s := range m.needed {
-		m.end(s.request, err)
+	for r := range m.waiting {
+		m.end(r, err)
 	}
 }
 
-// Embed returns a vector for each of one or more items.
+// Embed returns a vector for each of one or more items. Requests wait their turn as long as ctx lasts,
+// and a short one passes long ones. When too many wait, the error is mission.ErrQueueFull.
 func (s *Models) Embed(ctx context.Context, name string, items []wire.Item) (Result, error) {
 	m, err := s.open(ctx, strings.ToLower(name))
 	if err != nil {
 		return Result{}, err
 	}
+	// A request takes a share of the room even if it is small, which bounds their number too.
+	size := int64(max(maxWaitingBytes/maxWaiting, 4*weightOf(items)+itemOverhead*len(items)))
+	if !s.room.TryAcquire(size) {
+		return Result{}, mission.ErrQueueFull
+	}
+	defer s.room.Release(size)
 	ctx, wake := context.WithCancelCause(ctx)
-	r := &request{items: items, wake: wake}
+	r := &request{items: items, arrived: time.Now(), wake: wake}
 	m.update(func(time.Time) { m.add(r) })
 	<-ctx.Done()
 	if err := context.Cause(ctx); !errors.Is(err, errFinished) {
@@ -118,7 +145,7 @@ func (s *Models) open(ctx context.Context, name string) (*model, error) {
 	if m := s.byName[name]; m != nil {
 		return m, nil
 	}
-	m := &model{swarm: s.config.Swarm, requests: requests{needed: map[ledger.ID]slot{}}}
+	m := &model{swarm: s.config.Swarm, requests: requests{waiting: map[*request]bool{}, needed: map[ledger.ID]slot{}}}
 	m.swarm.only = name
 	choice, pinFile, satellites := s.config.Choice, PinFileOf(s.config.Dir, name), m.swarm.satellites()
 	pinned, err := pinFile.read(choice.Want)

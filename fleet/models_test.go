@@ -33,6 +33,7 @@ func otherWeights() *embedtest.Engine {
 type satellite struct {
 	*nodetest.Member
 	engine atomic.Pointer[embedtest.Engine]
+	change func(func(*mission.Status))
 }
 
 type rig struct {
@@ -63,8 +64,9 @@ func (r *rig) add(engine *embedtest.Engine) *satellite {
 	})
 	service.Change(func(status *mission.Status) {
 		status.Capabilities, status.Tools = []*proto.CapabilityDescriptor{{Id: wire.Tool}}, []*proto.ToolDefinition{wire.Definition()}
-		status.Models = []*proto.ModelDescriptor{{Id: name}}
+		status.Models = []*proto.ModelDescriptor{{Id: name, Capabilities: []proto.ModelCapability{proto.ModelCapability_MODEL_CAPABILITY_EMBEDDING}}}
 	})
+	s.change = service.Change
 	s.Member = r.swarm.Add(node.Config{Service: service})
 	r.gateway.AwaitPeers(r.t, s.Member)
 	return s

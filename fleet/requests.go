@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/fhsnode/fhsnode/embedsat/wire"
 	"github.com/fhsnode/fhsnode/fleet/ledger"
@@ -27,6 +28,7 @@ func (e *ItemError) Error() string { return fmt.Sprintf("item %d: %v", e.Index, 
 // request is the items of a caller that waits.
 type request struct {
 	items    []wire.Item
+	arrived  time.Time
 	ids      []ledger.ID
 	result   Result
 	answered int
@@ -43,8 +45,10 @@ type slot struct {
 // requests is the queue, in memory, of callers that wait for their vectors. Its pool's lock guards it.
 type requests struct {
 	nextID ledger.ID
-	due    []*request
-	needed map[ledger.ID]slot
+	// waiting holds every request that has not ended, and due those that the pool has not seen.
+	waiting map[*request]bool
+	due     []*request
+	needed  map[ledger.ID]slot
 }
 
 func (q *requests) add(r *request) {
@@ -52,7 +56,10 @@ func (q *requests) add(r *request) {
 		r.ids, q.needed[q.nextID] = append(r.ids, q.nextID), slot{r, index}
 		q.nextID++
 	}
-	q.due, r.result.Vectors = append(q.due, r), make([][]float32, len(r.items))
+	// The longest item goes first. If it is too long, the request is then refused before the rest is computed.
+	longest := slices.MaxFunc(r.ids, func(a, b ledger.ID) int { return q.Weight(a) - q.Weight(b) })
+	r.ids[q.needed[longest].index], r.ids[0] = r.ids[0], longest
+	q.due, q.waiting[r], r.result.Vectors = append(q.due, r), true, make([][]float32, len(r.items))
 }
 
 // end takes a request out of the queue, and wakes its caller.
@@ -61,6 +68,7 @@ func (q *requests) end(r *request, outcome error) {
 		delete(q.needed, id)
 	}
 	q.due = slices.DeleteFunc(q.due, func(other *request) bool { return other == r })
+	delete(q.waiting, r)
 	r.wake(outcome)
 }
 
@@ -93,7 +101,7 @@ func (q *requests) Put(author string, id ledger.ID, result wire.Result) bool {
 	}
 	s.answered++
 	if s.answered == len(s.items) {
-		s.wake(errFinished)
+		q.end(s.request, errFinished)
 	}
 	return true
 }

@@ -175,5 +175,5 @@ func (r *rules) problem(m *member) string {
 	case m.state == candidate:
 		return "it waits for the Satellite that was named to choose the space, which has not answered"
 	}
-	return cmp.Or(r.barred[m.ID], m.problem, "it does not answer")
+	return cmp.Or(r.barred[m.ID], m.problem, "it is starting, down or gone")
 }

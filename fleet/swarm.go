@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -17,8 +18,8 @@ import (
 const (
 	// Settle is how long after the first Satellite's advert the others can be expected to have been heard.
 	Settle = 1500 * time.Millisecond
-	// absence is how long a Satellite keeps its work without an advert: one that is full withdraws its own for a while.
-	absence = 10 * time.Second
+	// absence is how long a Satellite that has stopped or withdrawn its advert is waited for.
+	absence = 30 * time.Second
 )
 
 // Swarm is where Satellites are found and called. The zero value has none.
@@ -41,17 +42,19 @@ func (s Swarm) satellites() []beacon.Peer {
 }
 
 // Follow has every Satellite join the pool, and leave it when it has gone, while run runs.
+// One that is loading, down or out of sight gets no new work meanwhile, and a full one is waited for.
 func (s Swarm) Follow(pool *Pool, run func() error) error {
 	if s.Roster == nil {
 		return run()
 	}
 	ended := make(chan error, 1)
 	go func() { ended <- run() }()
-	lastListed := map[proto.DID]time.Time{}
+	lastListed, wasUp := map[proto.DID]time.Time{}, map[proto.DID]bool{}
 	for {
-		changed, now := s.Roster.Changed(), time.Now()
+		changed, now, up := s.Roster.Changed(), time.Now(), map[proto.DID]bool{}
 		for _, peer := range s.satellites() {
-			if lastListed[peer.DID].IsZero() {
+			up[peer.DID] = peer.State == beacon.Ready || peer.State == beacon.Full
+			if lastListed[peer.DID].IsZero() || up[peer.DID] && !wasUp[peer.DID] {
 				pool.Join(s.worker(peer.DID))
 			}
 			lastListed[peer.DID] = now
@@ -60,11 +63,14 @@ func (s Swarm) Follow(pool *Pool, run func() error) error {
 			if now.Sub(listed) > absence {
 				delete(lastListed, did)
 				pool.Leave(string(did))
+			} else if !up[did] {
+				pool.update(func(time.Time) { pool.rules.member(string(did)).away = true })
 			}
 		}
+		wasUp = up
 		select {
 		case <-changed:
-		case <-time.After(absence / 2):
+		case <-time.After(absence / 6):
 		case err := <-ended:
 			return err
 		}
@@ -79,7 +85,7 @@ func (s Swarm) worker(did proto.DID) Worker {
 			request.Items[i].Key = strconv.Itoa(i)
 		}
 		result, err := s.Caller.CallTool(ctx, mission.Want{Providers: []proto.DID{did}}, wire.Tool, request.Value())
-		if code := proto.CodeOf(err); code == proto.Overloaded || code == proto.BidTimeout {
+		if code := proto.CodeOf(err); code == proto.Overloaded || code == proto.BidTimeout || errors.Is(err, mission.ErrUnavailable) {
 			return wire.Reply{}, fmt.Errorf("%w or gone (%w)", ErrBusy, err)
 		} else if err != nil {
 			return wire.Reply{}, err
