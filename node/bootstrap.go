@@ -159,9 +159,8 @@ func (n *Node) whileOpen(ctx context.Context, conn network.Conn, task func(conte
 func (n *Node) dialBootstrap(ctx context.Context, b *bootstrap) (peer.ID, error) {
 	transport, id := peer.SplitAddr(b.addr)
 	if id == "" {
-		// galaxIA's nodes take an address with no peer id. Dialling the wrong one tells us the right one.
-		n.gate.AddBootstrap(b.stranger())
-		err := n.dial(ctx, peer.AddrInfo{ID: b.stranger(), Addrs: []multiaddr.Multiaddr{transport}})
+		var err error
+		transport, err = n.dialWrongID(ctx, b.stranger(), transport)
 		if errors.Is(err, swarm.ErrDialToSelf) {
 			return n.host.ID(), nil
 		}
@@ -192,6 +191,24 @@ func (n *Node) dialBootstrap(ctx context.Context, b *bootstrap) (peer.ID, error)
 		err = errNotAMember
 	}
 	return id, cmp.Or(n.gate.Refusal(id), err)
+}
+
+// dialWrongID is for an address with no peer id, as galaxIA's nodes take: the error tells the right one.
+// HOST:PORT does not say what the port serves either, so each transport is tried, and the one that answered is returned.
+func (n *Node) dialWrongID(ctx context.Context, wrong peer.ID, addr multiaddr.Multiaddr) (dialled multiaddr.Multiaddr, err error) {
+	transports := []multiaddr.Multiaddr{addr}
+	if addr[len(addr)-1].Code() == multiaddr.P_TCP {
+		transports = append(transports, addr.Encapsulate(multiaddr.StringCast("/ws")), addr.Encapsulate(multiaddr.StringCast("/tls/ws")))
+	}
+	n.gate.AddBootstrap(wrong)
+	for _, dialled = range transports {
+		n.host.Peerstore().ClearAddrs(wrong)
+		err = n.dial(ctx, peer.AddrInfo{ID: wrong, Addrs: []multiaddr.Multiaddr{dialled}})
+		if errors.Is(err, swarm.ErrDialToSelf) || !errors.Is(failedStep(err), errHandshake) {
+			break
+		}
+	}
+	return dialled, err
 }
 
 func newStrangerID() peer.ID {
@@ -234,6 +251,8 @@ func explainDial(err error) error {
 	return fmt.Errorf("at %s, %w; if that address is wrong, give it --announce, and if it is behind NAT, a bootstrap that relays", best.Address, failedStep(best.Cause))
 }
 
+var errHandshake = errors.New("the handshake failed: check /ws against /tls/ws in the address, and that node's --allow list")
+
 // failedStep names the step of a dial that failed, and what mends it.
 func failedStep(err error) error {
 	if errors.Is(err, ErrRefused) || errors.Is(err, errNotAMember) {
@@ -257,7 +276,7 @@ func failedStep(err error) error {
 	case errors.Is(err, context.DeadlineExceeded) || (timedOut && timeout.Timeout()):
 		return errors.New("it does not answer: check that the machine is on, and that its firewall lets the port through")
 	}
-	return errors.New("the handshake failed: check /ws against /tls/ws in the address, and that node's --allow list")
+	return errHandshake
 }
 
 // jitter keeps nodes that lost their link together from coming back together: Atlas takes five

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -26,7 +28,7 @@ type Config struct {
 	// Token makes the node a member of a private swarm. Without a Bootstrap, it then deals only with
 	// the other members, and with those that Allow and Providers name.
 	Token *Token
-	// Bootstrap holds multiaddrs of nodes in an FHS network, which the node joins and serves.
+	// Bootstrap holds the multiaddrs, or HOST:PORT, of nodes in an FHS network, which the node joins and serves.
 	Bootstrap []string
 	// Local, if set, is asked every second for the multiaddrs of the user's own nodes on this machine. The node
 	// connects to them and trusts them. A bare /p2p/ID is trusted and not dialled. At a loopback address with no
@@ -125,12 +127,25 @@ func parseAddrs(kind string, texts []string) ([]multiaddr.Multiaddr, error) {
 			continue
 		}
 		addr, err := multiaddr.NewMultiaddr(text)
+		if host, port, notHostPort := net.SplitHostPort(text); err != nil && notHostPort == nil && host != "" && kind != "listen" && kind != "announce" {
+			addr, err = tcpAddr(host, port)
+		}
 		if err != nil || !has(addr, multiaddr.P_TCP) && !has(addr, multiaddr.P_QUIC_V1) && !has(addr, multiaddr.P_DNSADDR) {
 			return nil, fmt.Errorf("the %s address %q is not a multiaddr such as /ip4/192.168.1.10/tcp/4001/ws", kind, text)
 		}
 		addrs = append(addrs, addr)
 	}
 	return addrs, nil
+}
+
+func tcpAddr(host, port string) (multiaddr.Multiaddr, error) {
+	family := "dns"
+	if ip, err := netip.ParseAddr(host); err == nil && ip.Is4() {
+		family = "ip4"
+	} else if err == nil {
+		family = "ip6"
+	}
+	return multiaddr.NewMultiaddr(fmt.Sprintf("/%s/%s/tcp/%s", family, host, port))
 }
 
 // serves reports whether others are meant to reach the node.

@@ -211,7 +211,7 @@ func (n *Node) whyAlone() error {
 	switch {
 	case errors.Is(failures, ErrRefused):
 		return failures
-	case len(n.host.Network().Peers()) > 0:
+	case len(n.host.Network().Peers()) > 0 || (failures == nil && len(n.bootstraps) > 0):
 		return errors.New("connected, but no peer takes part in FHS gossip: is the bootstrap an FHS node, and does its --allow list " + string(n.DID()) + "?")
 	case n.Token() != nil:
 		return errors.Join(errors.New("no other member of the swarm was found: start a node on one of its machines, or join again with a token from one that runs"), failures)

@@ -104,7 +104,7 @@ func New(config Config) (*Node, error) {
 	}
 	n.askStop = sync.OnceFunc(func() { close(n.stop) })
 	n.markJoined = sync.OnceFunc(func() {
-		if len(addrs.bootstrap) > 0 || config.Home.LAN || n.Token() != nil {
+		if len(addrs.bootstrap) > 0 || config.Home.LAN || n.Token() != nil || (config.Local != nil && !config.serves()) {
 			config.Log.Info("joined the swarm")
 		}
 		close(n.joined)

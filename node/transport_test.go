@@ -61,8 +61,8 @@ func TestAFailedJoinNamesTheStep(t *testing.T) {
 		secure.Addrs()[0]: "certificate is not trusted",
 		strings.Replace(secure.Addrs()[0], "/tls", "", 1): "/ws against /tls/ws",
 		hub + "/p2p/" + secure.Host().ID().String():       "has the peer id " + swarm.Hub.Host().ID().String(),
-		closed.Addrs()[0]:  "--allow",
-		"192.168.1.1:4001": "is not a multiaddr",
+		closed.Addrs()[0]: "--allow",
+		"the shed":        "is not a multiaddr",
 	} {
 		if _, err := node.Join(t.Context(), node.Config{Bootstrap: []string{bootstrap}}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", bootstrap, err, want)

@@ -9,9 +9,6 @@ import (
 	"os"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
@@ -119,7 +116,7 @@ func argumentOrStdin(argument string) (string, error) {
 	if argument != "-" {
 		return argument, nil
 	}
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(os.Stdin, unicode.BOMOverride(transform.Nop)), proto.MaxReadFrame+1))
+	text, err := io.ReadAll(io.LimitReader(decodeText(os.Stdin), proto.MaxReadFrame+1))
 	if len(text) > proto.MaxReadFrame {
 		return "", fmt.Errorf("standard input has more than %d MiB; FHS carries less than 4", proto.MaxReadFrame>>20)
 	}

@@ -20,20 +20,28 @@ type task func(context.Context) error
 
 // assembly is a node and all that runs with it. Each feature's flags add their part.
 type assembly struct {
-	console *console
-	role    string
-	dataDir string
+	console      *console
+	role         string
+	dataDir      string
+	identityFile string
+	// token says where the node's token comes from, and is read again while it runs.
+	token tokenFlags
+	// swarmChanges holds a value when the node has changed its swarm since the cache last looked.
+	swarmChanges chan struct{}
+	// tools are the MCP tools that it should offer.
+	tools []string
 	// config is open to change until openNode has made node from it.
 	config node.Config
 	node   *node.Node
 	// wasReady may be read once run has returned.
 	wasReady bool
 
-	// These are nil unless the node has one.
+	// These are nil unless the node has one. The cache is replaced when the swarm's secret changes.
 	cache     *cachegossip.Cache
 	satellite *embedsat.Satellite
 	// routes are served if there is an HTTP address.
-	routes *http.ServeMux
+	routes     *http.ServeMux
+	servesHTTP bool
 
 	// users need the node, so they stop before it. supports are needed by it, and stop after it.
 	users, supports []task
@@ -56,7 +64,10 @@ func newAssembly(console *console, role string, state stateFlags, config node.Co
 		return nil, errors.Join(err, held.Close())
 	}
 	config.DataDir, config.Log = dir, console.log
-	return &assembly{console: console, role: role, dataDir: dir, config: config, routes: http.NewServeMux(), closers: []func() error{held.Close}}, nil
+	return &assembly{
+		console: console, role: role, dataDir: dir, identityFile: path, config: config,
+		swarmChanges: make(chan struct{}, 1), routes: http.NewServeMux(), closers: []func() error{held.Close},
+	}, nil
 }
 
 func (a *assembly) apply(steps ...func(*assembly) error) error {

@@ -31,6 +31,13 @@ type cacheFlags struct {
 
 func cacheDir(dataDir string) string { return filepath.Join(dataDir, "cache") }
 
+func (a *assembly) cacheStats() cachegossip.Stats {
+	if a.cache == nil {
+		return cachegossip.Stats{}
+	}
+	return a.cache.Stats()
+}
+
 // open sets a.cache and adds its tag to the Beacon. A store that cannot be used costs the cache and not the node.
 func (f cacheFlags) open(a *assembly) error {
 	switch {

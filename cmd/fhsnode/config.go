@@ -12,8 +12,6 @@ import (
 
 	"github.com/alecthomas/kong"
 	"github.com/pelletier/go-toml/v2"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 const maxConfigFile = 1 << 20
@@ -53,7 +51,7 @@ func readSettings(path string, app *kong.Application) (map[string]any, error) {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	text, err := io.ReadAll(transform.NewReader(io.LimitReader(file, maxConfigFile+1), unicode.BOMOverride(transform.Nop)))
+	text, err := io.ReadAll(decodeText(io.LimitReader(file, maxConfigFile+1)))
 	if err != nil {
 		return nil, err
 	}
@@ -110,7 +108,7 @@ func (f *configFile) Resolve(parsed *kong.Context, _ *kong.Path, flag *kong.Flag
 	switch {
 	case flag.Enum != "" && !flag.EnumMap()[text]:
 		return nil, fmt.Errorf("the config file's %s = %q is not one of %s", flag.Name, text, strings.ReplaceAll(strings.Trim(flag.Enum, ","), ",", ", "))
-	case text == "" && flag.Tag.Type == "path":
+	case text == "" && flag.Tag.Type == "path" && flag.Name != "swarm-token-file":
 		return nil, nil // It would mean the working folder.
 	}
 	return text, nil
@@ -121,7 +119,7 @@ func (*cli) AfterApply(parsed *kong.Context) error {
 	for _, step := range parsed.Path {
 		// An unset shell variable must not open a node, or send a prompt, to everyone.
 		if flag := step.Flag; flag != nil && (flag.Name == "allow" || flag.Name == "provider") && flag.Target.Len() == 0 {
-			return fmt.Errorf("--%s is empty: give a DID, or leave the setting out to mean anyone", flag.Name)
+			return fmt.Errorf("--%s is empty: give a DID, members or any, or leave the setting out", flag.Name)
 		}
 	}
 	for _, flag := range parsed.Flags() {
@@ -149,17 +147,17 @@ func decodePath(ctx *kong.DecodeContext, target reflect.Value) error {
 // takesSetting lets a caller find the swarm by a node's file, without taking the node's key or model for its own.
 func takesSetting(command *kong.Node, key string) bool {
 	if command != nil && slices.Contains([]string{"ask", "call", "peers", "embed"}, command.Name) {
-		return slices.Contains([]string{"bootstrap", "provider", "tls-ca", "data-dir", "verbose"}, key)
+		return slices.Contains([]string{"swarm-token", "swarm-token-file", "bootstrap", "provider", "tls-ca", "data-dir", "verbose"}, key)
 	}
 	return true
 }
 
 // forgetEmptyVariables makes an empty variable count as unset, as a compose file leaves them.
-// An empty lead is a choice, and an empty mesh must not become the public one.
+// An empty lead is a choice, and an empty mesh or token must not make a private node public.
 func forgetEmptyVariables(command *kong.Node) {
 	for _, flag := range command.Flags {
 		for _, name := range flag.Envs {
-			if os.Getenv(name) == "" && flag.Name != "lead" && flag.Name != "mesh" {
+			if os.Getenv(name) == "" && !slices.Contains([]string{"lead", "mesh", "swarm-token", "swarm-token-file"}, flag.Name) {
 				_ = os.Unsetenv(name)
 			}
 		}

@@ -5,8 +5,10 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -111,7 +113,9 @@ func earlyLayer(ctx context.Context, modelRef string) int {
 func (d *demo) add(ctx context.Context, name string, settings runCmd) error {
 	role := settings.Type
 	config := node.Config{Name: name, Bootstrap: d.hub, Hub: role == roleBootstrap}
-	if role != roleCaller {
+	if role == roleCaller {
+		config.Providers = slices.Collect(maps.Keys(d.names))
+	} else {
 		config.Listen = []string{"/ip4/127.0.0.1/tcp/0/ws"}
 	}
 	a, err := newAssembly(d.console, role, stateFlags{DataDir: filepath.Join(d.dir, name)}, config)

@@ -23,7 +23,7 @@ func (d *demo) show(ctx context.Context, question string) error {
 	if winner == other.node.DID() {
 		other = d.nodes[demoStarB]
 	}
-	shared := func() bool { return other.cache.Stats().Bytes > 0 }
+	shared := func() bool { return other.cacheStats().Bytes > 0 }
 	if !backoff.Until(ctx, 5*time.Second, shared) {
 		d.console.say("\nThat answer did not pass the quality gate, so it was not cached: try another --question.")
 	} else if _, err := d.ask(ctx, "2. The same question goes to the other Star, which has heard the answer by gossip.", question, other.node.DID()); err != nil {

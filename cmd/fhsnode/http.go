@@ -10,7 +10,6 @@ import (
 	"github.com/fhsnode/fhsnode/fleet"
 	"github.com/fhsnode/fhsnode/gateway"
 	"github.com/fhsnode/fhsnode/gateway/status"
-	"github.com/fhsnode/fhsnode/node"
 )
 
 // usualHTTPAddr stays clear of llama.cpp's 8080 and Ollama's 11434.
@@ -60,7 +59,8 @@ func (f httpFlags) serve(a *assembly, choice fleet.Choice) error {
 	}
 	pool := fleet.NewModels(fleet.ModelsConfig{Swarm: swarmOf(a.node), Dir: pinDir(a), Choice: choice, Log: a.console.log})
 	api := gateway.MountAPI(a.routes, gateway.APIConfig{Node: a.node, Pool: pool, Aliases: aliases})
-	status.Mount(a.routes, status.Config{Node: a.node, Role: a.role, Version: buildVersion(), Cache: a.cache})
+	status.Mount(a.routes, status.Config{Node: a.node, Role: a.role, Version: buildVersion(), Cache: a.cacheStats})
+	a.servesHTTP = true
 	// The pool outlasts the server, whose last requests may need it.
 	a.closers, a.users, a.supports = append(a.closers, server.Close), append(a.users, server.Run, api.Run), append(a.supports, pool.Run)
 	return nil
@@ -78,19 +78,22 @@ func (c *gatewayCmd) Run(ctx context.Context, console *console) (err error) {
 	if err := flags.Space.validate(); err != nil {
 		return err
 	}
-	bootstrap, _ := c.Swarm.bootstrapOrLocal(ctx)
-	a, err := newAssembly(console, roleGateway, c.State, node.Config{Name: "fhsnode gateway", Bootstrap: bootstrap, Providers: c.Swarm.Provider, CAFile: c.Swarm.TLSCA})
+	config, err := c.Swarm.callerConfig()
+	if err != nil {
+		return err
+	}
+	a, err := newAssembly(console, roleGateway, c.State, config)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, a.close()) }()
-	c.HTTP.Addr = cmp.Or(c.HTTP.Addr, usualHTTPAddr)
+	a.token, c.HTTP.Addr = c.Swarm.Token, cmp.Or(c.HTTP.Addr, usualHTTPAddr)
 	if err := a.apply((*assembly).openNode, (*assembly).announceLocally, c.Protocol69.attach); err != nil {
 		return err
 	}
 	if err := c.HTTP.serve(a, fleet.Choice{Want: flags.Space.want(), SpaceOf: flags.Queue.SpaceOf}); err != nil {
 		return err
 	}
-	console.say("fhsnode %s is %s", a.role, a.node.DID())
+	a.introduce()
 	return a.run(ctx)
 }

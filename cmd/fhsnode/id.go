@@ -28,7 +28,7 @@ func (c *idCmd) Run(console *console, parsed *kong.Context) error {
 	}
 	if role == "" && c.State == (stateFlags{}) {
 		var roles []string
-		for _, candidate := range []string{roleStar, roleSatellite, roleBootstrap} {
+		for _, candidate := range listeningRoles() {
 			path, _ := c.State.identityPath(candidate) // Its error comes again below.
 			if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 				roles = append(roles, candidate)

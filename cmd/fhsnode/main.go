@@ -29,6 +29,9 @@ type cli struct {
 	Version kong.VersionFlag `help:"Print the version." env:"-"`
 
 	Run        runCmd                    `cmd:"" default:"withargs" help:"Run a Star, a Satellite or a bootstrap node (the default; see run --help)."`
+	Invite     inviteCmd                 `cmd:"" help:"Print the token that lets your other machines into your swarm, starting one if need be."`
+	Join       joinCmd                   `cmd:"" help:"Put this user's nodes and callers in the swarm of a token."`
+	Leave      leaveCmd                  `cmd:"" help:"Forget the saved swarm."`
 	Demo       demoCmd                   `cmd:"" help:"Show a whole swarm at work on this machine, with a real model."`
 	Ask        askCmd                    `cmd:"" help:"Ask a Star a question."`
 	Call       callCmd                   `cmd:"" help:"Call a Satellite's tool, and print the result as JSON."`
@@ -51,7 +54,7 @@ func main() {
 
 func newParser(commands *cli) *kong.Kong {
 	return kong.Must(commands, kong.Name("fhsnode"), kong.DefaultEnvars("FHSNODE"), kong.NamedMapper("path", kong.MapperFunc(decodePath)),
-		kong.Description("Share a machine's model or tools on an FHS swarm.\n\nStart with: fhsnode demo, fhsnode --type satellite, or fhsnode --type star --model REPO"),
+		kong.Description("Share a machine's model or tools on an FHS swarm.\n\nStart with: fhsnode --type star beside your llama.cpp or Ollama, fhsnode --type satellite, or fhsnode demo.\nTo add machines: fhsnode invite."),
 		kong.Vars{"version": "fhsnode " + buildVersion(), "demo_model": model.Demo}, kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}))
 }
 
@@ -78,7 +81,7 @@ func execute(args []string) int {
 	case ctx.Err() != nil && errors.Is(err, context.Canceled):
 		return exitInterrupted
 	}
-	fmt.Fprintln(os.Stderr, "fhsnode:", printable(withFlagNames(err.Error())))
+	fmt.Fprintln(os.Stderr, "fhsnode:", printable(withFlagNames(withTrustAdvice(err).Error())))
 	if errors.As(err, new(settingsError)) {
 		return exitSettings
 	}

@@ -20,15 +20,18 @@ type peersCmd struct {
 }
 
 type peerJSON struct {
-	DID          proto.DID `json:"did"`
-	Type         string    `json:"type"`
-	Name         string    `json:"name"`
-	Models       []string  `json:"models"`
-	Capabilities []string  `json:"capabilities"`
-	Tools        []string  `json:"tools"`
-	Load         *int      `json:"load,omitempty"`
-	Capacity     int32     `json:"capacity"`
-	Addrs        []string  `json:"addrs"`
+	DID   proto.DID    `json:"did"`
+	Type  string       `json:"type"`
+	Name  string       `json:"name"`
+	State beacon.State `json:"state"`
+	// Trusted says whether this command's settings would send the node a prompt.
+	Trusted      bool     `json:"trusted"`
+	Models       []string `json:"models"`
+	Capabilities []string `json:"capabilities"`
+	Tools        []string `json:"tools"`
+	Load         *int     `json:"load,omitempty"`
+	Capacity     int32    `json:"capacity"`
+	Addrs        []string `json:"addrs"`
 }
 
 func (c *peersCmd) Run(ctx context.Context, console *console) error {
@@ -42,7 +45,9 @@ func (c *peersCmd) Run(ctx context.Context, console *console) error {
 
 	peers := []peerJSON{}
 	for _, peer := range n.Roster().Peers() {
-		peers = append(peers, describePeer(peer))
+		described := describePeer(peer)
+		described.Trusted = n.Caller().Trusts(peer.DID)
+		peers = append(peers, described)
 	}
 	if skew := n.State().ClockSkew; skew != nil {
 		console.say("%s is left out: its clock is %s ahead of this machine's. Set both by NTP.", skew.Peer, skew.Ahead)
@@ -57,13 +62,17 @@ func (c *peersCmd) Run(ctx context.Context, console *console) error {
 	const cell = 60
 	var table strings.Builder
 	cells := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(cells, "TYPE\tNAME\tSERVES\tLOAD\tDID")
+	_, _ = fmt.Fprintln(cells, "TYPE\tNAME\tSERVES\tSTATE\tLOAD\tDID")
 	for _, peer := range peers {
 		load, serves := "-", strings.Join(append(peer.Tools, peer.Models...), ", ")
 		if peer.Load != nil {
 			load = fmt.Sprintf("%d/%d", *peer.Load, peer.Capacity)
 		}
-		_, _ = fmt.Fprintf(cells, "%s\t%s\t%s\t%s\t%s\n", peer.Type, oneLine(peer.Name, cell), oneLine(cmp.Or(serves, strings.Join(peer.Capabilities, ", ")), cell), load, peer.DID)
+		serves, state := cmp.Or(serves, strings.Join(peer.Capabilities, ", ")), string(peer.State)
+		if !peer.Trusted {
+			state += ", stranger"
+		}
+		_, _ = fmt.Fprintf(cells, "%s\t%s\t%s\t%s\t%s\t%s\n", peer.Type, oneLine(cmp.Or(peer.Name, "-"), cell), oneLine(serves, cell), oneLine(state, cell), load, peer.DID)
 	}
 	_ = cells.Flush() // It writes to memory.
 	return console.print("%s", table.String())
@@ -71,7 +80,7 @@ func (c *peersCmd) Run(ctx context.Context, console *console) error {
 
 func describePeer(peer beacon.Peer) peerJSON {
 	described := peerJSON{
-		DID: peer.DID, Type: peer.Type().Label(), Name: peer.Beacon.GetProvider().GetName(), Capacity: peer.Beacon.GetAvailability().GetMaxConcurrentRequests(),
+		DID: peer.DID, State: peer.State, Type: peer.Type().Label(), Name: peer.Beacon.GetProvider().GetName(), Capacity: peer.Beacon.GetAvailability().GetMaxConcurrentRequests(),
 		Models: []string{}, Capabilities: []string{}, Tools: append([]string{}, peer.Beacon.ToolNames()...), Addrs: []string{},
 	}
 	for _, model := range peer.Beacon.GetModels() {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +15,7 @@ import (
 
 type runCmd struct {
 	Type       string `help:"star serves chat, satellite serves embeddings and tools, and bootstrap is only there to be joined." enum:",star,satellite,bootstrap" default:"" placeholder:"ROLE"`
-	Name       string `help:"The name that peers see." placeholder:"TEXT" env:"FHSNODE_NAME,PROVIDER_NAME"`
+	Name       string `help:"The name that peers see (default: the host's, shown to members only)." placeholder:"TEXT" env:"FHSNODE_NAME,PROVIDER_NAME"`
 	Visibility string `help:"The privacy scopes that the node bids in: private (all of them), community or public." enum:"private,community,public" default:"community"`
 
 	State      stateFlags      `embed:""`
@@ -33,11 +32,11 @@ type runCmd struct {
 }
 
 type listenFlags struct {
-	Listen   []string    `help:"An address to listen on. Repeatable. The default is loopback, or every interface with --bootstrap, --lan, --port-map or --type bootstrap." placeholder:"MULTIADDR" env:"FHSNODE_LISTEN,FHS_LISTEN_ADDRS"`
-	Announce []string    `help:"An address to tell others instead of those listened on. Repeatable." placeholder:"MULTIADDR" env:"FHSNODE_ANNOUNCE,FHS_ANNOUNCE_ADDRS"`
-	Allow    []proto.DID `help:"Close the node to all but this DID. Repeatable." placeholder:"DID"`
-	TLSCert  string      `name:"tls-cert" help:"A PEM certificate, to serve /tls/ws." placeholder:"FILE" type:"path" env:"FHSNODE_TLS_CERT,TLS_CERT_PATH"`
-	TLSKey   string      `name:"tls-key" help:"Its PEM key." placeholder:"FILE" type:"path" env:"FHSNODE_TLS_KEY,TLS_KEY_PATH"`
+	Listen   []string `help:"An address to listen on. Repeatable. The default is loopback, or every interface with a swarm, --bootstrap, --lan, --port-map or --type bootstrap." placeholder:"MULTIADDR" env:"FHSNODE_LISTEN,FHS_LISTEN_ADDRS"`
+	Announce []string `help:"An address to tell others instead of those listened on. Repeatable." placeholder:"MULTIADDR" env:"FHSNODE_ANNOUNCE,FHS_ANNOUNCE_ADDRS"`
+	Allow    []party  `help:"Serve only your swarm's members and this DID; members for them alone, or any for everyone. Repeatable." placeholder:"WHO"`
+	TLSCert  string   `name:"tls-cert" help:"A PEM certificate, to serve /tls/ws." placeholder:"FILE" type:"path" env:"FHSNODE_TLS_CERT,TLS_CERT_PATH"`
+	TLSKey   string   `name:"tls-key" help:"Its PEM key." placeholder:"FILE" type:"path" env:"FHSNODE_TLS_KEY,TLS_KEY_PATH"`
 }
 
 // engineFlags are shared by Stars and Satellites.
@@ -68,10 +67,15 @@ func (c *runCmd) Run(ctx context.Context, console *console) error {
 		return settingsError{errors.New("say what to run: --type star, --type satellite or --type bootstrap; or try fhsnode demo, and see fhsnode --help")}
 	}
 	limitGarbage(nodeHeapGrowth)
-	a, err := newAssembly(console, c.Type, c.State, c.nodeConfig())
+	config, err := c.nodeConfig()
 	if err != nil {
 		return blameSettings(err)
 	}
+	a, err := newAssembly(console, c.Type, c.State, config)
+	if err != nil {
+		return blameSettings(err)
+	}
+	a.token = c.Swarm.Token
 	a.users = append(a.users, a.noteReadiness)
 	err = c.serve(ctx, a)
 	if !a.wasReady {
@@ -90,7 +94,7 @@ func (c *runCmd) serve(ctx context.Context, a *assembly) error {
 	if err := a.apply(c.Home.configure, (*assembly).openNode, (*assembly).announceLocally, c.Cache.attach, c.attachProtocol69, c.HTTP.attach); err != nil {
 		return err
 	}
-	introduce(a)
+	a.introduce()
 	return a.run(ctx)
 }
 
@@ -108,31 +112,34 @@ func (c *runCmd) provide(ctx context.Context, a *assembly) error {
 	return a.apply(c.Cache.open, service, c.Tools.provide)
 }
 
-func (c *runCmd) nodeConfig() node.Config {
+func (c *runCmd) nodeConfig() (node.Config, error) {
+	token, err := c.Swarm.Token.load()
 	return node.Config{
-		Name: cmp.Or(c.Name, "fhsnode "+c.Type), Hub: c.Type == roleBootstrap, Port: usualPort(c.Type),
+		Name: c.Name, Hub: c.Type == roleBootstrap, Port: usualPort(c.Type),
 		Visibility: proto.Visibility(proto.Visibility_value["VISIBILITY_"+strings.ToUpper(c.Visibility)]),
-		Bootstrap:  c.Swarm.Bootstrap, Providers: c.Swarm.Provider, CAFile: c.Swarm.TLSCA,
-		Listen: c.Listen.Listen, Announce: c.Listen.Announce, Allow: c.Listen.Allow, CertFile: c.Listen.TLSCert, KeyFile: c.Listen.TLSKey,
-	}
+		Token:      token, Bootstrap: c.Swarm.Bootstrap, Local: c.Swarm.Token.localMembers, Providers: asDIDs(c.Swarm.Provider), CAFile: c.Swarm.TLSCA,
+		Listen: c.Listen.Listen, Announce: c.Listen.Announce, Allow: asDIDs(c.Listen.Allow), CertFile: c.Listen.TLSCert, KeyFile: c.Listen.TLSKey,
+	}, err
 }
 
-// introduce says who the node is, how to join through it, and whom it serves.
-func introduce(a *assembly) {
-	addrs := a.node.Addrs()
-	a.console.say("fhsnode %s is %s", a.role, a.node.DID())
-	if len(addrs) > 0 {
-		a.console.say("Join through it with: --bootstrap %s", addrs[0])
+// introduce says who the node is, how to join through it, whom it serves, and who can read what it sends.
+func (a *assembly) introduce() {
+	condition, say := a.condition(), a.console.say
+	say("fhsnode %s is %s", a.role, condition.DID)
+	if len(condition.Addrs) > 0 {
+		served := "It serves " + condition.Served() + "."
+		if condition.ServesStrangers() {
+			served += " To close it, run fhsnode invite and add --allow members."
+		} else if condition.Access.Swarm == "" && condition.Access.ServesAnyone {
+			served += " To add your other machines, run fhsnode invite."
+		}
+		if condition.Access.Swarm != "" && !condition.Access.ServesAnyone {
+			say("It listens on %s\n%s", condition.Addrs[0], served)
+		} else {
+			say("Join through it with: --bootstrap %s\n%s", condition.Addrs[0], served)
+		}
 	}
-	onLoopback := !slices.ContainsFunc(addrs, func(addr string) bool {
-		return !strings.HasPrefix(addr, "/ip4/127.") && !strings.HasPrefix(addr, "/ip6/::1/")
-	})
-	switch {
-	case len(a.config.Allow) > 0:
-		a.console.say("It serves only the DIDs given to --allow (%d).", len(a.config.Allow))
-	case onLoopback && len(a.config.Bootstrap) == 0:
-		a.console.say("It serves this machine alone. To open up, add --bootstrap MULTIADDR to join a swarm, or --listen /ip4/0.0.0.0/tcp/%d/ws to start one.", a.config.Port)
-	default:
-		a.console.say("It serves anyone who can join its swarm. To limit that, add --allow DID.")
+	if a.servesHTTP {
+		say("Prompts that come by HTTP can be read by %s.", condition.Trusted())
 	}
 }

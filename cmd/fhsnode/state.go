@@ -32,6 +32,8 @@ func usualPort(role string) int {
 	return map[string]int{roleBootstrap: 4001, roleStar: 4002, roleSatellite: 4003}[role]
 }
 
+func listeningRoles() []string { return []string{roleStar, roleSatellite, roleBootstrap} }
+
 type stateFlags struct {
 	DataDir  string `help:"Where the node keeps its state (default: fhsnode/ROLE under XDG_STATE_HOME, or ~/.local/state)." placeholder:"DIR" type:"path"`
 	Identity string `help:"The key file, made if it is missing (default: identity.json in the data folder)." placeholder:"FILE" type:"path" env:"FHSNODE_IDENTITY,IDENTITY_KEY_PATH"`

@@ -15,11 +15,13 @@ import (
 	"github.com/fhsnode/fhsnode/embedsat/wire"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/mission/toolbox"
+	"github.com/fhsnode/fhsnode/node"
+	"github.com/fhsnode/fhsnode/proto"
 )
 
 type toolFlags struct {
 	MCP     mcpServers `name:"mcp" hidden:"" env:"-"`
-	MCPOpen bool       `name:"mcp-open" help:"Share the config file's [mcp.NAME] tools with anyone in the swarm, instead of those given to --allow."`
+	MCPOpen bool       `name:"mcp-open" help:"Share the config file's [mcp.NAME] tools with anyone that the node serves, instead of only members and those given to --allow."`
 
 	// embeds is whether the operator has asked for runHiddenEmbed by naming a model or an engine.
 	embeds bool
@@ -85,9 +87,12 @@ func (f *toolFlags) provide(a *assembly) error {
 		return nil
 	case a.role != roleSatellite:
 		return errors.New("only a Satellite shares MCP tools: give the [mcp.NAME] tables to a node with --type satellite")
-	case len(a.config.Allow) == 0 && !f.MCPOpen:
-		return errors.New("MCP tools act on this machine, so say who may call them: --allow DID for each caller " +
-			"(fhsnode id --type caller prints one), or --mcp-open for anyone who can join the swarm")
+	case f.MCPOpen:
+	case len(a.config.Allow) == 0 && a.config.Token != nil:
+		a.config.Allow = []proto.DID{node.Members} // This also holds with --bootstrap, and after fhsnode leave.
+	case len(a.config.Allow) == 0 || slices.Contains(a.config.Allow, node.Anyone):
+		return errors.New("MCP tools act on this machine, so say who may call them: run fhsnode invite to share them with your own swarm, " +
+			"or give --allow DID for each caller (fhsnode id --type caller prints one), or --mcp-open for anyone who can reach the node")
 	}
 	var services []mission.ToolService
 	taken := []string{wire.Tool}
@@ -105,6 +110,7 @@ func (f *toolFlags) provide(a *assembly) error {
 		}
 		services = append(services, bridge)
 	}
+	a.tools = slices.Sorted(slices.Values(taken[1:]))
 	if f.embeds {
 		services = append(services, a.satellite)
 	} else {

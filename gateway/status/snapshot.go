@@ -74,7 +74,7 @@ func (c Config) cacheStats() cachegossip.Stats {
 	if c.Cache == nil {
 		return cachegossip.Stats{}
 	}
-	return c.Cache.Stats()
+	return c.Cache()
 }
 
 func problems(state node.State) (found []string) {

@@ -20,8 +20,8 @@ var page embed.FS
 type Config struct {
 	Node          *node.Node
 	Role, Version string
-	// Cache is nil if it is off.
-	Cache *cachegossip.Cache
+	// Cache, if set, reports on the answer cache.
+	Cache func() cachegossip.Stats
 }
 
 // Mount adds the routes.

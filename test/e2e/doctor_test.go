@@ -55,7 +55,7 @@ func freeMultiaddr(t *testing.T) string {
 }
 
 func TestDoctorPassesAHealthySwarmAndLeavesItRunning(t *testing.T) {
-	m := newMachine(t)
+	m := newDefaultMachine(t)
 	hub := m.node("bootstrap")
 	starFlags := []string{"--bootstrap", hub.addr(), "--engine-url", enginetest.Start(t, enginetest.Config{CallsTools: true}).URL}
 	m.node("satellite", "--bootstrap", hub.addr(), "--model", modeltest.TinyQwen2(t))
@@ -64,9 +64,10 @@ func TestDoctorPassesAHealthySwarmAndLeavesItRunning(t *testing.T) {
 
 	star := m.node("star", starFlags...)
 	m.doctor(nodeFlags("star", starFlags...), append(healthy, "ok node it is running")...)
-	swarm := []string{"ok clock", "ok mission star", "ok mission satellite .*embedded", "ok tools satellite .*runHiddenEmbed", "ok address .*dialled from this machine"}
-	m.doctor(nil, swarm...)
-	newMachine(t).doctor([]string{"--bootstrap", hub.addr()}, swarm...)
+	swarm := []string{"ok clock", "ok mission star", "ok mission satellite .*embedded", "ok tools satellite .*runHiddenEmbed"}
+	m.doctor(nil, append(swarm, "ok bootstrap", "warn serves .*anyone on the network", "ok prompts .*only your nodes")...)
+	newMachine(t).doctor([]string{"--bootstrap", hub.addr(), "--provider", "any"}, append(swarm, "warn prompts .*strangers", "ok address .*dialled from this machine")...)
+	newDefaultMachine(t).doctor([]string{"--bootstrap", hub.addr()}, "skip mission star .*is a stranger", "skip mission satellite .*is a stranger")
 	m.doctor(nodeFlags("bootstrap"), "ok node it is running", "ok address")
 
 	if m.output("ask", "Still there?") != "Hello, world." || strings.Contains(star.log(), "WARN") {
@@ -104,7 +105,7 @@ func TestDoctorNamesWhyABootstrapCannotBeJoined(t *testing.T) {
 	}
 	defer silent.Close()
 	for addr, saying := range map[string]string{
-		"192.168.1.10:4001":       "not a multiaddr",
+		"the shed":                "not a multiaddr",
 		freeMultiaddr(t) + "/ws":  "refused fix: start that node",
 		place + "/p2p/" + otherID: "has the peer id.* fix: copy the address",
 		closed.addr():             "fix: .*--allow.*did:key:|FAIL bootstrap .*did:key:.*--allow",
@@ -192,8 +193,9 @@ func TestDoctorNamesEngineFaults(t *testing.T) {
 	down := nodeFlags("star", "--engine-url", "http://"+freeAddr(t))
 	m.doctor(down, "FAIL engine .* fix: start the engine")
 	m.start(down...).addr()
-	m.doctor(append(down, "--wait", "0s"), "ok node it is running", "FAIL engine the node does not advertise: .* fix: start the engine")
-	m.doctor([]string{"--wait", "0s"}, "FAIL engine .*runs on this machine, but does not advertise")
+	eventually(t, "the node to record its fault", func() bool { return strings.Contains(m.run("doctor", "--wait", "0s").stdout, "start the engine") })
+	m.doctor(append(down, "--wait", "0s"), "ok node it is running", "FAIL engine the node takes no missions: .* fix: start the engine")
+	m.doctor([]string{"--wait", "0s"}, "FAIL engine the node takes no missions: .* fix: start the engine")
 }
 
 func TestDoctorNamesARunningNodeThatIsClosedOrHasNotJoined(t *testing.T) {

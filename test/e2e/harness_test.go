@@ -59,6 +59,9 @@ type machine struct {
 	env []string
 	// prefix runs each command, as `ip netns exec NAME` would.
 	prefix []string
+	// defaultTrust is for tests of whom a caller trusts. Without it, a command that has --bootstrap
+	// uses that network's strangers, as with --provider any.
+	defaultTrust bool
 }
 
 func newMachine(tb testing.TB) *machine {
@@ -71,10 +74,21 @@ func newMachine(tb testing.TB) *machine {
 	return &machine{tb: tb, dir: dir}
 }
 
+// newDefaultMachine is a machine whose commands trust only whom they do by default.
+func newDefaultMachine(tb testing.TB) *machine {
+	tb.Helper()
+	m := newMachine(tb)
+	m.defaultTrust = true
+	return m
+}
+
 func (m *machine) command(ctx context.Context, args ...string) *exec.Cmd {
 	line := slices.Concat(m.prefix, []string{binary}, args)
 	cmd := exec.CommandContext(ctx, line[0], line[1:]...)
 	inherited := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "FHS") })
+	if !m.defaultTrust && slices.Contains(args, "--bootstrap") {
+		inherited = append(inherited, "FHSNODE_PROVIDER=any")
+	}
 	cmd.Env, cmd.Dir = slices.Concat(inherited, []string{"XDG_STATE_HOME=" + m.dir}, m.env), m.dir
 	cmd.WaitDelay = time.Second
 	return cmd
@@ -228,7 +242,10 @@ func (p *process) hasExited() bool {
 }
 
 // addr is the address to give to --bootstrap.
-func (p *process) addr() string { p.tb.Helper(); return p.await(`with: --bootstrap (\S+)\n`) }
+func (p *process) addr() string {
+	p.tb.Helper()
+	return p.await(`(?:with: --bootstrap|It listens on) (\S+)\n`)
+}
 
 func (p *process) did() string { p.tb.Helper(); return p.await(` is (did:key:\S+)\n`) }
 

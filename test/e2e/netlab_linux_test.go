@@ -22,6 +22,8 @@ import (
 type lab struct {
 	t        *testing.T
 	internet *segment
+	// defaultTrust is given to each new machine.
+	defaultTrust bool
 }
 
 // segment is a switch. Its gateway is the namespace that holds it.
@@ -59,7 +61,7 @@ func newSerialLab(t *testing.T) *lab {
 func (l *lab) newHost() *labHost {
 	l.t.Helper()
 	h := &labHost{machine: newMachine(l.t)}
-	h.namespace = filepath.Base(h.dir)
+	h.namespace, h.defaultTrust = filepath.Base(h.dir), l.defaultTrust
 	h.prefix = []string{"ip", "netns", "exec", h.namespace}
 	mustRun(l.t, "ip", "netns", "add", h.namespace)
 	l.t.Cleanup(func() { mustRun(l.t, "ip", "netns", "delete", h.namespace) })

@@ -74,7 +74,7 @@ func (e *exam) checkAddresses(ctx context.Context, did proto.DID, announced []mu
 func (e *exam) dial(ctx context.Context, did proto.DID, addr multiaddr.Multiaddr) error {
 	id, _ := did.PeerID() // It has signed.
 	config := e.Caller
-	config.Bootstrap, config.Providers = []string{addr.String() + "/p2p/" + id.String()}, []proto.DID{did}
+	config.Bootstrap, config.Local, config.Providers = []string{addr.String() + "/p2p/" + id.String()}, nil, []proto.DID{did}
 	_, states, stop, err := startDialling(ctx, config)
 	if err != nil {
 		return errors.New("fhsnode cannot dial this kind of address: announce a /ws one")

@@ -33,6 +33,9 @@ const (
 	checkEngine      = "engine"
 	checkTools       = "tools"
 	checkMission     = "mission"
+	checkSwarm       = "swarm"
+	checkServes      = "serves"
+	checkPrompts     = "prompts"
 	checkAddress     = "address"
 )
 
@@ -50,8 +53,8 @@ type Config struct {
 	Caller node.Config
 	// Node is the node to examine. Without one, the swarm's providers are.
 	Node *Node
-	// Expected are providers that are known to be running, for when there is no Node.
-	Expected []proto.DID
+	// Examined are providers that have been checked already, for when there is no Node.
+	Examined []proto.DID
 	// Wait is how long to listen for an advert.
 	Wait   time.Duration
 	Report func(Finding)
@@ -69,8 +72,8 @@ type Node struct {
 	Provides bool
 	// Tools are those that it should offer.
 	Tools []string
-	// EngineURL and EngineKey name a Star's outside engine.
-	EngineURL, EngineKey string
+	// Condition is the running node's own account of itself, if it is this user's.
+	Condition *Condition
 }
 
 type exam struct {
@@ -89,8 +92,26 @@ func Run(ctx context.Context, config Config) {
 		e.examineSwarm(ctx)
 		return
 	}
-	e.examineMembership(ctx)
-	e.examineNode(ctx)
+	condition := e.Node.Condition
+	if condition == nil || len(e.Node.Running) > 0 {
+		e.examineMembership(ctx)
+		e.examineNode(ctx)
+	}
+	if condition == nil {
+		return
+	}
+	for _, fault := range condition.Faults {
+		// The checks above have tried the engine and the bootstrap of a node that listens.
+		if len(e.Node.Running) == 0 || fault.Check == checkIdentity {
+			e.Report(fault)
+		}
+	}
+	if len(e.Node.Running) > 0 {
+		e.Report(condition.JudgeServing())
+	}
+	if condition.ServesHTTP {
+		e.Report(condition.JudgePrompts())
+	}
 }
 
 func (e *exam) note(check string, verdict Verdict, format string, args ...any) {

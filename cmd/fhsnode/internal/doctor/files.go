@@ -45,7 +45,6 @@ func (e *exam) checkCertificates() bool {
 		}
 	}
 	if e.Caller.CertFile == "" && e.Caller.KeyFile == "" {
-		e.note(checkCertificate, Skip, "none is served here; that of a /tls/ws bootstrap is checked as it is dialled")
 		return true
 	}
 	pair, err := tls.LoadX509KeyPair(e.Caller.CertFile, e.Caller.KeyFile)

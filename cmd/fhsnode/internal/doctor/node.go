@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,8 +11,6 @@ import (
 
 	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/internal/backoff"
-	"github.com/fhsnode/fhsnode/internal/engine"
-	"github.com/fhsnode/fhsnode/internal/engine/chat"
 	"github.com/fhsnode/fhsnode/node"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -29,15 +26,22 @@ const (
 )
 
 func (e *exam) examineNode(ctx context.Context) {
+	access := node.Access{Swarm: e.Node.Config.Token.ID(), Serves: e.Node.Config.Allow}
+	access.ServesAnyone = len(access.Serves) == 0 || slices.Contains(access.Serves, node.Anyone)
+	if e.Node.Condition != nil {
+		access = e.Node.Condition.Access
+	}
 	caller := e.Caller.Identity.DID()
-	switch allow := e.Node.Config.Allow; {
+	switch {
 	case len(e.Node.Running) == 0:
 		e.examineOnTrial(ctx)
-	case len(allow) > 0 && !slices.Contains(allow, caller):
-		e.advise(checkNode, Warn, "it is running, and its --allow list keeps this check out, so engine, mission and address are not checked",
-			fmt.Sprintf("stop the node and run doctor again, or restart it with --allow %s", caller))
-	default:
+	case access.ServesAnyone || slices.Contains(access.Serves, caller) || (access.Swarm != "" && access.Swarm == e.Caller.Token.ID()):
 		e.visit(ctx, e.Node.Running, e.Node.Provides, "it is running")
+	case access.Swarm != "":
+		e.advise(checkNode, Warn, "it is running in another swarm than this user's, so engine, mission and address are not checked", "give doctor that node's --config or token")
+	default:
+		e.advise(checkNode, Warn, "it is running, and its --allow list keeps this check out, so engine, mission and address are not checked",
+			fmt.Sprintf("run fhsnode invite, stop the node and run doctor again, or restart it with --allow %s", caller))
 	}
 }
 
@@ -48,8 +52,9 @@ func (e *exam) examineOnTrial(ctx context.Context) {
 	if config.Service == nil && !config.Hub {
 		return // Why it has none has been reported.
 	}
-	config.Hub = config.Hub || len(config.Bootstrap) > 0 || config.Home.LAN || config.Home.PortMap // It then listens where it would.
+	config.Hub = config.Hub || config.Token != nil || len(config.Bootstrap) > 0 || config.Home.LAN || config.Home.PortMap // It then listens where it would.
 	config.Bootstrap, config.DataDir, config.Home, config.Log = nil, "", node.HomeNetwork{Relay: node.RelayOff}, nil
+	config.Token, config.Local, e.Caller.Token = nil, nil, nil
 	config.Allow = []proto.DID{e.Caller.Identity.DID()}
 	trial, err := node.New(config)
 	if err != nil {
@@ -64,11 +69,7 @@ func (e *exam) examineOnTrial(ctx context.Context) {
 		e.Progress("Starting the node on trial.")
 		var problem string
 		if ready, problem = awaitService(running, trial); problem != "" {
-			fix := fixEngine
-			if strings.Contains(problem, "MCP server") {
-				fix = fixMCP
-			}
-			e.advise(checkEngine, Fail, problem, fix)
+			e.Report(judgeProblem(problem))
 		} else if !ready {
 			e.advise(checkEngine, Fail, fmt.Sprint("the node stops: ", stop()), fixEngine)
 			return
@@ -101,7 +102,7 @@ func isStarting(problem string) bool {
 // visit examines the node as a caller on the same machine.
 func (e *exam) visit(ctx context.Context, addrs []string, provides bool, state string) {
 	config, did := e.Caller, e.Node.did()
-	config.Bootstrap, config.Providers = addrs, []proto.DID{did}
+	config.Bootstrap, config.Local, config.Providers = addrs, nil, []proto.DID{did}
 	n, err := node.Join(ctx, config)
 	if err != nil {
 		cause, fix := splitAdvice(err)
@@ -127,8 +128,12 @@ func (e *exam) checkService(ctx context.Context, n *node.Node) []multiaddr.Multi
 	if len(e.Node.Running) == 0 {
 		wait = time.Minute // It is known to be ready.
 	}
-	if !backoff.Until(ctx, wait, func() (listed bool) { provider, listed = n.Roster().Peer(e.Node.did()); return listed }) {
-		e.explainSilence(ctx)
+	ready := func() (listed bool) {
+		provider, listed = n.Roster().Peer(e.Node.did())
+		return listed && provider.State == beacon.Ready
+	}
+	if !backoff.Until(ctx, wait, ready) {
+		e.Report(e.explainSilence())
 		return nil
 	}
 	if e.heard != nil && !*e.heard {
@@ -142,18 +147,17 @@ func (e *exam) checkService(ctx context.Context, n *node.Node) []multiaddr.Multi
 	return provider.Addrs.Addrs
 }
 
-// explainSilence asks the engine itself, where it can, why a running node does not advertise.
-func (e *exam) explainSilence(ctx context.Context) {
-	const silent = "the node does not advertise"
-	if client, err := engine.NewClient(e.Node.EngineURL, e.Node.EngineKey); err == nil && e.Node.EngineURL != "" {
-		defer client.Close()
-		ctx, cancel := context.WithTimeout(ctx, dialPatience)
-		defer cancel()
-		if _, err := chat.Discover(ctx, client, chat.Config{}); err != nil && !errors.Is(err, chat.ErrModelChoice) {
-			e.advise(checkEngine, Fail, fmt.Sprintf("%s: %v", silent, err), fixEngine)
-			return
+// explainSilence gives a running node's own reason, where it can, for taking no missions.
+func (e *exam) explainSilence() Finding {
+	if condition := e.Node.Condition; condition != nil {
+		for _, fault := range condition.Faults {
+			if fault.Check == checkEngine {
+				return Finding{checkEngine, Fail, "the node takes no missions: " + fault.Detail, fault.Fix}
+			}
 		}
 	}
-	e.advise(checkEngine, Fail, silent+", so its engine is loading or down, or its queue is full",
-		"its log says which; or stop the node and run doctor again, to have the engine tried")
+	return Finding{
+		checkEngine, Fail, "the node takes no missions, so its engine is loading or down, or its queue is full",
+		"its log says which; or stop the node and run doctor again, to have the engine tried",
+	}
 }

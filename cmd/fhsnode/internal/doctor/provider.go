@@ -23,6 +23,14 @@ func (e *exam) checkProvider(ctx context.Context, n *node.Node, provider beacon.
 	ctx, cancel := context.WithTimeout(ctx, missionPatience)
 	defer cancel()
 	name := provider.Type().Label() + " " + provider.DID.Short()
+	switch {
+	case !n.Caller().Trusts(provider.DID):
+		e.note(checkMission, Skip, "%s is a stranger, so nothing is sent to it; to try it, add --provider %s", name, provider.DID)
+		return
+	case provider.State == beacon.Loading || provider.State == beacon.Down:
+		e.advise(checkEngine, Fail, name+" takes no missions, since its engine is loading or down", "run doctor on its machine")
+		return
+	}
 	ready := name + " is ready"
 	if models := provider.Beacon.GetModels(); len(models) > 0 {
 		ready += fmt.Sprintf(", with %.80s", models[0].GetId())

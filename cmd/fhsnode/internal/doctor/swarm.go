@@ -49,38 +49,42 @@ func (e *exam) join(ctx context.Context, config node.Config, joined func(*node.N
 			e.note(checkBootstrap, Pass, "%s answers", state.Addr)
 			continue
 		}
-		check, verdict := checkBootstrap, Fail
-		if isCertificateFault(state.Err) {
-			check = checkCertificate
+		finding := judgeDial(state.Err, anyConnected)
+		if strings.Contains(finding.Fix, "--allow") || strings.Contains(finding.Fix, "Config.Allow") {
+			finding.Fix += fmt.Sprintf(" (this check dialled as %s)", n.DID())
 		}
-		if anyConnected {
-			verdict = Warn
-		}
-		cause, fix := splitAdvice(state.Err)
-		if strings.Contains(fix, "--allow") {
-			fix += fmt.Sprintf(" (this check dialled as %s)", n.DID())
-		}
-		e.advise(check, verdict, strings.TrimPrefix(cause, "bootstrap "), fix)
+		e.Report(finding)
 	}
-	if anyConnected {
+	if anyConnected || len(states) == 0 {
 		if err = n.WaitJoined(ctx); err == nil {
 			joined(n)
 			return
 		}
-		e.advise(checkBootstrap, Fail, "no peer there takes part in FHS gossip", fmt.Sprintf("check that it is an FHS node, and that its --allow lists %s", n.DID()))
+		e.Report(judgeLoneliness(err, config))
 	}
 	e.note(checkClock, Skip, "there is no swarm to compare it with")
+}
+
+// judgeLoneliness takes the error of a caller that found nobody to gossip with.
+func judgeLoneliness(err error, caller node.Config) Finding {
+	switch {
+	case len(caller.Bootstrap) > 0 && !errors.Is(err, node.ErrRefused):
+		return Finding{checkBootstrap, Fail, "no peer there takes part in FHS gossip", fmt.Sprintf("check that it is an FHS node, and that its --allow lists %s", caller.Identity.DID())}
+	case caller.Token != nil || errors.Is(err, node.ErrRefused):
+		return Finding{checkSwarm, Fail, err.Error(), "start a node on a member, open its port in the firewall, or join again with a token from it"}
+	}
+	return Finding{checkBootstrap, Fail, "none is given, and no node is running on this machine", "start a node, run fhsnode join TOKEN, or give --bootstrap HOST:PORT or a node's own flags"}
 }
 
 // examineMembership checks the node's way into its swarm.
 func (e *exam) examineMembership(ctx context.Context) {
 	config := e.Caller
+	config.Local = nil
 	// A fleet shares one list, which names this node too.
 	self, _ := e.Node.did().PeerID() // It comes from a key.
 	config.Bootstrap = slices.DeleteFunc(slices.Clone(config.Bootstrap), func(addr string) bool { return strings.HasSuffix(addr, self.String()) })
 	if len(config.Bootstrap) == 0 {
-		e.note(checkBootstrap, Skip, "none is given, so others must join through this node or find it by --lan, which is not tried")
-		e.note(checkClock, Skip, "there is no swarm to compare it with")
+		e.note(checkBootstrap, Skip, "none is given, so the node is on no network of others")
 		return
 	}
 	if len(e.Node.Running) == 0 {
@@ -96,28 +100,26 @@ func (e *exam) examineMembership(ctx context.Context) {
 	})
 }
 
-// examineSwarm checks the providers that a caller would find.
+// examineSwarm checks the providers that a caller would find, and says who can read its prompts.
 func (e *exam) examineSwarm(ctx context.Context) {
-	if len(e.Caller.Bootstrap) == 0 {
-		e.advise(checkBootstrap, Fail, "none is given, and no node is running on this machine",
-			"give --bootstrap MULTIADDR, or a node's own flags or --config to check that node")
-		return
-	}
 	var providers []beacon.Peer
 	e.join(ctx, e.Caller, func(n *node.Node) {
 		deadline := time.Now().Add(e.Wait)
 		n.WaitRoster(ctx)
 		e.listen(ctx, deadline, func() bool {
-			providers = slices.DeleteFunc(n.Roster().Peers(), func(p beacon.Peer) bool { return !p.Provides() || !n.Caller().Trusts(p.DID) })
-			return len(providers) > 0 || n.State().ClockSkew != nil
+			providers = slices.DeleteFunc(n.Roster().Peers(), func(p beacon.Peer) bool {
+				return !p.Provides() || slices.Contains(e.Examined, p.DID) || (len(e.Caller.Providers) > 0 && !n.Caller().Trusts(p.DID))
+			})
+			return len(providers)+len(e.Examined) > 0 || n.State().ClockSkew != nil
 		})
-		e.checkClock(ctx, n, deadline)
-		silent := slices.DeleteFunc(slices.Clone(e.Expected), func(did proto.DID) bool { return listed(n, did) })
-		for _, did := range silent {
-			e.advise(checkEngine, Fail, did.Short()+" runs on this machine, but does not advertise", "give doctor that node's flags or --config, to find out why")
+		condition := ConditionOf(n.State(), e.Caller, false)
+		if access := condition.Access; access.Swarm != "" {
+			e.note(checkSwarm, Pass, "this user is in the swarm %s, and found %d of its nodes", access.Swarm, len(access.Members))
 		}
-		if len(providers)+len(silent) == 0 {
-			e.advise(checkEngine, Fail, "no provider in the swarm is ready", "start a Star or a Satellite; if one is running, give doctor its flags or --config, on its machine")
+		e.Report(condition.JudgePrompts())
+		e.checkClock(ctx, n, deadline)
+		if len(providers)+len(e.Examined) == 0 {
+			e.advise(checkEngine, Fail, "no provider in the swarm is ready", "start a Star or a Satellite; if one is running, run doctor on its machine")
 		}
 		if len(providers) > maxExamined {
 			e.note(checkEngine, Skip, "%d of %d providers are left out; choose with --provider", len(providers)-maxExamined, len(providers))
