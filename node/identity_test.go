@@ -1,6 +1,7 @@
 package node
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/hex"
 	"os"
@@ -77,5 +78,16 @@ func TestProcessesThatStartTogetherGetOnePrivateIdentity(t *testing.T) {
 	text, _ := os.ReadFile(path)
 	if files, _ := os.ReadDir(filepath.Dir(path)); info.Mode().Perm() != 0o600 || len(files) != 1 || !strings.HasPrefix(string(text), `{"privateKeyHex":"08011240`) {
 		t.Errorf("mode %s, among %d files", info.Mode(), len(files))
+	}
+}
+
+func TestNoFlippedBitGivesAnotherIdentity(t *testing.T) {
+	sound := []byte(`{"privateKeyHex":"` + testKeyHex + `"}`)
+	for bit := range 8 * len(sound) {
+		damaged := bytes.Clone(sound)
+		damaged[bit/8] ^= 1 << (bit % 8)
+		if identity, err := parseIdentity(damaged); err == nil && identity.DID() != testDID {
+			t.Errorf("%s gives %s", damaged, identity.DID())
+		}
 	}
 }

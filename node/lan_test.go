@@ -1,6 +1,7 @@
 package node
 
 import (
+	"log/slog"
 	"net/netip"
 	"testing"
 )
@@ -33,7 +34,7 @@ func FuzzLANPeers(f *testing.F) {
 }
 
 func TestPeersFoundOnTheLANAreForgottenWithoutIt(t *testing.T) {
-	config := Config{DataDir: t.TempDir(), Hub: true, Home: HomeNetwork{LAN: true}}
+	config := Config{Log: slog.Default(), DataDir: t.TempDir(), Hub: true, Home: HomeNetwork{LAN: true}}
 	found := lanPeers([]string{"/ip4/192.168.1.9/tcp/4002" + lanPeer}, testLAN())
 	load := func() *peerMemory { return loadPeerMemory(config, peersFile, entrances(config, addresses{})) }
 	load().remember(found)

@@ -68,7 +68,7 @@ func limitServices(limits *rcmgr.PartialLimitConfig) {
 	// No connection joins gossip until it is identified, so pushes that stall must not take that room.
 	limit(2*maxConnections, 32, identify.ServiceName, identify.ID)
 	limits.Protocol[identify.IDPush], limits.ProtocolPeer[identify.IDPush] = streams(256), streams(8)
-	limit(2*maxConnections, 32, "fhsnode.membership", access.Protocol)
+	limit(2*maxConnections, 32, "fhsnode.membership", access.Protocol, duplicateProtocol)
 	limit(128, 4, ping.ServiceName, ping.ID)
 	limit(80, 2, holepunch.ServiceName, holepunch.Protocol)
 	limit(2*maxCircuits, 2*maxCircuitsPerPeer, relay.ServiceName, circuit.ProtoIDv2Hop, circuit.ProtoIDv2Stop) // A circuit takes two.

@@ -1,7 +1,12 @@
 package node
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
 	"log/slog"
 	"math/rand/v2"
 	"os"
@@ -31,6 +36,8 @@ type peerMemory struct {
 	// Swarm holds the addresses by which the node came into its swarm.
 	Swarm []string         `json:"swarm"`
 	Peers []rememberedPeer `json:"peers"`
+	// Checksum covers the rest. The first release wrote none.
+	Checksum uint32 `json:"checksum,omitempty"`
 
 	// path is empty if nothing is to be saved.
 	path    string
@@ -63,29 +70,66 @@ func entrances(config Config, addrs addresses) (names []string) {
 }
 
 // loadPeerMemory returns nothing that was learnt in another swarm: dialling it would join the two.
-// The file is only a shortcut, so one that cannot be read counts as empty.
 func loadPeerMemory(config Config, file string, swarm []string) *peerMemory {
 	memory := &peerMemory{Version: peerMemoryVersion, Swarm: swarm, saves: rate.NewLimiter(rate.Every(saveEvery), saveBurst), log: config.Log}
 	if config.DataDir == "" || len(memory.Swarm) == 0 {
 		return memory
 	}
 	memory.path = filepath.Join(config.DataDir, file)
-	var stored peerMemory
-	text, err := os.ReadFile(memory.path)
-	if err == nil {
-		err = json.Unmarshal(text, &stored) // It fills in the version even if another field has changed its type.
-	}
-	if stored.Version > peerMemoryVersion {
-		config.Log.Warn("a later fhsnode wrote the file of remembered peers, so none are used or added: upgrade, or delete it", "file", memory.path)
+	stored, err := memory.read()
+	if err != nil {
+		memory.log.Warn("no peers are remembered, and the file of them is left as it is", "file", memory.path, "cause", err)
 		memory.path = ""
 	}
-	if err != nil || stored.Version != peerMemoryVersion {
-		return memory
-	}
 	if !slices.ContainsFunc(stored.Swarm, func(addr string) bool { return !slices.Contains(memory.Swarm, addr) }) {
-		memory.Peers = slices.DeleteFunc(stored.Peers, func(p rememberedPeer) bool { return time.Since(p.Seen) > rememberFor })
+		memory.Peers = slices.DeleteFunc(stored.Peers, func(p rememberedPeer) bool { return p.Peer.ID == "" || time.Since(p.Seen) > rememberFor })
 	}
 	return memory
+}
+
+// read returns what is sound in the file. Of a damaged one it keeps a copy, since the next save replaces it.
+func (m *peerMemory) read() (stored peerMemory, err error) {
+	text, err := os.ReadFile(m.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return stored, nil
+	} else if err != nil {
+		return stored, err
+	}
+	err = json.Unmarshal(text, &stored) // It fills in the version even if another field has changed its type.
+	if stored.Version > peerMemoryVersion {
+		return peerMemory{}, errors.New("a later fhsnode wrote it: upgrade, or delete it")
+	}
+	if err == nil && stored.Version == peerMemoryVersion && len(stored.Swarm) > 0 && (stored.Checksum == 0 || stored.Checksum == stored.sum()) {
+		return stored, nil
+	}
+	stored = peerMemory{}
+	// If it no longer says which swarm its peers are of, dialling them could join two swarms into one.
+	if swarms := decodeEach[[]string](text, `"swarm":`, len(`"swarm":`)); len(swarms) > 0 && len(swarms[0]) > 0 {
+		stored.Swarm, stored.Peers = swarms[0], decodeEach[rememberedPeer](text, `{"peer":`, 0)
+	}
+	if err := atomicfile.Write(m.path+".damaged", text); err != nil {
+		return stored, fmt.Errorf("it is damaged, and no copy can be made: %w", err)
+	}
+	m.unsaved = true
+	m.log.Warn("the file of remembered peers is damaged; what can be read of it is used", "file", m.path, "peers", len(stored.Peers), "copy", m.path+".damaged")
+	return stored, nil
+}
+
+// decodeEach decodes the JSON value that starts skip bytes into each occurrence of marker, where it can.
+func decodeEach[T any](text []byte, marker string, skip int) (values []T) {
+	for at := bytes.Index(text, []byte(marker)); at >= 0; at = bytes.Index(text, []byte(marker)) {
+		var value T
+		if json.NewDecoder(bytes.NewReader(text[at+skip:])).Decode(&value) == nil {
+			values = append(values, value)
+		}
+		text = text[at+len(marker):]
+	}
+	return values
+}
+
+func (m *peerMemory) sum() uint32 {
+	text, _ := json.Marshal(peerMemory{Swarm: m.Swarm, Peers: m.Peers}) // What cannot be encoded is not saved either.
+	return crc32.ChecksumIEEE(text)
 }
 
 // remember adds peers, and saves them unless it has done so too often lately.
@@ -110,6 +154,7 @@ func (m *peerMemory) save() {
 	if !m.unsaved || m.path == "" {
 		return
 	}
+	m.Checksum = m.sum()
 	text, err := json.Marshal(m)
 	if err == nil {
 		err = atomicfile.Write(m.path, text)

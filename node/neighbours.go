@@ -186,6 +186,9 @@ func (n *Node) dropDeafPeers(before map[peer.ID]time.Time) map[peer.ID]time.Time
 // without our knowing, and gossip would go on pouring into that one.
 func (n *Node) dropDeadTwins(net network.Network, fresh network.Conn) {
 	for _, old := range net.ConnsToPeer(fresh.RemotePeer()) {
+		if old != fresh && ipOf(old.RemoteMultiaddr()) != ipOf(fresh.RemoteMultiaddr()) || fresh.Stat().Opened.Sub(old.Stat().Opened) > time.Second {
+			n.tasks.start(func() { n.duplicates.compare(n.life, old, fresh) })
+		}
 		if fresh.Stat().Opened.Sub(old.Stat().Opened) < 100*time.Millisecond {
 			continue // Dialled together.
 		}

@@ -70,6 +70,7 @@ type Node struct {
 	home       home
 
 	dropped       counters
+	duplicates    *duplicateWatch
 	lastSkew      recentSkew
 	clockWarnings rate.Sometimes
 	dialWarnings  rate.Sometimes
@@ -135,6 +136,7 @@ func New(config Config) (*Node, error) {
 
 func (n *Node) start() (err error) {
 	c, source := &n.config, beaconSource{n}
+	n.duplicates = newDuplicateWatch(c.Identity, c.Log)
 	n.advertiser = beacon.NewAdvertiser(source, &n.roster, func(advert *proto.NodeAdvertiseMessage) {
 		if err := n.publish(advert); err != nil {
 			c.Log.Warn("cannot advertise", "error", err)
@@ -157,6 +159,7 @@ func (n *Node) start() (err error) {
 	n.host.Network().Notify(&network.NotifyBundle{ConnectedF: n.dropDeadTwins, DisconnectedF: n.mendGossip})
 	n.gate.Attach(n.host)
 	n.admitted = n.gate.AdmittedView(n.life, n.host)
+	n.admitted.SetStreamHandler(duplicateProtocol, n.duplicates.answer)
 	if n.provider != nil {
 		n.admitted.SetStreamHandler(proto.StreamProtocol, n.serveStream)
 	}

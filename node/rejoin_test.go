@@ -205,3 +205,32 @@ func TestRememberedPeersOfALaterVersionAreLeftAlone(t *testing.T) {
 		t.Errorf("the file holds %s", text)
 	}
 }
+
+func TestTwoMachinesWithOneKeyAreToldSo(t *testing.T) {
+	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
+		var log record
+		config := echoStar("star")
+		config.Log = log.log()
+		first := swarm.Add(config)
+		time.Sleep(time.Minute)
+		first.Link.Cut()
+		first.Stop()
+		first = swarm.Add(first.Config)
+		time.Sleep(time.Minute)
+		if first.State().KeyInUse || log.count("one key") > 0 {
+			t.Fatal("a restart is taken for a second machine")
+		}
+
+		config = first.Config
+		config.Service = echoStar("").Service
+		second := swarm.StartElsewhere(config)
+		for _, wait := range []time.Duration{5 * time.Second, 5 * time.Minute} {
+			time.Sleep(wait)
+			if !first.State().KeyInUse || !second.State().KeyInUse || log.count("delete the identity file") != 2 {
+				t.Fatalf("after %s: %v and %v, and %d warnings", wait, first.State().KeyInUse, second.State().KeyInUse, log.count("one key"))
+			}
+		}
+		second.Stop()
+		nodetest.Within(t, 5*time.Minute, "the finding to pass", func() bool { return !first.State().KeyInUse })
+	})
+}

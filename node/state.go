@@ -2,6 +2,7 @@ package node
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -21,6 +22,10 @@ type State struct {
 	// Connections counts connected peers, and Members those of them that take part in gossip.
 	Connections, Members int
 	Access               Access
+	// Refused wraps ErrRefused if a node that this one joins through has refused it.
+	Refused error
+	// KeyInUse is set while another machine is known to run with this node's key.
+	KeyInUse bool
 	// Provider is nil for a node with no Service.
 	Provider *mission.ProviderState
 	Caller   mission.Activity
@@ -82,8 +87,11 @@ func (r *recentSkew) recent() *ClockSkew {
 func (n *Node) State() State {
 	state := State{
 		DID: n.DID(), Name: cmp.Or(n.config.Name, n.hostName), Addrs: n.Addrs(), Bootstraps: n.Bootstraps(),
-		Connections: len(n.host.Network().Peers()), Members: len(n.gossipPeers()), Access: n.access(),
+		Connections: len(n.host.Network().Peers()), Members: len(n.gossipPeers()), Access: n.access(), KeyInUse: n.duplicates.keyInUse(),
 		Caller: n.caller.Activity(), DroppedGossip: n.dropped.snapshot(), ClockSkew: n.lastSkew.recent(),
+	}
+	if err := n.dialFailures(); errors.Is(err, ErrRefused) {
+		state.Refused = err
 	}
 	if n.provider != nil {
 		state.Provider = new(n.provider.State())

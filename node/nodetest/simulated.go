@@ -44,7 +44,7 @@ func Simulate(t *testing.T, test func(*testing.T, *Swarm)) {
 			world.network.Close()
 			time.Sleep(5 * time.Minute) // Some of libp2p's goroutines end only at their next tick.
 		})
-		s := &Swarm{tb: t, place: world.place}
+		s := &Swarm{tb: t, place: world.place, world: world}
 		s.Hub = s.Start(node.Config{Name: "hub", Hub: true})
 		test(t, s)
 	})
@@ -72,6 +72,15 @@ type Link struct {
 	loss float64
 }
 
+// StartElsewhere is Start at a new simulated address, even if the node's identity has one.
+func (s *Swarm) StartElsewhere(config node.Config) *Member {
+	s.tb.Helper()
+	s.world.mu.Lock()
+	delete(s.world.ips, config.Identity.DID())
+	s.world.mu.Unlock()
+	return s.Start(config)
+}
+
 func (w *world) place(config *node.Config) *Link {
 	if config.Identity == nil {
 		config.Identity = proto.NewIdentity()
@@ -80,7 +89,7 @@ func (w *world) place(config *node.Config) *Link {
 	defer w.mu.Unlock()
 	ip := w.ips[config.Identity.DID()]
 	if ip == nil {
-		ip = net.IPv4(10, 1, byte(len(w.ips)/250), byte(1+len(w.ips)%250))
+		ip = net.IPv4(10, 1, byte(len(w.links)/250), byte(1+len(w.links)%250))
 		w.ips[config.Identity.DID()] = ip
 	}
 	link := &Link{world: w, ip: ip}

@@ -23,6 +23,8 @@ type Swarm struct {
 	DefaultTrust bool
 
 	tb testing.TB
+	// world is nil on loopback.
+	world *world
 	// place gives a node its spot on the network.
 	place func(*node.Config) *Link
 }
