@@ -64,6 +64,7 @@ func (r *rig) add(engine *embedtest.Engine) *satellite {
 	})
 	service.Change(func(status *mission.Status) {
 		status.Capabilities, status.Tools = []*proto.CapabilityDescriptor{{Id: wire.Tool}}, []*proto.ToolDefinition{wire.Definition()}
+		status.Slots = 16
 		status.Models = []*proto.ModelDescriptor{{Id: name, Capabilities: []proto.ModelCapability{proto.ModelCapability_MODEL_CAPABILITY_EMBEDDING}}}
 	})
 	s.change = service.Change
