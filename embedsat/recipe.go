@@ -49,7 +49,7 @@ func equalWindows(tokens []int32, room int) [][]int32 {
 func (r *recipe) checkAgainst(c Config) error {
 	poolingDiffers := c.Pooling != "" && r.pooling != space.Unknown && c.Pooling != r.pooling
 	if len(c.MoreModels) == 0 && (poolingDiffers || c.Layer != 0 || c.Lead != nil && *c.Lead != "") {
-		return refused("an embedding model runs by its own recipe: drop Config.Pooling, Config.Layer and Config.Lead")
+		return refused("an embedding model runs by its own recipe: drop Config.Pooling, Config.Layer and Config.Lead, and embed again what was made with them")
 	}
 	return nil
 }

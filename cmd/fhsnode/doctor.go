@@ -183,7 +183,7 @@ func (c *checkup) examineByFlags(ctx context.Context, config doctor.Config, sett
 		return
 	default:
 		// A stopped node is given the service that it would run, less the answer cache.
-		a := &assembly{console: c.console.quiet(), role: c.Node.Type, config: settings}
+		a := &assembly{console: c.console.quiet(), role: c.Node.Type, dataDir: dir, config: settings}
 		a.config.Log, c.Node.Cache.Cache = a.console.log, false
 		if c.failed("engine", c.Node.provide(ctx, a), "change the flags or the config file as this says") {
 			subject.Provides, a.config.Service = false, nil

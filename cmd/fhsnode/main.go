@@ -34,6 +34,7 @@ type cli struct {
 	Leave      leaveCmd                  `cmd:"" help:"Forget the saved swarm."`
 	Demo       demoCmd                   `cmd:"" help:"Show a whole swarm at work on this machine, with a real model."`
 	Ask        askCmd                    `cmd:"" help:"Ask a Star a question."`
+	Search     searchCmd                 `cmd:"" help:"Search the swarm's knowledge bases, and print the passages with their files."`
 	Call       callCmd                   `cmd:"" help:"Call a Satellite's tool, and print the result as JSON."`
 	Embed      embedCmd                  `cmd:"" help:"Embed a list of words or texts on all Satellites."`
 	Gateway    gatewayCmd                `cmd:"" help:"Serve the swarm over HTTP, as OpenAI's API."`

@@ -3,6 +3,8 @@ package main
 import (
 	"strings"
 
+	"github.com/alecthomas/kong"
+
 	"github.com/fhsnode/fhsnode/embedsat"
 	"github.com/fhsnode/fhsnode/embedsat/space"
 )
@@ -60,4 +62,12 @@ func (f satelliteFlags) provide(a *assembly, engine engineFlags) (err error) {
 		a.config.Service = a.satellite
 	}
 	return err
+}
+
+// expandHome is for a setting that may name a repo, which kong must not take for a path.
+func expandHome(ref string) string {
+	if strings.HasPrefix(ref, "~/") {
+		return kong.ExpandPath(ref)
+	}
+	return ref
 }

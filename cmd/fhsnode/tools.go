@@ -20,8 +20,9 @@ import (
 )
 
 type toolFlags struct {
-	MCP     mcpServers `name:"mcp" hidden:"" env:"-"`
-	MCPOpen bool       `name:"mcp-open" help:"Share the config file's [mcp.NAME] tools with anyone that the node serves, instead of only members and those given to --allow."`
+	MCP     mcpServers  `name:"mcp" hidden:"" env:"-"`
+	MCPOpen bool        `name:"mcp-open" help:"Share the config file's [mcp.NAME] tools with anyone that the node serves, instead of only members and those given to --allow."`
+	Search  searchFlags `embed:""`
 
 	// embeds is whether the operator has asked for runHiddenEmbed by naming a model or an engine.
 	embeds bool
@@ -80,19 +81,56 @@ func (f *toolFlags) AfterApply(parsed *kong.Context) error { //nolint:unparam //
 	return nil
 }
 
-// provide adds MCP tools to a Satellite, which then embeds only if it was given a model or an engine.
+// provide adds search and MCP tools to a Satellite, which then embeds only if it was given a model or an engine.
 func (f *toolFlags) provide(a *assembly) error {
+	satellite := a.satellite
+	if !f.embeds {
+		a.satellite = nil
+	}
+	services, err := f.mcpServices(a)
+	if err != nil {
+		return err
+	}
+	searches, err := f.Search.service(a)
+	if err != nil {
+		return err
+	}
+	if searches != nil {
+		services = append(services, searches)
+	}
+	if len(services) == 0 {
+		a.satellite = satellite
+		return nil
+	}
+	if a.satellite != nil {
+		services = append(services, a.satellite)
+	}
+	a.config.Service = toolbox.Join(services...)
+	return nil
+}
+
+// keepFromStrangers closes a node that has a swarm to all but its members, unless --allow says who may call.
+// It returns false if strangers can still call.
+func (a *assembly) keepFromStrangers() bool {
+	if len(a.config.Allow) == 0 && a.config.Token != nil {
+		a.config.Allow = []proto.DID{node.Members} // This also holds with --bootstrap, and after fhsnode leave.
+	}
+	return len(a.config.Allow) > 0 && !slices.Contains(a.config.Allow, node.Anyone)
+}
+
+func errWhoMayCall(risk, openFlag string) error {
+	return fmt.Errorf("%s, so say who may call: run fhsnode invite to share with your own swarm, "+
+		"or give --allow DID for each caller (fhsnode id --type caller prints one), or %s for anyone who can reach the node", risk, openFlag)
+}
+
+func (f *toolFlags) mcpServices(a *assembly) ([]mission.ToolService, error) {
 	switch {
 	case len(f.MCP.byName) == 0:
-		return nil
+		return nil, nil
 	case a.role != roleSatellite:
-		return errors.New("only a Satellite shares MCP tools: give the [mcp.NAME] tables to a node with --type satellite")
-	case f.MCPOpen:
-	case len(a.config.Allow) == 0 && a.config.Token != nil:
-		a.config.Allow = []proto.DID{node.Members} // This also holds with --bootstrap, and after fhsnode leave.
-	case len(a.config.Allow) == 0 || slices.Contains(a.config.Allow, node.Anyone):
-		return errors.New("MCP tools act on this machine, so say who may call them: run fhsnode invite to share them with your own swarm, " +
-			"or give --allow DID for each caller (fhsnode id --type caller prints one), or --mcp-open for anyone who can reach the node")
+		return nil, errors.New("only a Satellite shares MCP tools: give the [mcp.NAME] tables to a node with --type satellite")
+	case !f.MCPOpen && !a.keepFromStrangers():
+		return nil, errWhoMayCall("MCP tools act on this machine", "--mcp-open")
 	}
 	var services []mission.ToolService
 	taken := []string{wire.Tool}
@@ -100,22 +138,16 @@ func (f *toolFlags) provide(a *assembly) error {
 		config := f.MCP.byName[name]
 		for _, tool := range config.SharedNames() {
 			if slices.Contains(taken, tool) {
-				return fmt.Errorf("[mcp.%s]: the name %s is taken: list each tool once, or set prefix = \"%s_\"", name, tool, name)
+				return nil, fmt.Errorf("[mcp.%s]: the name %s is taken: list each tool once, or set prefix = \"%s_\"", name, tool, name)
 			}
 			taken = append(taken, tool)
 		}
 		bridge, err := mcpbridge.New(name, config, a.config.Log)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		services = append(services, bridge)
 	}
 	a.tools = slices.Sorted(slices.Values(taken[1:]))
-	if f.embeds {
-		services = append(services, a.satellite)
-	} else {
-		a.satellite = nil
-	}
-	a.config.Service = toolbox.Join(services...)
-	return nil
+	return services, nil
 }

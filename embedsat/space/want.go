@@ -42,7 +42,7 @@ func (w Want) Check(s Settings) error {
 		return fmt.Errorf("it has model %.80q instead of %q", s.Model, wanted.Model)
 	}
 	if s.Pooling == Unknown && wanted.Lead != s.Lead {
-		return fmt.Errorf(`it is not known to have %s (--lead "" accepts a fat-station's vectors)`, leadName(wanted.Lead))
+		return fmt.Errorf(`it is not known to have %s (a fat-station's vectors are accepted if the lead is set to "")`, leadName(wanted.Lead))
 	}
 	return wanted.Match(s)
 }

@@ -219,7 +219,7 @@ func TestAnAgentDoesNotSetTheSpaceUnasked(t *testing.T) {
 		s.offerWords("b", "word")
 		s.drain("a", truth, nil)
 		_, page := s.request(http.MethodGet, resultPath+"?batchId=b", "")
-		if problem, _ := page["problem"].(string); page["done"] != 0.0 || !strings.Contains(problem, `--lead ""`) {
+		if problem, _ := page["problem"].(string); page["done"] != 0.0 || !strings.Contains(problem, `the lead is set to ""`) {
 			t.Errorf("got %v", page)
 		}
 	})
