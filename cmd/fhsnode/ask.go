@@ -9,7 +9,6 @@ import (
 	"os"
 	"strings"
 
-	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -46,12 +45,7 @@ func (c *askCmd) Run(ctx context.Context, console *console) error {
 		return err
 	}
 	defer leave()
-	return withChoices(c.answer(ctx, console, n.Caller(), request), n, c.Model, func(peer beacon.Peer) []string {
-		if peer.Type() != proto.ProviderType_PROVIDER_TYPE_STAR {
-			return nil
-		}
-		return describePeer(peer).Models
-	})
+	return withChoices(c.answer(ctx, console, n.Caller(), request), n, c.Model, proto.ProviderType_PROVIDER_TYPE_STAR)
 }
 
 func (c *askCmd) answer(ctx context.Context, console *console, caller *mission.Caller, request *proto.ChatRequestMessage) error {

@@ -40,7 +40,7 @@ func (c *callCmd) Run(ctx context.Context, console *console) error {
 	}
 	result, err := n.Caller().CallTool(ctx, mission.Want{}, c.Tool, arguments)
 	if err != nil {
-		return withChoices(err, n, c.Tool, func(peer beacon.Peer) []string { return peer.Beacon.ToolNames() })
+		return withChoices(err, n, c.Tool, proto.ProviderType_PROVIDER_TYPE_SATELLITE)
 	}
 	return console.printJSON(json.RawMessage(result.Value.JSON()))
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/cmd/fhsnode/internal/doctor"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/node"
@@ -71,17 +70,18 @@ func withTrustAdvice(err error) error {
 }
 
 // withChoices adds what the swarm does have to the error of an auction for a name that nobody advertises.
-func withChoices(err error, n *node.Node, wanted string, namesOf func(beacon.Peer) []string) error {
+func withChoices(err error, n *node.Node, wanted string, kind proto.ProviderType) error {
 	if wanted == "" || proto.CodeOf(err) != proto.BidTimeout {
 		return err
 	}
 	var names []string
 	for _, peer := range n.Roster().Peers() {
-		if n.Caller().Trusts(peer.DID) {
-			names = append(names, namesOf(peer)...)
+		if peer.Type() == kind && n.Caller().Trusts(peer.DID) {
+			names = append(names, describePeer(n, peer).serves()...)
 		}
 	}
-	if slices.Sort(names); len(names) == 0 || slices.Contains(names, wanted) {
+	slices.Sort(names)
+	if len(names) == 0 || slices.Contains(names, wanted) {
 		return err
 	}
 	return fmt.Errorf("%w\nThe swarm has: %s", err, oneLine(strings.Join(slices.Compact(names), ", "), 400))

@@ -16,14 +16,8 @@ import (
 
 const maxConfigFile = 1 << 20
 
-// configFile gives a flag its value from --config, if neither the command line nor the environment has.
-// The file's keys are the flags of a node.
-type configFile struct {
-	settings map[string]any
-}
-
-// Validate implements kong.Resolver.
-func (*configFile) Validate(*kong.Application) error { return nil }
+// configFile holds the settings of --config, whose keys are the flags of a node.
+type configFile map[string]any
 
 // BeforeResolve loads the file, so that a fault in it is not blamed on whichever flag comes first.
 func (c *cli) BeforeResolve(parsed *kong.Context) error {
@@ -41,11 +35,11 @@ func (c *cli) BeforeResolve(parsed *kong.Context) error {
 	if err != nil {
 		return fmt.Errorf("config file %s: %w", path, err)
 	}
-	parsed.AddResolver(&configFile{settings})
+	parsed.AddResolver(kong.ResolverFunc(settings.resolve))
 	return nil
 }
 
-func readSettings(path string, app *kong.Application) (map[string]any, error) {
+func readSettings(path string, app *kong.Application) (configFile, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -58,7 +52,7 @@ func readSettings(path string, app *kong.Application) (map[string]any, error) {
 	if len(text) > maxConfigFile/2 { // UTF-16 halves in the reading.
 		return nil, fmt.Errorf("it is larger than %d KiB", maxConfigFile>>11)
 	}
-	var settings map[string]any
+	var settings configFile
 	if err := toml.Unmarshal(text, &settings); err != nil {
 		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
 			line, _ := syntax.Position()
@@ -82,15 +76,15 @@ func readSettings(path string, app *kong.Application) (map[string]any, error) {
 	return settings, nil
 }
 
-// Resolve implements kong.Resolver.
-func (f *configFile) Resolve(parsed *kong.Context, _ *kong.Path, flag *kong.Flag) (any, error) {
+// resolve gives a flag its value from the file, if neither the command line nor the environment has.
+func (f configFile) resolve(parsed *kong.Context, _ *kong.Path, flag *kong.Flag) (any, error) {
 	inEnvironment := slices.ContainsFunc(flag.Envs, func(name string) bool { _, set := os.LookupEnv(name); return set })
 	if inEnvironment || !takesSetting(parsed.Selected(), flag.Name) {
 		return nil, nil
 	}
 	// Values go on as the command line would give them: kong takes a bare number for nanoseconds, and rounds a fraction.
 	var text string
-	switch value := f.settings[flag.Name].(type) {
+	switch value := f[flag.Name].(type) {
 	case nil, map[string]any:
 		return value, nil
 	case []any:

@@ -7,9 +7,9 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"regexp"
 	"strings"
 	"time"
-	"unicode"
 )
 
 // console is a command's hold on its user: results go to out, progress and logs to err.
@@ -25,16 +25,22 @@ func newConsole(hurry context.Context, verbose bool, level slog.Level) *console 
 	if verbose {
 		level = slog.LevelDebug
 	}
-	log := slog.New(slog.NewTextHandler(flagNamingWriter{os.Stderr}, &slog.HandlerOptions{Level: level, ReplaceAttr: shortTime}))
+	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level, ReplaceAttr: forOperator}))
 	return &console{out: os.Stdout, err: os.Stderr, log: log, verbose: verbose, hurry: hurry}
 }
 
 // quiet is for a command that ends with its result, and says what failed itself.
 func (c *console) quiet() *console { return newConsole(c.hurry, c.verbose, slog.LevelError) }
 
-func shortTime(_ []string, attr slog.Attr) slog.Attr {
-	if attr.Key == slog.TimeKey && attr.Value.Kind() == slog.KindTime {
-		return slog.String(slog.TimeKey, attr.Value.Time().Format(time.TimeOnly))
+// forOperator shortens a log line's time, and names flags in its text.
+func forOperator(_ []string, attr slog.Attr) slog.Attr {
+	switch value := attr.Value.Any().(type) {
+	case time.Time:
+		if attr.Key == slog.TimeKey {
+			return slog.String(attr.Key, value.Format(time.TimeOnly))
+		}
+	case string, error:
+		return slog.String(attr.Key, withFlagNames(fmt.Sprint(value)))
 	}
 	return attr
 }
@@ -52,39 +58,23 @@ func (c *console) print(format string, args ...any) error {
 
 // printJSON writes a result that is exact, yet safe to show: what a terminal would act on is escaped.
 func (c *console) printJSON(value any) error {
-	var text, escaped strings.Builder
+	var text strings.Builder
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	for _, r := range text.String() {
-		if steersTerminal(r) {
-			fmt.Fprintf(&escaped, `\u%04x`, r)
-		} else {
-			escaped.WriteRune(r)
-		}
-	}
-	_, err := io.WriteString(c.out, escaped.String())
-	return err
+	escape := func(char string) string { return fmt.Sprintf(`\u%04x`, []rune(char)[0]) }
+	return c.print("%s", terminalControls.ReplaceAllStringFunc(text.String(), escape))
 }
 
-func steersTerminal(r rune) bool {
-	reordersText := ('\u202a' <= r && r <= '\u202e') || ('\u2066' <= r && r <= '\u2069')
-	return reordersText || (unicode.IsControl(r) && r != '\n' && r != '\t')
-}
+// terminalControls matches the control characters but for tab and line feed, and those that reorder text.
+var terminalControls = regexp.MustCompile(`[\x00-\x08\x0b-\x1f\x7f-\x9f\x{202a}-\x{202e}\x{2066}-\x{2069}]`)
 
 // printable keeps a peer's text from steering the terminal.
 func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		switch {
-		case r == '\r':
-			return -1
-		case steersTerminal(r):
-			return unicode.ReplacementChar
-		}
-		return r
-	}, text)
+	const replacement = "\uFFFD"
+	return terminalControls.ReplaceAllString(strings.ToValidUTF8(strings.ReplaceAll(text, "\r", ""), replacement), replacement)
 }
 
 // oneLine fits a peer's text into a line of that width.

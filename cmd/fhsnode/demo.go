@@ -51,9 +51,7 @@ func (c *demoCmd) Run(ctx context.Context, console *console) error {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-
 	ctx, stop := context.WithCancel(ctx)
-	defer stop()
 	d := &demo{console: console.quiet(), dir: dir, names: make(map[proto.DID]string), nodes: make(map[string]*assembly)}
 	d.running, ctx = errgroup.WithContext(ctx)
 	err = d.start(ctx, c.Model)
@@ -61,10 +59,7 @@ func (c *demoCmd) Run(ctx context.Context, console *console) error {
 		err = d.show(ctx, c.Question)
 	}
 	stop()
-	if failure := d.running.Wait(); failure != nil {
-		return failure // It is why the rest was cut short.
-	}
-	return err
+	return cmp.Or(d.running.Wait(), err) // A node's failure is why the rest was cut short.
 }
 
 func (d *demo) start(ctx context.Context, modelRef string) error {

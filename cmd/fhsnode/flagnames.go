@@ -1,7 +1,6 @@
 package main
 
 import (
-	"io"
 	"regexp"
 	"strings"
 )
@@ -36,12 +35,4 @@ func withFlagNames(text string) string {
 		parts := fieldMention.FindStringSubmatch(mention)
 		return parts[1] + "--" + flagFor(parts[2])
 	})
-}
-
-// flagNamingWriter applies withFlagNames to a log, which writes one whole line at a time.
-type flagNamingWriter struct{ io.Writer }
-
-func (w flagNamingWriter) Write(line []byte) (int, error) {
-	_, err := io.WriteString(w.Writer, withFlagNames(string(line)))
-	return len(line), err
 }

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/internal/backoff"
+	"github.com/fhsnode/fhsnode/node"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -45,9 +47,7 @@ func (c *peersCmd) Run(ctx context.Context, console *console) error {
 
 	peers := []peerJSON{}
 	for _, peer := range n.Roster().Peers() {
-		described := describePeer(peer)
-		described.Trusted = n.Caller().Trusts(peer.DID)
-		peers = append(peers, described)
+		peers = append(peers, describePeer(n, peer))
 	}
 	if skew := n.State().ClockSkew; skew != nil {
 		console.say("%s is left out: its clock is %s ahead of this machine's. Set both by NTP.", skew.Peer, skew.Ahead)
@@ -64,11 +64,10 @@ func (c *peersCmd) Run(ctx context.Context, console *console) error {
 	cells := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
 	_, _ = fmt.Fprintln(cells, "TYPE\tNAME\tSERVES\tSTATE\tLOAD\tDID")
 	for _, peer := range peers {
-		load, serves := "-", strings.Join(append(peer.Tools, peer.Models...), ", ")
+		load, state, serves := "-", string(peer.State), cmp.Or(strings.Join(peer.serves(), ", "), strings.Join(peer.Capabilities, ", "))
 		if peer.Load != nil {
 			load = fmt.Sprintf("%d/%d", *peer.Load, peer.Capacity)
 		}
-		serves, state := cmp.Or(serves, strings.Join(peer.Capabilities, ", ")), string(peer.State)
 		if !peer.Trusted {
 			state += ", stranger"
 		}
@@ -78,9 +77,12 @@ func (c *peersCmd) Run(ctx context.Context, console *console) error {
 	return console.print("%s", table.String())
 }
 
-func describePeer(peer beacon.Peer) peerJSON {
+func (p peerJSON) serves() []string { return slices.Concat(p.Tools, p.Models) }
+
+func describePeer(n *node.Node, peer beacon.Peer) peerJSON {
 	described := peerJSON{
-		DID: peer.DID, State: peer.State, Type: peer.Type().Label(), Name: peer.Beacon.GetProvider().GetName(), Capacity: peer.Beacon.GetAvailability().GetMaxConcurrentRequests(),
+		DID: peer.DID, State: peer.State, Trusted: n.Caller().Trusts(peer.DID), Type: peer.Type().Label(),
+		Name: peer.Beacon.GetProvider().GetName(), Capacity: peer.Beacon.GetAvailability().GetMaxConcurrentRequests(),
 		Models: []string{}, Capabilities: []string{}, Tools: append([]string{}, peer.Beacon.ToolNames()...), Addrs: []string{},
 	}
 	for _, model := range peer.Beacon.GetModels() {

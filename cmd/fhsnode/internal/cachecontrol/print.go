@@ -31,10 +31,7 @@ func PrintStats(out io.Writer, stats cachegossip.Stats) error {
 
 	fmt.Fprint(w, "\nWRITER\tENTRIES\tSTATE\n")
 	for _, writer := range stats.Writers {
-		state := "not trusted"
-		if writer.Trusted {
-			state = "trusted"
-		}
+		state := map[bool]string{true: "trusted", false: "not trusted"}[writer.Trusted]
 		fmt.Fprintf(w, "%s\t%d\t%s\n", writer.DID, writer.Entries, state)
 	}
 

@@ -4,6 +4,7 @@ package cachecontrol
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -60,42 +61,27 @@ type Server struct {
 }
 
 // Listen opens the socket of the node whose cache is in dir. The caller holds the lock on that folder.
-func Listen(dir string) (*Server, error) {
+// The socket lies in a new private folder, so that it is never open to others, whatever the umask.
+func Listen(dir string) (_ *Server, err error) {
 	path := socketPath(dir)
-	s := new(Server)
-	if err := s.listen(path); err != nil {
+	s := &Server{folders: []string{filepath.Dir(path)}}
+	err = errors.Join(os.RemoveAll(s.folders[0]), os.Mkdir(s.folders[0], 0o700))
+	if err == nil && len(path) > maxSocketPath {
+		short := filepath.Join(os.TempDir(), "fhsnode"+rand.Text()[:12])
+		s.folders, path = append(s.folders, short), filepath.Join(short, "socket")
+		err = errors.Join(os.Mkdir(short, 0o700), os.Symlink(path, socketPath(dir)))
+	}
+	if err == nil {
+		s.listener, err = net.Listen("unix", path)
+	}
+	if err == nil {
+		err = os.Chmod(path, 0o600)
+	}
+	if err != nil {
 		s.Close()
 		return nil, fmt.Errorf("opening the socket for cache commands: %w", err)
 	}
 	return s, nil
-}
-
-// listen makes the socket in a new private folder, so that it is never open to others, whatever the umask.
-func (s *Server) listen(path string) (err error) {
-	folder := filepath.Dir(path)
-	if err := os.RemoveAll(folder); err != nil {
-		return err
-	}
-	if err := os.Mkdir(folder, 0o700); err != nil {
-		return err
-	}
-	s.folders = append(s.folders, folder)
-	if len(path) > maxSocketPath {
-		short, err := os.MkdirTemp("", "fhsnode")
-		if err != nil {
-			return err
-		}
-		s.folders = append(s.folders, short)
-		link := path
-		path = filepath.Join(short, "socket")
-		if err := os.Symlink(path, link); err != nil {
-			return err
-		}
-	}
-	if s.listener, err = net.Listen("unix", path); err != nil {
-		return err
-	}
-	return os.Chmod(path, 0o600)
 }
 
 // Close removes the socket.

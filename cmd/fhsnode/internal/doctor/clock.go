@@ -91,7 +91,7 @@ func (e *exam) peerClocks(ctx context.Context, n *node.Node) map[proto.DID]time.
 	var group sync.WaitGroup
 	for _, did := range asked[:min(len(asked), maxExamined)] {
 		group.Go(func() {
-			if signed, err := e.signedTime(ctx, n, did); err == nil {
+			if signed, err := signedTime(ctx, n, e.joinedAs, did); err == nil {
 				mu.Lock()
 				defer mu.Unlock()
 				ahead[did] = time.Until(signed)
@@ -108,7 +108,7 @@ func (e *exam) peerClocks(ctx context.Context, n *node.Node) map[proto.DID]time.
 }
 
 // signedTime is the time on a peer's reply to a handshake. A refusal bears one too.
-func (e *exam) signedTime(ctx context.Context, n *node.Node, did proto.DID) (time.Time, error) {
+func signedTime(ctx context.Context, n *node.Node, self *proto.Identity, did proto.DID) (time.Time, error) {
 	const maxReply = 1 << 20
 	ctx, cancel := context.WithTimeout(ctx, clockPatience)
 	defer cancel()
@@ -122,10 +122,6 @@ func (e *exam) signedTime(ctx context.Context, n *node.Node, did proto.DID) (tim
 	}
 	context.AfterFunc(ctx, func() { _ = stream.Reset() })
 
-	self := e.Caller.Identity
-	if e.isOwn(n.DID()) {
-		self = e.Node.Config.Identity
-	}
 	hello := &proto.HandshakeMessage{FhsVersion: proto.Version, Beacon: &proto.Beacon{
 		FhsVersion: proto.Version, Provider: &proto.ProviderIdentity{Id: string(self.DID()), Type: proto.ProviderType_PROVIDER_TYPE_MULTI},
 	}}

@@ -58,7 +58,7 @@ func Diagnose(state node.State) (faults []Finding) {
 // judgeProblem takes a service's own account of why it is not ready, or of what is wrong with a part of it.
 func judgeProblem(problem string) Finding {
 	switch {
-	case slices.ContainsFunc(strings.Split(problem, "; "), isStarting):
+	case isStarting(problem):
 		return Finding{checkEngine, Warn, "the node is not ready yet: " + problem, "wait for it"}
 	case strings.Contains(problem, "MCP server"):
 		return Finding{checkEngine, Fail, problem, fixMCP}

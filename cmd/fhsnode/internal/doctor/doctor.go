@@ -80,6 +80,8 @@ type exam struct {
 	Config
 	// heard is whether the node's advert came by way of its bootstrap, and nil if the doctor could not join by that.
 	heard *bool
+	// joinedAs is the identity of the node that the doctor is running.
+	joinedAs *proto.Identity
 }
 
 // Run reports each finding as it is made.

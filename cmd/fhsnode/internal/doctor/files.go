@@ -3,7 +3,9 @@ package doctor
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"runtime"
 	"time"
@@ -17,7 +19,7 @@ func CheckIdentity(path string) (*proto.Identity, Finding) {
 	info, missing := os.Stat(path)
 	identity, err := node.LoadIdentity(path)
 	switch {
-	case err != nil && (missing != nil || !readable(path)):
+	case err != nil && (missing != nil || errors.As(err, new(*fs.PathError))):
 		return nil, Finding{checkIdentity, Fail, err.Error(), "run as the node's user, or give a --data-dir or --identity that this user can write"}
 	case err != nil:
 		cause, fix := splitAdvice(err)
@@ -28,11 +30,6 @@ func CheckIdentity(path string) (*proto.Identity, Finding) {
 		return identity, Finding{checkIdentity, Warn, fmt.Sprintf("other users can read the key of %s", identity.DID()), "chmod 600 " + path}
 	}
 	return identity, Finding{Check: checkIdentity, Verdict: Pass, Detail: fmt.Sprintf("%s, in %s", identity.DID(), path)}
-}
-
-func readable(path string) bool {
-	file, err := os.Open(path)
-	return err == nil && file.Close() == nil
 }
 
 // checkCertificates reports whether a node could start with these files.

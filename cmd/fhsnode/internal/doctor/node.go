@@ -11,6 +11,7 @@ import (
 
 	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/internal/backoff"
+	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/node"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -64,39 +65,37 @@ func (e *exam) examineOnTrial(ctx context.Context) {
 	running, stop := start(ctx, trial)
 	defer func() { _ = stop() }() // A failure that matters has been reported.
 
-	ready := false
+	var status mission.Status
 	if e.Node.Provides {
 		e.Progress("Starting the node on trial.")
-		var problem string
-		if ready, problem = awaitService(running, trial); problem != "" {
-			e.Report(judgeProblem(problem))
-		} else if !ready {
+		status = awaitService(running, trial)
+		if running.Err() != nil || (!status.Ready && status.Problem == "") {
 			e.advise(checkEngine, Fail, fmt.Sprint("the node stops: ", stop()), fixEngine)
 			return
+		} else if status.Problem != "" {
+			e.Report(judgeProblem(status.Problem))
 		}
 	}
-	e.visit(ctx, LocalAddrs(trial.Host().Network().ListenAddresses(), trial.DID()), ready, "it was not running, so it is started on trial, outside its swarm")
+	e.visit(ctx, LocalAddrs(trial.Host().Network().ListenAddresses(), trial.DID()), status.Ready, "it was not running, so it is started on trial, outside its swarm")
 }
 
-// awaitService waits until the service has started or failed to. Not ready, with no problem, means that the node has ended.
-func awaitService(running context.Context, n *node.Node) (ready bool, problem string) {
+// awaitService waits until the service has started, has failed to, or the node has ended.
+func awaitService(running context.Context, n *node.Node) (status mission.Status) {
 	since := time.Now()
 	backoff.Until(running, loadPatience, func() bool {
-		status := n.State().Provider.Status
-		ready, problem = status.Ready, status.Problem
-		if slices.ContainsFunc(strings.Split(problem, "; "), isStarting) {
+		status = n.State().Provider.Status
+		if isStarting(status.Problem) {
 			since = time.Now()
 		}
-		return (ready && problem == "") || time.Since(since) > problemPatience
+		return (status.Ready && status.Problem == "") || time.Since(since) > problemPatience
 	})
-	if running.Err() != nil {
-		return false, ""
-	}
-	return ready, problem
+	return status
 }
 
+// isStarting reports whether any part of a service's problem passes by itself.
 func isStarting(problem string) bool {
-	return slices.Contains([]string{"starting", "the engine is starting", "the model is loading", "shutting down"}, problem)
+	passing := []string{"starting", "the engine is starting", "the model is loading", "shutting down"}
+	return slices.ContainsFunc(strings.Split(problem, "; "), func(part string) bool { return slices.Contains(passing, part) })
 }
 
 // visit examines the node as a caller on the same machine.

@@ -12,7 +12,6 @@ import (
 	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/internal/backoff"
 	"github.com/fhsnode/fhsnode/node"
-	"github.com/fhsnode/fhsnode/proto"
 )
 
 const maxExamined = 16
@@ -26,17 +25,13 @@ func (e *exam) listen(ctx context.Context, deadline time.Time, heard func() bool
 	return backoff.Until(ctx, time.Until(deadline), heard)
 }
 
-func listed(n *node.Node, did proto.DID) bool {
-	_, ok := n.Roster().Peer(did)
-	return ok
-}
-
 func isCertificateFault(err error) bool {
 	return errors.As(err, new(x509.UnknownAuthorityError)) || errors.As(err, new(x509.HostnameError)) || errors.As(err, new(x509.CertificateInvalidError))
 }
 
 // join checks each bootstrap address, and calls joined if they lead into a swarm.
 func (e *exam) join(ctx context.Context, config node.Config, joined func(*node.Node)) {
+	e.joinedAs = config.Identity
 	n, states, stop, err := startDialling(ctx, config)
 	if err != nil {
 		e.advise(checkBootstrap, Fail, err.Error(), "copy the address that the other node prints at start")
@@ -94,7 +89,7 @@ func (e *exam) examineMembership(ctx context.Context) {
 		deadline := time.Now().Add(e.Wait)
 		n.WaitRoster(ctx)
 		if len(e.Node.Running) > 0 && e.Node.Provides {
-			e.heard = new(e.listen(ctx, deadline, func() bool { return listed(n, e.Node.did()) }))
+			e.heard = new(e.listen(ctx, deadline, func() bool { _, listed := n.Roster().Peer(e.Node.did()); return listed }))
 		}
 		e.checkClock(ctx, n, deadline)
 	})
