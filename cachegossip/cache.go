@@ -60,14 +60,13 @@ func Open(config Config) (*Cache, error) {
 		return nil, fmt.Errorf("%w: %w", ErrStore, err)
 	}
 	if len(disk.Damage) > 0 {
-		config.Logger.Warn("the cache's store was damaged; its sound records were kept, but repeat any admission or revocation that is listed here",
-			"damage", disk.Damage, "original", path+store.DamagedSuffix)
+		config.Log.Warn(damageWarning, "damage", disk.Damage, "original", path+store.DamagedSuffix)
 	}
 	var epoch [8]byte
 	rand.Read(epoch[:])
 	c := &Cache{
 		config: config, mesh: mesh, epoch: binary.BigEndian.Uint64(epoch[:]), store: disk,
-		hints:     newHints(config.Logger),
+		hints:     newHints(config.Log),
 		dirty:     make(chan struct{}, 1),
 		trust:     trust.NewTable(config.Identity.DID(), config.Trust),
 		index:     tier.NewIndex(tier.Limits{Entries: config.MaxEntries, Bytes: config.MaxBytes}),

@@ -46,7 +46,7 @@ type Config struct {
 	MaxBytes   int64
 	// Lifetime is how long this node's answers may be served, 30 days at most.
 	Lifetime time.Duration
-	Logger   *slog.Logger
+	Log      *slog.Logger
 }
 
 func (c *Config) validate() error {
@@ -55,7 +55,7 @@ func (c *Config) validate() error {
 	c.MaxEntries = cmp.Or(c.MaxEntries, DefaultMaxEntries)
 	c.MaxBytes = cmp.Or(c.MaxBytes, DefaultMaxBytes)
 	c.Lifetime = cmp.Or(c.Lifetime, DefaultLifetime)
-	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
 	switch {
 	case c.Dir == "" || c.Identity == nil:
 		return errors.New("the cache needs a folder and an identity")

@@ -143,7 +143,7 @@ func TestDamageIsReportedAndDestroysNoSoundRecord(t *testing.T) {
 		spoil(t, c, flip.record, flip.at)
 		var log bytes.Buffer
 		config := c.config
-		config.Logger = slog.New(slog.NewTextHandler(&log, nil))
+		config.Log = slog.New(slog.NewTextHandler(&log, nil))
 		reopened := mustOpen(t, config)
 		must(t, reopened.Admit(identity(1).DID()))
 		for n := range entries - flip.lost {

@@ -12,6 +12,17 @@ import (
 // Lookup finds the answer to a question, from a trusted writer whose model has the asker's tokenizer, is
 // at least as large and, for a named model, has its name. Any fault is a miss, and nothing is written to disk.
 func (c *Cache) Lookup(q Question) (Hit, bool) {
+	hit, ok := c.lookup(q)
+	if ok {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.counts.served++
+		c.counts.saved += hit.Took
+	}
+	return hit, ok
+}
+
+func (c *Cache) lookup(q Question) (Hit, bool) {
 	if len(q.Tokens) == 0 {
 		return Hit{}, false
 	}
@@ -192,7 +203,7 @@ func (c *Cache) discard(item *tier.Item, cause error, damaged bool) {
 	if damaged {
 		c.generation++
 	}
-	c.config.Logger.Warn("dropped a bad cache entry", "cid", item.ID.String(), "writer", item.Origin().Writer, "reason", cause)
+	c.config.Log.Warn("dropped a bad cache entry", "cid", item.ID.String(), "writer", item.Origin().Writer, "reason", cause)
 }
 
 func (c *Cache) rememberShape(form shape, id entry.ID, key entry.Key) {

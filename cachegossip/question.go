@@ -72,6 +72,11 @@ type Attestation struct {
 type Answer struct {
 	Text   string
 	Tokens []uint32
+	// Reasoning is what the model thought first. Generated counts its tokens with the text's, and Took is
+	// how long they took. All three may be zero.
+	Reasoning string
+	Generated int
+	Took      time.Duration
 	// FinishReason must be "stop".
 	FinishReason string
 	Attestation  Attestation
@@ -119,6 +124,7 @@ func (o *opened) hit(from Tier) Hit {
 	return Hit{
 		Answer: Answer{
 			Text: o.body.GetAnswerText(), Tokens: slices.Clone(o.body.GetAnswerTokens()), FinishReason: o.body.GetFinishReason(),
+			Reasoning: o.body.GetReasoning(), Generated: int(o.body.GetGeneratedTokens()), Took: time.Duration(o.body.GetTookMillis()) * time.Millisecond,
 			Attestation: Attestation{Pass: true, Token: o.body.GetGateToken(), Logit: o.body.GetGateLogit()},
 		},
 		CID: o.entry.ID.String(), Writer: origin.Writer, Tier: from,

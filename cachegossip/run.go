@@ -48,7 +48,7 @@ func (c *Cache) Run(ctx context.Context, network Network) error {
 		}
 		spreader, err := spread.Join(spread.Config{
 			Host: network.Host, PubSub: network.PubSub, Peers: network.Peers, Admits: network.Admits,
-			Mesh: c.mesh, Replica: replica{c}, Logger: c.config.Logger,
+			Mesh: c.mesh, Replica: replica{c}, Log: c.config.Log,
 		})
 		if err != nil {
 			return err
@@ -116,9 +116,9 @@ func (c *Cache) flush() error {
 	err := c.store.Flush()
 	switch was := c.diskFailing.Swap(err != nil); {
 	case err != nil && !was:
-		c.config.Logger.Warn("the cache cannot write to disk; it goes on serving what it has, and will try again", "error", err)
+		c.config.Log.Warn(diskWarning, "error", err)
 	case err == nil && was:
-		c.config.Logger.Info("the cache writes to disk again")
+		c.config.Log.Info("the cache writes to disk again")
 	}
 	return err
 }

@@ -72,7 +72,7 @@ func TestAdmissionAndRevocationSpread(t *testing.T) {
 	simulate(t, func(t *testing.T, s *sim) {
 		var log bytes.Buffer
 		admitter, writer := s.join(0, Config{}), s.join(1, Config{})
-		reader := s.join(2, Config{Trust: dids(0), Logger: slog.New(slog.NewTextHandler(&log, nil))})
+		reader := s.join(2, Config{Trust: dids(0), Log: slog.New(slog.NewTextHandler(&log, nil))})
 		settle()
 		put(t, writer.Cache, chat("Q"), "A")
 		put(t, writer.Cache, chat("R"), "B")

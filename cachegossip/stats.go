@@ -3,9 +3,15 @@ package cachegossip
 import (
 	"errors"
 	"maps"
+	"time"
 
 	"github.com/fhsnode/fhsnode/cachegossip/internal/entry"
 	"github.com/fhsnode/fhsnode/proto"
+)
+
+const (
+	damageWarning = "the cache's store was damaged; its sound records were kept, but repeat any admission or revocation that the log lists"
+	diskWarning   = "the cache cannot write to disk; it goes on serving what it has, and will try again when there is room"
 )
 
 // TierStats counts the probes of one tier since the node started.
@@ -41,6 +47,12 @@ type Stats struct {
 	Digest      string `json:"digest,omitempty"`
 	Peers       int    `json:"peers"`
 	DiskFailing bool   `json:"diskFailing"`
+	// Warnings say what is or was wrong with the store, and what to do about it.
+	Warnings []string `json:"warnings,omitempty"`
+
+	// Served counts the hits of Lookup, and SecondsSaved sums how long their writers took to generate them.
+	Served       uint64  `json:"served"`
+	SecondsSaved float64 `json:"secondsSaved"`
 
 	// Written, Gossiped and Repaired count stored entries by the way that they came.
 	Written  uint64 `json:"written"`
@@ -55,6 +67,8 @@ type counts struct {
 	fano, aeon, monster         TierStats
 	heatReleased, evicted       uint64
 	written, gossiped, repaired uint64
+	served                      uint64
+	saved                       time.Duration
 	refused                     map[string]uint64
 }
 
@@ -72,7 +86,13 @@ func (c *Cache) Stats() Stats {
 		Tag: c.Tag(), QSpec: c.config.QSpec, Bytes: c.index.Bytes(), MaxBytes: c.config.MaxBytes,
 		Digest: c.index.Digest().Hex(), Peers: peers, DiskFailing: c.diskFailing.Load(),
 		Written: c.counts.written, Gossiped: c.counts.gossiped, Repaired: c.counts.repaired,
-		Refused: maps.Clone(c.counts.refused),
+		Refused: maps.Clone(c.counts.refused), Served: c.counts.served, SecondsSaved: c.counts.saved.Seconds(),
+	}
+	if len(c.store.Damage) > 0 {
+		stats.Warnings = append(stats.Warnings, damageWarning)
+	}
+	if stats.DiskFailing {
+		stats.Warnings = append(stats.Warnings, diskWarning)
 	}
 	stats.Fano7.Entries, stats.Fano7.Cap = c.opened.fano.Len(), fanoCapacity
 	stats.Aeon66.Entries, stats.Aeon66.Cap = c.opened.aeon.Len(), aeonCapacity

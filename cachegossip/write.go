@@ -33,6 +33,7 @@ func (c *Cache) seal(key entry.Key, q Question, answer Answer) (*entry.Entry, er
 	}
 	body := &pb.Body{
 		QueryTokens: q.Tokens, AnswerTokens: answer.Tokens, AnswerText: answer.Text, FinishReason: answer.FinishReason,
+		Reasoning: answer.Reasoning, GeneratedTokens: uint32(answer.Generated), TookMillis: uint32(answer.Took.Milliseconds()),
 		GateToken: answer.Attestation.Token, GateLogit: answer.Attestation.Logit,
 	}
 	if q.Weights != nil {

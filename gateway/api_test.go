@@ -146,7 +146,7 @@ func (r rawJSON) MarshalJSON() ([]byte, error) { return []byte(r), nil }
 func TestFailuresHaveTheirStatus(t *testing.T) {
 	r := newRig(t, enginetest.Config{Dialect: enginetest.Generic})
 	r.expect(`{`+hello+`,"model":"gpt-4o"}`, 404, `it has [\"scripted\"]`)
-	r.expect(`{`+hello+`,"temperature":9}`, 400, "temperature must be between")
+	r.expect(`{`+hello+`,"temperature":-1}`, 400, "temperature must be between")
 	r.expect(`{`+hello+`,"grammar":"root ::= [a]","stream":true}`, 400, "grammar")
 	r.expect(`{`+hello+`,"tools":[{"type":"function","function":{"name":"f"}}]}`, 400, "does not call tools")
 	for _, engine := range r.engines {

@@ -19,7 +19,7 @@ func medianMillis(times []time.Duration) float64 {
 // BenchmarkCache times, on a real llama-server, a hit against generating the answer, and what a miss adds to a mission.
 func BenchmarkCache(b *testing.B) {
 	r := startReal(b, Config{Cache: openCache(b)})
-	r.current.Load().callsTools.wait(b.Context())
+	r.current.Load().models[0].callsTools.wait(b.Context(), time.Hour)
 	for _, size := range []struct {
 		name      string
 		sentences int

@@ -4,8 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/fhsnode/fhsnode/cachegossip"
 	"github.com/fhsnode/fhsnode/internal/engine/enginetest"
+	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -93,11 +95,23 @@ func TestWhatWouldChangeTheTextNeitherReadsNorWrites(t *testing.T) {
 		{Options: &proto.ChatOptions{ResponseFormat: `{"type":"json_object"}`}},
 		{Options: &proto.ChatOptions{NoCache: true, NoStore: true}},
 		{Tools: weatherTool()},
+		{Options: &proto.ChatOptions{RepeatPenalty: new(1.1)}},
+		{Options: &proto.ChatOptions{Mirostat: new(int32(2))}},
+		{Options: &proto.ChatOptions{LlamaSamplers: `{"dry_multiplier":0.8}`}},
+		{Options: &proto.ChatOptions{Grammar: `root ::= "{}"`}},
+		{Options: &proto.ChatOptions{Logprobs: new(int32(0))}},
+		{Options: &proto.ChatOptions{Raw: true}},
+		{Options: &proto.ChatOptions{Think: new(false)}},
+		{Options: &proto.ChatOptions{ReasoningEffort: "low"}},
+		{Options: &proto.ChatOptions{ChatTemplateKwargs: `{"style":"terse"}`}},
 	} {
 		for _, asked := range []string{"Known", "New"} {
 			variant.Messages = []*proto.Message{user(asked)}
 			if r.settled(variant).Report.Cached || cache.Stats().Written != 1 {
 				t.Fatalf("variant %d of %q used the cache", i, asked)
+			}
+			if r.engine.LastChat().Field("temperature") == "0" {
+				t.Errorf("variant %d was made greedy for nothing", i)
 			}
 		}
 	}
@@ -108,7 +122,7 @@ func TestWhatWouldChangeTheTextNeitherReadsNorWrites(t *testing.T) {
 
 func TestNoCacheOnlyWritesAndNoStoreOnlyReads(t *testing.T) {
 	r := startScripted(t, enginetest.Config{}, Config{Cache: openCache(t)})
-	noCache, noStore := &proto.ChatOptions{NoCache: true}, &proto.ChatOptions{NoStore: true}
+	noCache, noStore := &proto.ChatOptions{NoCache: true, Temperature: new(0.0)}, &proto.ChatOptions{NoStore: true}
 	var cached []bool
 	for _, options := range []*proto.ChatOptions{noStore, noStore, noCache, noStore, noCache} {
 		cached = append(cached, r.settled(question("Hi", options)).Report.Cached)
@@ -130,6 +144,93 @@ func TestOnlyAModelAtLeastAsLargeAnswersForAnother(t *testing.T) {
 	if report := starWith("large", 3e9).settled(question("Hi", nil)).Report; report.Cached {
 		t.Errorf("the large model: %v", report)
 	}
+}
+
+func TestANamedModelIsNotGivenAnothersAnswer(t *testing.T) {
+	cache := openCache(t)
+	startScripted(t, enginetest.Config{Model: "coder-7b", Parameters: 7e9}, Config{Cache: cache}).settled(question("Hi", nil))
+	r := startScripted(t, enginetest.Config{Model: "chat-3b", Parameters: 3e9}, Config{Cache: cache})
+	var got []string
+	for _, model := range []string{"chat-3b", "chat-3b", "auto"} {
+		report := r.settled(questionFor(model)).Report
+		got = append(got, fmt.Sprint(report.Model, " ", report.Cached))
+	}
+	if !slices.Equal(got, []string{"chat-3b false", "chat-3b true", "coder-7b true"}) {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestAnswersOfReplacedWeightsAreNotServed(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "model.gguf")
+	replaceFile := func(age time.Duration) {
+		if err := errors.Join(os.WriteFile(file, nil, 0o600), os.Chtimes(file, time.Time{}, time.Now().Add(-age))); err != nil {
+			t.Fatal(err)
+		}
+	}
+	cache := openCache(t)
+	hitsAfterRestart := func(logprob float64) bool {
+		r := startScripted(t, enginetest.Config{CapitalLogprob: logprob, Routes: map[string]http.HandlerFunc{
+			"/props": func(w http.ResponseWriter, _ *http.Request) {
+				fmt.Fprintf(w, `{"total_slots":1,"model_path":%q}`, file)
+			},
+		}}, Config{Cache: cache})
+		defer r.stop()
+		return r.settled(question("Hi", nil)).Report.Cached
+	}
+	replaceFile(time.Hour)
+	got := []bool{hitsAfterRestart(-0.5), hitsAfterRestart(-0.5), hitsAfterRestart(-0.9), hitsAfterRestart(-0.9)}
+	replaceFile(0)
+	if got = append(got, hitsAfterRestart(-0.9)); !slices.Equal(got, []bool{false, true, false, true, false}) {
+		t.Errorf("hits: %v", got)
+	}
+}
+
+func TestSkippingTheCacheSamplesAsTheEngineWould(t *testing.T) {
+	cache := openCache(t)
+	r := startScripted(t, enginetest.Config{}, Config{Cache: cache})
+	r.settled(question("Hi", &proto.ChatOptions{NoCache: true}))
+	if sent := r.engine.LastChat(); sent.Field("temperature") != "" || cache.Stats().Written != 0 {
+		t.Errorf("sent %s", sent.Body)
+	}
+}
+
+func TestALoopIsEndedOnlyIfTheCacheCausedIt(t *testing.T) {
+	cache := openCache(t)
+	r := startScripted(t, enginetest.Config{Chat: enginetest.Say(slices.Repeat([]string{" It", " is", " Mercury", "."}, 500)...)}, Config{Cache: cache})
+	if report := r.settled(question("Hi", nil)).Report; report.FinishReason != "length" || report.CompletionTokens > 300 || cache.Stats().Refused[refusedLoop] != 1 {
+		t.Errorf("%v, %+v", report, cache.Stats())
+	}
+	if report := r.settled(question("Hi", &proto.ChatOptions{Temperature: new(0.0)})).Report; report.CompletionTokens != 2000 {
+		t.Errorf("with the caller's own temperature: %v", report)
+	}
+}
+
+func TestAStrangerNeitherReadsNorWritesTheMembersCache(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := startScripted(t, enginetest.Config{}, Config{})
+		cache := openCache(t)
+		r.SetCache(cache, true)
+		r.await(func(s mission.Status) bool { return s.Retention == proto.RetentionPolicy_RETENTION_PERSISTENT })
+		var hits []bool
+		for _, member := range []bool{false, true, true, false} {
+			answer, _ := r.Chat(mission.WithRequester(t.Context(), mission.Requester{Member: member}), question("Hi", nil), new(turn))
+			r.stores.Wait()
+			hits = append(hits, answer.GetReport().GetCached())
+		}
+		if !slices.Equal(hits, []bool{false, false, true, false}) || r.engine.LastChat().Field("temperature") != "" || cache.Stats().Served != 1 {
+			t.Errorf("hits: %v, last request %s", hits, r.engine.LastChat().Body)
+		}
+	})
+}
+
+func TestAFullStarStillServesACachedAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := startScripted(t, enginetest.Config{}, Config{Cache: openCache(t)})
+		r.settled(question("Hi", nil))
+		if answer, err := r.Chat(t.Context(), question("Hi", nil), &turn{queued: make(chan struct{})}); err != nil || !answer.Report.Cached {
+			t.Errorf("%v, %v", answer, err)
+		}
+	})
 }
 
 func TestTheGateKeepsBadAnswersOut(t *testing.T) {
@@ -262,13 +363,12 @@ func (fullDisk) Put(cachegossip.Question, cachegossip.Answer) (string, error) {
 }
 
 func TestACacheFaultNeverFailsAMission(t *testing.T) {
-	hang := func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body); <-r.Context().Done() }
 	for name, engine := range map[string]enginetest.Config{
 		"a full disk":            {},
 		"no tokenizer":           {Routes: map[string]http.HandlerFunc{"/tokenize": http.NotFound}},
 		"no template route":      {Routes: map[string]http.HandlerFunc{"/apply-template": http.NotFound}},
-		"a stuck template route": {Routes: map[string]http.HandlerFunc{"/apply-template": hang}},
-		"a stuck PARIS test":     {Routes: map[string]http.HandlerFunc{"/v1/completions": hang}},
+		"a stuck template route": {Routes: map[string]http.HandlerFunc{"/apply-template": neverAnswer}},
+		"a stuck PARIS test":     {Routes: map[string]http.HandlerFunc{"/v1/completions": neverAnswer}},
 		"Ollama":                 {Dialect: enginetest.Ollama},
 	} {
 		synctest.Test(t, func(t *testing.T) {
@@ -285,7 +385,7 @@ func TestACacheFaultNeverFailsAMission(t *testing.T) {
 func TestRealAnswersPassTheGateAndHit(t *testing.T) {
 	cache := openCache(t)
 	r := startReal(t, Config{Cache: cache})
-	if paris := r.current.Load().paris.wait(t.Context()); !paris.pass || paris.token != 7042 || paris.logProbability >= 0 {
+	if paris := r.current.Load().models[0].load.gate.wait(t.Context(), time.Hour); !paris.pass || paris.token != 7042 || paris.weights.Logit >= 0 {
 		t.Errorf("%+v", paris)
 	}
 	first, second := r.ask(question(capitalQuestion, nil)), r.ask(question(capitalQuestion, nil))

@@ -15,5 +15,5 @@ func ExampleNew() {
 	fmt.Println(err)
 	// Output:
 	// <nil>
-	// a Star needs an engine: give --engine-url for one that is running, or --model to run one
+	// a Star needs an engine: give Config.EngineURL for one that is running, or Config.ModelFile to run one
 }

@@ -9,8 +9,9 @@ import (
 
 // flightKey is equal for requests that get the same greedy answer.
 type flightKey struct {
-	engine, prompt [sha256.Size]byte
-	maxTokens      int
+	model, prompt       [sha256.Size]byte
+	maxTokens           int
+	endsLoops, detailed bool
 }
 
 // flight is one mission's work on a question, for which others with the same question wait.

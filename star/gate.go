@@ -5,8 +5,11 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"fmt"
+	"os"
 	"strings"
 
+	"github.com/fhsnode/fhsnode/cachegossip"
 	"github.com/fhsnode/fhsnode/internal/engine/chat"
 )
 
@@ -32,45 +35,55 @@ const (
 	refusedEngineError   = "engine_error"
 )
 
-// tokenizerFingerprint is equal for engines whose token ids mean the same. It leaves out the vocabulary's
-// size, because models that share a tokenizer pad it differently.
-func tokenizerFingerprint(ctx context.Context, engine *chat.Engine) (string, error) {
-	tokens, err := engine.Tokenize(ctx, tokenizerProbe)
-	if err != nil {
-		return "", err
-	}
-	digest := hashTokens(tokens)
-	return hex.EncodeToString(digest[:16]), nil
-}
-
 func hashTokens(tokens []uint32) [sha256.Size]byte {
 	encoded, _ := binary.Append(nil, binary.LittleEndian, tokens) // A slice of integers always encodes.
 	return sha256.Sum256(encoded)
 }
 
-// parisResult says whether the model is sound enough for its answers to be kept.
-type parisResult struct {
-	pass           bool
-	token          uint32
-	logProbability float64
+// gateResult is what the cache must know of a loaded model.
+type gateResult struct {
+	// tokenizer is equal for engines whose token ids mean the same. It leaves out the vocabulary's
+	// size, because models that share a tokenizer pad it differently.
+	tokenizer string
+	// pass says whether the model is sound enough for its answers to be kept, and token is the one that it passed with.
+	pass    bool
+	token   uint32
+	weights cachegossip.Weights
 }
 
-func probeParis(ctx context.Context, engine *chat.Engine) (parisResult, error) {
-	next, err := engine.NextToken(ctx, parisPrompt)
-	if err != nil || next.Text != parisAnswer {
-		return parisResult{}, err
-	}
-	tokens, err := engine.Tokenize(ctx, parisAnswer)
+func probeGate(ctx context.Context, model *chat.Model) (gateResult, error) {
+	sample, err := model.Tokenize(ctx, tokenizerProbe)
 	if err != nil {
-		return parisResult{}, err
+		return gateResult{}, err
 	}
-	// SentencePiece may put a token of its own for the space in front.
-	return parisResult{pass: true, token: tokens[len(tokens)-1], logProbability: next.LogProbability}, nil
+	tokens, err := model.Tokenize(ctx, parisAnswer)
+	if err != nil {
+		return gateResult{}, err
+	}
+	next, err := model.NextToken(ctx, parisPrompt)
+	digest := hashTokens(sample)
+	return gateResult{
+		tokenizer: hex.EncodeToString(digest[:16]), pass: next.Text == parisAnswer,
+		token:   tokens[len(tokens)-1], // SentencePiece may put a token of its own for the space in front.
+		weights: cachegossip.Weights{Fingerprint: weightsFingerprint(model), Logit: next.LogProbability},
+	}, err
+}
+
+// weightsFingerprint covers the weights' size and, if the engine runs on this machine, the date of their file.
+func weightsFingerprint(model *chat.Model) string {
+	facts := fmt.Sprint(model.Parameters, model.Bytes)
+	if file, err := os.Stat(model.File); err == nil {
+		facts += fmt.Sprint(" ", file.ModTime().UnixNano())
+	}
+	digest := sha256.Sum256([]byte(facts))
+	return hex.EncodeToString(digest[:8])
 }
 
 // judgeAnswer returns why a greedy answer must not be kept, or "" if its tokens are all that is left to check.
 func judgeAnswer(answer chat.Answer, promptTokens int) string {
 	switch {
+	case answer.Looped:
+		return refusedLoop
 	case answer.FinishReason != chat.FinishStop:
 		return refusedCutOff
 	case strings.TrimSpace(answer.Text) == "":
@@ -95,7 +108,8 @@ func repeatsExactly(tokens []uint32) bool {
 	for period := 1; period <= min(maxLoopPeriod, len(tokens)/3); period++ {
 		run := 0
 		for i := period; i < len(tokens); i++ {
-			if run++; tokens[i] != tokens[i-period] {
+			run++
+			if tokens[i] != tokens[i-period] {
 				run = 0
 			}
 			if run >= 2*period && run+period >= minLoopTokens {

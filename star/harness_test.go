@@ -108,6 +108,7 @@ type turn struct {
 	queued   chan struct{}
 	tookSlot bool
 	deltas   []string
+	details  proto.DetailsBuffer
 }
 
 func (t *turn) TakeSlot(ctx context.Context) error {
@@ -123,6 +124,8 @@ func (t *turn) TakeSlot(ctx context.Context) error {
 }
 
 func (t *turn) Delta(text string) { t.deltas = append(t.deltas, text) }
+
+func (t *turn) Details(details *proto.DeltaDetails) { t.details.Add(details) }
 
 func user(content string) *proto.Message { return &proto.Message{Role: "user", Content: content} }
 

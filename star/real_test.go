@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/fhsnode/fhsnode/internal/engine/enginetest"
 	"github.com/fhsnode/fhsnode/internal/model/modeltest"
@@ -28,7 +29,7 @@ func TestRealLlamaServer(t *testing.T) {
 	if status := r.await(isReady); status.Slots != 2 || status.Models[0].ContextWindow != 512 {
 		t.Errorf("%+v", status)
 	}
-	if r.current.Load().callsTools.wait(t.Context()) {
+	if r.current.Load().models[0].callsTools.wait(t.Context(), time.Hour) {
 		t.Error("SmolLM2's own template ignores tools, yet the probe passed")
 	}
 	answer := r.ask(question(capitalQuestion, greedy(40)))
@@ -60,7 +61,7 @@ func TestRealLlamaServer(t *testing.T) {
 
 func TestRealToolCall(t *testing.T) {
 	r := startReal(t, Config{EngineArgs: []string{"--chat-template-file", enginetest.ToolTemplate(t)}})
-	if !r.current.Load().callsTools.wait(t.Context()) {
+	if !r.current.Load().models[0].callsTools.wait(t.Context(), time.Hour) {
 		t.Fatal("the probe failed")
 	}
 	r.await(callsTools)

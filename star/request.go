@@ -3,8 +3,10 @@ package star
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	protobuf "google.golang.org/protobuf/proto"
 
@@ -18,35 +20,67 @@ const (
 	minRequestBytes      = 1 << 20
 	bytesPerContextToken = 16
 	maxTools             = 256
+	maxImages            = 256
+	maxImageBytes        = 20 << 20
 )
 
 // newRequest turns an FHS chat request into one for the engine, or says what is wrong with it.
-func newRequest(message *proto.ChatRequestMessage, engine chat.Info, maxOutputTokens int) (chat.Request, error) {
-	var request chat.Request
-	if model := message.GetModel(); model != "" && model != "auto" && !strings.EqualFold(model, engine.Model) {
-		return request, proto.Errorf(proto.UnsupportedCapability, "this Star serves only the model %s", engine.Model)
-	}
+func newRequest(message *proto.ChatRequestMessage, model chat.Info, maxOutputTokens int) (request chat.Request, err error) {
 	if len(message.GetArtifacts()) > 0 {
 		return request, proto.Errorf(proto.UnsupportedCapability, "this Star reads no files; send their text as document context")
 	}
-	if size, limit := protobuf.Size(message), max(minRequestBytes, bytesPerContextToken*engine.ContextTokens); size > limit {
-		return request, proto.Errorf(proto.InvalidArguments, "the request of %d bytes is over this Star's limit of %d; shorten it", size, limit)
+	if err := checkSize(message, model.ContextTokens); err != nil {
+		return request, err
 	}
-	var err error
-	if request.Messages, err = convertMessages(message.GetMessages()); err != nil {
+	request.Messages, err = convertMessages(message.GetMessages())
+	if err != nil {
 		return request, err
 	}
 	request.Messages = withDocument(request.Messages, message.GetDocumentContext())
-	if request.Tools, err = convertTools(message.GetTools(), message.GetOptions().GetToolSchemas()); err != nil {
+	request.Tools, err = convertTools(message.GetTools(), message.GetOptions().GetToolSchemas())
+	if err != nil {
 		return request, err
 	}
 	if options := message.GetOptions(); options != nil {
-		err = applyOptions(&request, options, engine.Kind)
+		err = applyOptions(&request, options, model.Kind)
 	}
 	if maxOutputTokens > 0 {
 		request.MaxTokens = min(cmp.Or(request.MaxTokens, maxOutputTokens), maxOutputTokens)
 	}
 	return request, err
+}
+
+func checkSize(message *proto.ChatRequestMessage, contextTokens int) error {
+	images, imageBytes := 0, 0
+	for _, turn := range message.GetMessages() {
+		for _, image := range turn.GetDetails().GetImages() {
+			images, imageBytes = images+1, imageBytes+len(image.GetData())
+		}
+	}
+	if images > maxImages || imageBytes > maxImageBytes {
+		return proto.Errorf(proto.InvalidArguments, "a request may have %d images of %d MiB in all", maxImages, maxImageBytes>>20)
+	}
+	size, limit := protobuf.Size(message)-imageBytes, max(minRequestBytes, bytesPerContextToken*contextTokens)
+	if size > limit {
+		return proto.Errorf(proto.InvalidArguments, "the request of %d bytes %s, and is over this Star's limit of %d; shorten it", size, proto.ContextExceeded, limit)
+	}
+	return nil
+}
+
+// imageType is strict because a media type goes into a data URL, which must not turn into any other kind.
+var imageType = regexp.MustCompile(`^image/[a-z0-9.+-]{1,32}$`)
+
+func convertImages(message *proto.Message) (images []chat.Image, ok bool) {
+	content, earliest := message.GetContent(), 0
+	for _, image := range message.GetDetails().GetImages() {
+		offset := int(image.GetOffset())
+		isPlace := offset == len(content) || offset >= earliest && offset < len(content) && utf8.RuneStart(content[offset])
+		if !isPlace || len(image.GetData()) == 0 || !imageType.MatchString(image.GetMediaType()) {
+			return nil, false
+		}
+		images, earliest = append(images, chat.Image{MediaType: image.GetMediaType(), Data: image.GetData(), Offset: offset}), offset
+	}
+	return images, true
 }
 
 func convertMessages(messages []*proto.Message) ([]chat.Message, error) {
@@ -56,7 +90,14 @@ func convertMessages(messages []*proto.Message) ([]chat.Message, error) {
 	converted := make([]chat.Message, 0, len(messages))
 	var unanswered []string // The ids of the latest calls that have no result yet.
 	for i, message := range messages {
-		next := chat.Message{Role: message.GetRole(), Content: message.GetContent()}
+		images, ok := convertImages(message)
+		if !ok {
+			return nil, proto.Errorf(proto.InvalidArguments, "each image in message %d needs data, a type such as image/png, and a place in the text", i+1)
+		}
+		next := chat.Message{
+			Role: message.GetRole(), Content: message.GetContent(), Images: images,
+			Name: message.GetDetails().GetName(), Reasoning: message.GetDetails().GetReasoning(),
+		}
 		switch next.Role {
 		case "system", "user":
 		case "developer":
@@ -74,7 +115,8 @@ func convertMessages(messages []*proto.Message) ([]chat.Message, error) {
 			// Some Stars give their calls no id. A result without one then answers the calls in order.
 			next.ToolCallID = message.GetToolCallId()
 			if len(unanswered) > 0 {
-				if next.ToolCallID = cmp.Or(next.ToolCallID, unanswered[0]); next.ToolCallID == unanswered[0] {
+				next.ToolCallID = cmp.Or(next.ToolCallID, unanswered[0])
+				if next.ToolCallID == unanswered[0] {
 					unanswered = unanswered[1:]
 				}
 			}
@@ -118,6 +160,9 @@ func withDocument(messages []chat.Message, document *proto.DocumentContext) []ch
 	for i, message := range slices.Backward(messages) {
 		if message.Role == "user" {
 			messages[i].Content = excerpts.String() + message.Content
+			for n := range message.Images {
+				message.Images[n].Offset += excerpts.Len()
+			}
 			return messages
 		}
 	}

@@ -21,11 +21,11 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestABadConfigNamesTheFix(t *testing.T) {
 	for says, config := range map[string]Config{
-		"--engine-url":          {},
+		"Config.EngineURL":      {},
 		"not both":              {EngineURL: "http://127.0.0.1", ModelFile: "m.gguf"},
 		"http://127.0.0.1:8080": {EngineURL: "127.0.0.1"},
 		"negative":              {EngineURL: "http://127.0.0.1", Slots: -1},
-		"with --model":          {EngineURL: "http://127.0.0.1", EngineArgs: []string{"-ngl"}},
+		"with Config.ModelFile": {EngineURL: "http://127.0.0.1", EngineArgs: []string{"-ngl"}},
 	} {
 		if _, err := New(config); err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("%+v: %v", config, err)
@@ -76,7 +76,7 @@ func TestADeadEngineEndsReadinessUntilItIsBack(t *testing.T) {
 			r.engine.Reconfigure(enginetest.Config{Model: "another", CallsTools: true})
 			r.engine.SetDown(false)
 			back := time.Now()
-			if status := r.await(callsTools); status.Models[0].Id != "another" || time.Since(back) >= 200*time.Millisecond {
+			if status := r.await(isReady); status.Models[0].Id != "another" || time.Since(back) >= 200*time.Millisecond {
 				t.Errorf("%+v after %s", status, time.Since(back))
 			}
 			r.ask(question("Hi", nil))
@@ -292,7 +292,7 @@ func TestWhatCannotBeHonouredIsRefusedBeforeTheEngine(t *testing.T) {
 			{Messages: hi, Model: "another"},
 			{Messages: hi, Artifacts: []*proto.ArtifactRef{{}}},
 			withOptions(&proto.ChatOptions{LogitBias: "{}"}),
-			withOptions(&proto.ChatOptions{ToolChoice: `"required"`}),
+			withOptions(&proto.ChatOptions{Grammar: "root ::= [0-9]"}),
 		},
 		proto.InvalidArguments: {
 			{},

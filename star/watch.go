@@ -1,55 +1,65 @@
 package star
 
 import (
-	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
+	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/internal/engine"
 	"github.com/fhsnode/fhsnode/internal/engine/chat"
 	"github.com/fhsnode/fhsnode/mission"
 )
 
 const (
+	// These two add up to how long a frozen engine can go unnoticed.
 	checkWhileUp = 5 * time.Second
+	checkTimeout = 8 * time.Second
 	// Short, so that the Star advertises soon after an engine has loaded its model.
 	checkWhileDown = 100 * time.Millisecond
 	// An engine that stays away for longer than patience is asked less often.
 	checkWhileGone = time.Second
 	patience       = 2 * time.Minute
-	checkTimeout   = 15 * time.Second
+	// After this many failed chats in a row, the operator is warned.
+	failuresToWarn = 3
 )
 
-// watcher keeps the Star's backend and status in step with the engine.
+// watcher keeps the Star's catalog and status in step with the engine.
 type watcher struct {
 	star   *Star
 	report func(mission.Status)
 
-	problem   string
+	// last is the latest catalog, also while the engine is down, and known is all that the engine had then.
+	last  *catalog
+	known []*chat.Model
+	// reported is the latest status without its descriptors, and summary stands in for those.
+	reported mission.Status
+	summary  string
+
 	downSince time.Time
-	everUp    bool
-	// told holds the problems that were logged. Once the Star has been ready, its node logs each outage.
+	// told holds the problems and warnings that were logged. Once the Star has been ready, its node logs each outage.
 	told []string
 
-	probes     sync.WaitGroup
-	stopProbes context.CancelFunc
-	toolsFound chan struct{}
+	probes sync.WaitGroup
+	probed chan struct{}
 }
 
-func (w *watcher) run(ctx context.Context) error {
-	defer w.dropBackend()
-	w.toolsFound = make(chan struct{}, 1)
-	var engineChanged <-chan struct{}
-	if w.star.server != nil {
-		w.star.log.Info("loading the model")
-		if w.star.server.WaitStarted(ctx) != nil {
-			return nil // The server's own Run says why.
-		}
-		engineChanged = w.star.server.Changes()
-	}
+func newWatcher(star *Star, report func(mission.Status)) *watcher {
+	return &watcher{star: star, report: report, probed: make(chan struct{}, 1)}
+}
+
+// run checks the engine until ctx ends. It also does so at once whenever engineChanged, which may be nil, receives.
+func (w *watcher) run(ctx context.Context, engineChanged <-chan struct{}) error {
+	defer w.star.client.Close()
+	defer w.star.stores.Wait()
+	defer w.probes.Wait()
+	defer w.withdraw()
 	for {
 		if err := w.check(ctx); err != nil {
 			return err
@@ -60,17 +70,14 @@ func (w *watcher) run(ctx context.Context) error {
 		case <-time.After(w.interval()):
 		case <-engineChanged:
 		case <-w.star.recheck:
-		case <-w.toolsFound:
-			if current := w.star.current.Load(); current != nil {
-				w.report(current.status(w.star.config))
-			}
+		case <-w.probed:
 		}
 	}
 }
 
 func (w *watcher) interval() time.Duration {
 	switch {
-	case w.problem == "":
+	case w.star.current.Load() != nil:
 		return checkWhileUp
 	case time.Since(w.downSince) < patience:
 		return checkWhileDown
@@ -79,95 +86,150 @@ func (w *watcher) interval() time.Duration {
 }
 
 func (w *watcher) check(ctx context.Context) error {
+	s := w.star
 	checkCtx, cancel := context.WithTimeoutCause(ctx, checkTimeout, &engine.Error{Kind: engine.Timeout, Reason: "the engine does not answer"})
 	defer cancel()
-	found, err := chat.Discover(checkCtx, w.star.client, w.star.config.chatConfig())
+	streaming := watchStreams(w.known)
+	found, err := chat.Discover(checkCtx, s.client, s.config.chatConfig(), w.known...)
+	// An engine that is too busy to answer the check is alive if it has streamed meanwhile.
+	for _, m := range streaming() {
+		if engine.KindOf(err) == engine.Timeout && s.current.Load() != nil {
+			return nil
+		}
+		if err == nil && !found[0].Sole && !slices.ContainsFunc(found, func(other *chat.Model) bool { return other.ID == m.ID }) {
+			found = append(found, m)
+		}
+	}
+	var chosen []namedModel
+	onInternet := false
+	if err == nil {
+		onInternet = s.client.IsOnInternet(checkCtx)
+		chosen, err = chooseModels(found, s.config.modelIDs(), onInternet)
+	}
 	switch {
 	case ctx.Err() != nil:
-		return nil
-	case errors.Is(err, chat.ErrModelChoice) && !w.everUp:
+	case errors.Is(err, errModelChoice) && w.last == nil:
 		return err
-	case err != nil:
-		w.markDown(err.Error())
-		return nil
-	}
-
-	previous := w.star.current.Load()
-	next := backend{Engine: found, callsTools: newFinding[bool](), paris: newFinding[parisResult]()}
-	isNew := previous == nil || previous.Identity != found.Identity
-	if !isNew {
-		found.ContextTokens = cmp.Or(found.ContextTokens, previous.ContextTokens) // Ollama tells it only while the model is loaded.
-		next.tokenizer, next.callsTools, next.paris = previous.tokenizer, previous.callsTools, previous.paris
-	}
-	if w.star.config.Cache != nil && found.Kind.CanTokenize() && next.tokenizer == "" {
-		next.tokenizer, _ = tokenizerFingerprint(checkCtx, found) // Missions pass the cache by until a later check has it.
-	}
-	if isNew {
-		w.startProbes(ctx, &next)
-	}
-	w.star.current.Store(&next)
-	if isNew || previous.Info != found.Info {
-		w.problem, w.everUp = "", true
-		w.star.log.Info("the engine is ready", "engine", found.Kind, "model", found.Model, "context", found.ContextTokens)
-		w.report(next.status(w.star.config))
+	case len(chosen) == 0:
+		w.markDown(err)
+	default:
+		w.known = found
+		w.markUp(ctx, chosen, onInternet)
 	}
 	return nil
 }
 
-func (w *watcher) markDown(problem string) {
-	w.dropBackend()
-	if w.problem == "" {
+// watchStreams returns a function that lists the models for which the engine has streamed something since.
+func watchStreams(models []*chat.Model) func() []*chat.Model {
+	before := map[*chat.Model]uint64{}
+	for _, m := range models {
+		before[m] = m.Events()
+	}
+	return func() []*chat.Model {
+		return slices.DeleteFunc(slices.Clone(models), func(m *chat.Model) bool { return m.Events() == before[m] })
+	}
+}
+
+func (w *watcher) markUp(ctx context.Context, chosen []namedModel, onInternet bool) {
+	s := w.star
+	gone := map[[sha256.Size]byte]*backend{}
+	if w.last != nil {
+		for _, b := range w.last.models {
+			gone[b.Identity] = b
+		}
+	}
+	var models []*backend
+	isNew := s.current.Load() == nil
+	for _, model := range chosen {
+		previous := gone[model.Identity]
+		b := newBackend(ctx, model, previous)
+		if model.Tools == chat.Supported && (previous == nil || previous.Tools != chat.Supported) {
+			s.log.Info("the model calls tools, as its engine says", "model", model.name)
+		}
+		isNew = isNew || previous == nil
+		delete(gone, model.Identity)
+		w.startProbes(b)
+		models = append(models, b)
+	}
+	w.last = newCatalog(models, onInternet)
+	s.current.Store(w.last)
+	for _, b := range gone {
+		b.leave()
+	}
+	if best := w.last.models[0]; isNew {
+		s.log.Info("the engine is ready", "engine", best.Kind, "model", strings.Join(w.last.names(), ","), "context", best.ContextTokens)
+	}
+	status := w.last.status(s.config, s.cache.Load().Cache != nil)
+	status.Warnings = w.warnings()
+	w.reportChange(status)
+}
+
+func (w *watcher) warnings() []string {
+	var warnings []string
+	if kind := w.last.models[0].Kind; w.star.cache.Load().Cache != nil && !kind.CanTokenize() {
+		warnings = append(warnings, fmt.Sprintf(
+			"this engine (%s) cannot tokenize a prompt, so missions neither read nor write the answer cache; llama.cpp and vLLM can", kind))
+	}
+	if w.last.onInternet || slices.ContainsFunc(w.last.models, func(b *backend) bool { return b.Relayed }) {
+		warnings = append(warnings, "prompts go to a server that may be someone else's, and that may keep them")
+	}
+	if w.star.failures.Load() >= failuresToWarn {
+		warnings = append(warnings, "the engine answers checks but has failed its latest chats; its own log says why")
+	}
+	for _, warning := range warnings {
+		w.tellOnce(warning, warning)
+	}
+	return warnings
+}
+
+func (w *watcher) tellOnce(key, message string, attributes ...any) {
+	if !slices.Contains(w.told, key) {
+		w.told = append(w.told, key)
+		w.star.log.Warn(message, attributes...)
+	}
+}
+
+// markDown keeps the models in the status, so that callers wait for them to come back.
+func (w *watcher) markDown(cause error) {
+	if w.star.current.Load() != nil || w.downSince.IsZero() {
 		w.downSince = time.Now()
 	}
-	if !w.everUp && !slices.Contains(w.told, problem) {
-		w.told = append(w.told, problem)
-		w.star.log.Warn("waiting for the engine; check that it runs, and its URL and key", "why", problem)
+	w.withdraw()
+	var status mission.Status
+	if w.last == nil {
+		w.tellOnce(cause.Error(), "waiting for the engine; check that it runs, and its URL and key", "why", cause.Error())
+	} else {
+		status = w.last.status(w.star.config, w.star.cache.Load().Cache != nil)
 	}
-	if problem != w.problem {
-		w.problem = problem
-		w.report(mission.Status{Problem: problem})
+	status.Ready, status.Problem, status.State = false, cause.Error(), beacon.Down
+	if failure, ok := errors.AsType[*engine.Error](cause); ok && failure.Loading {
+		status.State = beacon.Loading
+	}
+	w.reportChange(status)
+}
+
+// reportLoading is for the time before the Star's own engine first answers.
+func (w *watcher) reportLoading(progress string) {
+	status := expectedCatalog(w.star.config).status(w.star.config, w.star.cache.Load().Cache != nil)
+	status.Ready, status.Problem, status.State = false, progress, beacon.Loading
+	w.reportChange(status)
+}
+
+func (w *watcher) reportChange(status mission.Status) {
+	plain, summary := status, fmt.Sprint(status.Models, status.Capabilities)
+	plain.Models, plain.Capabilities = nil, nil
+	if summary != w.summary || !reflect.DeepEqual(plain, w.reported) {
+		w.reported, w.summary = plain, summary
+		w.report(status)
 	}
 }
 
-func (w *watcher) dropBackend() {
-	w.star.current.Store(nil)
-	w.endProbes()
-}
-
-func (w *watcher) endProbes() {
-	if w.stopProbes != nil {
-		w.stopProbes()
-	}
-	w.probes.Wait()
-}
-
-// startProbes tests a new engine in the background, so that a slow model does not delay the first advert.
-func (w *watcher) startProbes(ctx context.Context, b *backend) {
-	w.endProbes()
-	ctx, w.stopProbes = context.WithCancel(ctx)
-	log := w.star.log
-	w.probes.Go(func() {
-		if !b.callsTools.establish(ctx, b.ProbeTools) {
-			return
+// withdraw ends the probes, and the missions that have had nothing from the engine.
+func (w *watcher) withdraw() {
+	if current := w.star.current.Swap(nil); current != nil {
+		for _, b := range current.models {
+			b.leave()
 		}
-		if !b.callsTools.latest() {
-			log.Info("the model did not call a tool when offered one, so tool calling is not declared")
-			return
-		}
-		log.Info("the model calls tools")
-		signal(w.toolsFound)
-	})
-	switch {
-	case w.star.config.Cache == nil:
-	case !b.Kind.CanTokenize():
-		log.Warn("this engine cannot tokenize a prompt, so missions neither read nor write the answer cache", "engine", b.Kind)
-	default:
-		w.probes.Go(func() {
-			probe := func(ctx context.Context) (parisResult, error) { return probeParis(ctx, b.Engine) }
-			if b.paris.establish(ctx, probe) && !b.paris.latest().pass {
-				log.Warn("the model failed the PARIS test, so its answers are not written to the cache")
-			}
-		})
 	}
 }
 

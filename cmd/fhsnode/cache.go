@@ -53,7 +53,7 @@ func (f cacheFlags) open(a *assembly) error {
 	}
 	cache, err := cachegossip.Open(cachegossip.Config{
 		Dir: cacheDir(a.dataDir), Identity: a.config.Identity, Mesh: f.Mesh, QSpec: star.QSpec, Trust: f.CacheTrust, AnyModel: f.CacheAnyModel,
-		MaxEntries: f.CacheEntries, MaxBytes: int64(f.CacheMiB) << 20, Lifetime: f.CacheLifetime, Logger: a.console.log,
+		MaxEntries: f.CacheEntries, MaxBytes: int64(f.CacheMiB) << 20, Lifetime: f.CacheLifetime, Log: a.console.log,
 	})
 	if errors.Is(err, cachegossip.ErrStore) {
 		a.console.log.Error("running without the answer cache", "cause", err)

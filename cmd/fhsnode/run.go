@@ -22,6 +22,7 @@ type runCmd struct {
 	Swarm      swarmFlags      `embed:"" group:"Network"`
 	Listen     listenFlags     `embed:"" group:"Network"`
 	Home       homeFlags       `embed:"" group:"Network"`
+	Privacy    privacyFlags    `embed:"" group:"Privacy"`
 	Engine     engineFlags     `embed:"" group:"Model"`
 	Star       starFlags       `embed:"" group:"Star"`
 	Cache      cacheFlags      `embed:"" group:"Answer cache"`
@@ -42,7 +43,7 @@ type listenFlags struct {
 // engineFlags are shared by Stars and Satellites.
 type engineFlags struct {
 	Model     string `help:"A model for this node to run: a GGUF or safetensors file, a folder or a hub repo." placeholder:"PATH|REPO"`
-	EngineURL string `help:"An engine that is already running, with or without /v1." placeholder:"URL"`
+	EngineURL string `help:"An engine that is already running: HOST:PORT, or a URL with or without /v1. By default a Star looks for one on this machine." placeholder:"URL"`
 	EngineKey string `help:"That engine's API key. The environment keeps it out of the process list." placeholder:"KEY"`
 	Slots     int    `help:"How many missions run at once (default: what the engine says)." placeholder:"N"`
 }
@@ -53,7 +54,7 @@ func (c *runCmd) Validate(parsed *kong.Context) error {
 		return errors.New("--slots must be at least 1")
 	}
 	// Only the command line is checked: nodes of several roles may share an environment or a file.
-	foreign := map[string][]string{roleStar: {"Satellite"}, roleSatellite: {"Star"}, roleBootstrap: {"Model", "Star", "Satellite"}}[c.Type]
+	foreign := map[string][]string{roleStar: {"Satellite"}, roleSatellite: {"Star"}, roleBootstrap: {"Privacy", "Model", "Star", "Satellite"}}[c.Type]
 	for _, step := range parsed.Path {
 		if flag := step.Flag; flag != nil && !step.Resolved && flag.Group != nil && slices.Contains(foreign, flag.Group.Key) {
 			return fmt.Errorf("--%s has no meaning for --type %s", flag.Name, c.Type)
@@ -109,7 +110,7 @@ func (c *runCmd) provide(ctx context.Context, a *assembly) error {
 		}
 		return nil
 	}
-	return a.apply(c.Cache.open, service, c.Tools.provide)
+	return a.apply(c.Cache.open, service, c.Tools.provide, func(a *assembly) error { return c.Privacy.declare(ctx, a, c.Engine) })
 }
 
 func (c *runCmd) nodeConfig() (node.Config, error) {

@@ -13,7 +13,7 @@ import (
 )
 
 type starFlags struct {
-	ModelID           string        `help:"Which of the engine's models to serve; for llama.cpp, the name to advertise." placeholder:"ID" env:"FHSNODE_MODEL_ID,MODEL_ID"`
+	ModelID           []string      `help:"Serve only this one of the engine's models (default: all that it runs itself). Repeatable. For a llama-server with one model, the name to advertise." placeholder:"ID" env:"FHSNODE_MODEL_ID,MODEL_ID"`
 	Context           int           `help:"Tokens of context for each mission, with --model (default: 4096) or on Ollama." placeholder:"N" env:"FHSNODE_CONTEXT,MODEL_CONTEXT_WINDOW"`
 	MaxOutputTokens   int           `help:"Cut every answer off after this many tokens (default: only the context does)." placeholder:"N" env:"FHSNODE_MAX_OUTPUT_TOKENS,MAX_OUTPUT_TOKENS"`
 	FirstTokenTimeout time.Duration `help:"How long the engine may take to begin an answer (default: 10m)." placeholder:"DURATION"`
@@ -23,22 +23,20 @@ type starFlags struct {
 }
 
 // provide makes the node a Star.
-func (f starFlags) provide(ctx context.Context, a *assembly, engine engineFlags) error {
+func (f starFlags) provide(_ context.Context, a *assembly, engine engineFlags) error {
 	config := f.config(engine)
 	config.Log = a.console.log
 	if a.cache != nil {
 		config.Cache = a.cache
 	}
-	// Made before the model is fetched, so that a wrong flag or a missing llama-server costs no download.
-	service, err := star.New(config)
-	if err == nil && engine.Model != "" {
-		var source model.Source
-		if source, err = (model.Store{Progress: a.console.err}).ResolveGGUF(ctx, engine.Model); err != nil {
-			return err
+	if engine.Model != "" {
+		config.ModelID = cmp.Or(config.ModelID, model.ID(engine.Model))
+		config.Fetch = func(ctx context.Context, progress func(string)) (string, string, error) {
+			source, err := model.Store{Progress: a.console.err}.Watching(progress).ResolveGGUF(ctx, engine.Model)
+			return source.GGUF, source.Projector, err
 		}
-		config.ModelFile, config.ModelID = source.GGUF, cmp.Or(f.ModelID, source.ID)
-		service, err = star.New(config)
 	}
+	service, err := star.New(config)
 	a.config.Service = service
 	return err
 }
@@ -52,9 +50,12 @@ func keepToOneCore() {
 
 func (f starFlags) config(engine engineFlags) star.Config {
 	config := star.Config{
-		EngineURL: engine.EngineURL, EngineKey: engine.EngineKey, ModelFile: engine.Model, ModelID: f.ModelID,
+		EngineURL: engine.EngineURL, EngineKey: engine.EngineKey, ModelFile: engine.Model, SearchURLs: star.UsualEngineURLs(),
 		Slots: engine.Slots, ContextTokens: f.Context, MaxOutputTokens: f.MaxOutputTokens,
 		FirstTokenTimeout: f.FirstTokenTimeout, IdleTimeout: f.IdleTimeout, EngineArgs: strings.Fields(f.LlamaFlags),
+	}
+	if len(f.ModelID) > 0 {
+		config.ModelID, config.MoreModelIDs = f.ModelID[0], f.ModelID[1:]
 	}
 	if f.ChatTemplate != "" {
 		config.EngineArgs = append(config.EngineArgs, "--chat-template-file", f.ChatTemplate)

@@ -8,12 +8,10 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
-	"net/url"
 	"strings"
 	"time"
 )
@@ -34,26 +32,25 @@ type DialFunc func(ctx context.Context, network, address string) (net.Conn, erro
 // Its methods fail with an [*Error], or with the context's cause once that has ended.
 type Client struct {
 	root      string
+	host      string
 	key       string
 	transport *http.Transport
 }
 
-// NewClient returns a client for the engine at baseURL, which may end in /v1. The key may be empty.
+// NewClient returns a client for the engine at baseURL, which may end in /v1 or be only HOST:PORT. The key may be empty.
 func NewClient(baseURL, key string) (*Client, error) {
 	return NewClientWithDialer(baseURL, key, (&net.Dialer{Timeout: dialTimeout}).DialContext)
 }
 
 // NewClientWithDialer is [NewClient] for an engine that is reached through dial.
 func NewClientWithDialer(baseURL, key string, dial DialFunc) (*Client, error) {
-	parsed, err := url.Parse(strings.TrimSpace(baseURL))
-	if err != nil || (parsed.Scheme != "http" && parsed.Scheme != "https") || parsed.Host == "" {
-		return nil, errors.New("the engine URL is not an http or https address; write it like http://127.0.0.1:8080")
-	}
-	if parsed.User != nil || parsed.RawQuery != "" || parsed.Fragment != "" {
-		return nil, errors.New("the engine URL must not hold a password, a query or a fragment; give the engine's key as a setting of its own")
+	parsed, err := parseURL(baseURL)
+	if err != nil {
+		return nil, err
 	}
 	return &Client{
 		root: strings.TrimSuffix(strings.TrimRight(parsed.String(), "/"), "/v1"),
+		host: parsed.Hostname(),
 		key:  strings.TrimSpace(key),
 		// A bare transport follows no redirect and uses no proxy, so prompts go to the given address only.
 		transport: &http.Transport{
@@ -117,6 +114,9 @@ func (c *Client) send(ctx context.Context, method, path string, body io.Reader) 
 	if response.StatusCode/100 != 2 {
 		defer response.Body.Close()
 		report, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBytes)) // The status alone is enough.
+		if c.key != "" {
+			report = bytes.ReplaceAll(report, []byte(c.key), []byte("…"))
+		}
 		return nil, ReportedError(response.StatusCode, report)
 	}
 	return response.Body, nil

@@ -32,8 +32,43 @@ func TestEverySpellingOfTheURLReachesTheSameRoutes(t *testing.T) {
 	}
 }
 
+func TestHostAndPortAreEnough(t *testing.T) {
+	server := serve(t, func(http.ResponseWriter, *http.Request) {})
+	for _, suffix := range []string{"", "/v1"} {
+		client, err := NewClient(strings.Replace(server.URL, "http://127.0.0.1", "localhost", 1)+suffix, "")
+		if err != nil || client.Health(t.Context()) != nil {
+			t.Errorf("%q: %v", suffix, err)
+		}
+	}
+}
+
+func TestOnlyAPublicAddressIsOnTheInternet(t *testing.T) {
+	for host, want := range map[string]bool{
+		"127.0.0.1": false, "0.0.0.0": false, "[::1]": false, "192.168.1.5": false, "100.101.1.2": false, "[fd00::1]": false,
+		"203.0.113.7": true, "[2001:db8::1]": true,
+	} {
+		if client, _ := NewClient(host+":80", ""); client.IsOnInternet(t.Context()) != want {
+			t.Errorf("%s: want %t", host, want)
+		}
+	}
+}
+
+func TestTheEnginesOwnCauseLosesItsAddresses(t *testing.T) {
+	for body, want := range map[string]string{
+		`{"error":"model requires more system memory (5.5 GiB) than is available"}`:              "model requires more system memory (5.5 GiB) than is available",
+		`{"error":{"message":"Post \"http://gpu-box:4000/completion\": EOF"}}`:                   `Post "…": EOF`,
+		`{"message":"dial 10.0.0.7:8080 or [::1]:80 or gpu.lan:8080\n\u001b failed"}`:            "dial … or … or … failed",
+		`{"error":"cannot load /home/ann/models/x.gguf or C:\\Users\\ann\\x.gguf for qwen3:8b"}`: "cannot load … or … for qwen3:8b",
+		`<html>nginx at 10.0.0.7</html>`:                                                         "",
+	} {
+		if got := ReportedError(500, []byte(body)).Cause; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
 func TestBadURLsAreRefusedWithoutBeingQuoted(t *testing.T) {
-	for _, url := range []string{"", "localhost:8080", "ftp://127.0.0.1", "http://", "http://me:secret@127.0.0.1", "http://127.0.0.1/?key=secret"} {
+	for _, url := range []string{"", "localhost", "me:secret@127.0.0.1:80", "ftp://127.0.0.1", "http://", "http://me:secret@127.0.0.1", "http://127.0.0.1/?key=secret"} {
 		if _, err := NewClient(url, ""); err == nil || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%q: %v", url, err)
 		}

@@ -36,12 +36,16 @@ const (
 )
 
 // Error is a failed engine request. Engines quote prompts, answers and addresses in their messages,
-// so it holds only our own words and numbers, and is safe to log and to send to a peer.
+// so its Reason holds only our own words and numbers, and is safe to log and to send to a peer.
 type Error struct {
 	Kind   Kind
 	Reason string
 	// Status is the HTTP status that the engine gave, or 0.
 	Status int
+	// Loading is true if the engine is only starting, and should answer soon.
+	Loading bool
+	// Cause is the engine's own message without addresses. It may quote the request, so it is never logged.
+	Cause string
 }
 
 func (e *Error) Error() string { return e.Reason }
@@ -82,7 +86,8 @@ type report struct {
 
 const (
 	tooLongPattern = `(?i)exceed_context_size|context_length_exceeded|maximum context length|maximum model length|` +
-		`exceeds the (available )?context (size|length)|longer than the context length|too large to process`
+		`exceeds the (available )?context (size|length)|longer than the context length|too large to process|` +
+		`greater than (the context length|max_model_len)|context length of only`
 	templatePattern = `(?i)jinja exception|roles must alternate`
 	// How vLLM, OpenAI and llama.cpp put the two counts into words.
 	contextCountPattern = `(?:context length is(?: only)?|model length of|context size \(|batch size:) ?(\d+)`
@@ -101,7 +106,7 @@ func ReportedError(status int, body []byte) *Error {
 		if status != 0 {
 			reason += fmt.Sprintf(" (HTTP %d)", status)
 		}
-		return &Error{Kind: kind, Reason: reason, Status: status}
+		return &Error{Kind: kind, Reason: reason, Status: status, Loading: status == http.StatusServiceUnavailable, Cause: causeIn(body)}
 	}
 	switch {
 	case regexp.MustCompile(tooLongPattern).Match(body):
@@ -111,8 +116,12 @@ func ReportedError(status int, body []byte) *Error {
 		return tooLong
 	case regexp.MustCompile(templatePattern).Match(body):
 		return fail(Refused, "the model's chat template rejects these messages; check their roles and order")
+	case regexp.MustCompile(`image input is not supported`).Match(body):
+		return fail(Refused, "the model reads no images")
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:
-		return fail(Unavailable, "the engine refuses our key")
+		refusal := fail(Unavailable, "the engine refuses our key")
+		refusal.Cause = "" // It may quote a part of the key.
+		return refusal
 	case status == http.StatusNotFound || status == http.StatusMethodNotAllowed || status == http.StatusNotImplemented:
 		return fail(NotFound, "the engine lacks this route or model")
 	case status == http.StatusTooManyRequests:

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -23,11 +24,14 @@ const (
 	watchMisses   = 6
 	startLogBytes = 8 << 10
 	startLogLines = 6
+	// Builds from before October 2025 lack this flag, and also the cache that it limits.
+	promptCacheFlag = "--cache-ram"
 )
 
 var (
-	errPortTaken = errors.New("another program took llama-server's port")
-	errHung      = errors.New("llama-server stopped answering")
+	errPortTaken     = errors.New("another program took llama-server's port")
+	errNoPromptCache = errors.New("this llama-server has no prompt cache to limit")
+	errHung          = errors.New("llama-server stopped answering")
 )
 
 // runProcess runs one llama-server until it exits or hangs or ctx ends, and says why it is gone.
@@ -75,7 +79,13 @@ func (s *Server) runProcess(ctx context.Context, ready func(address string)) err
 	stop(fmt.Errorf("llama-server ended (%s)", command.ProcessState))
 	watcher.Wait()
 
-	switch tail := output.tail(); {
+	tail := output.tail()
+	unknownFlag := regexp.MustCompile(`invalid argument: (-[\w-]+)`).FindStringSubmatch(tail)
+	switch {
+	case unknownFlag != nil && unknownFlag[1] == promptCacheFlag && slices.Contains(s.config.Args, promptCacheFlag):
+		return errNoPromptCache
+	case unknownFlag != nil:
+		return fmt.Errorf("this llama-server does not know %s; unless that is a flag of your own, install a llama.cpp of October 2025 or later", unknownFlag[1])
 	case strings.Contains(tail, "couldn't bind"):
 		return errPortTaken
 	case tail != "":
@@ -83,6 +93,12 @@ func (s *Server) runProcess(ctx context.Context, ready func(address string)) err
 			context.Cause(ctx), s.config.ModelFile, tail)
 	}
 	return context.Cause(ctx)
+}
+
+// withoutFlag removes the first use of a flag that takes a value.
+func withoutFlag(args []string, flag string) []string {
+	at := slices.Index(args, flag)
+	return slices.Concat(args[:at], args[min(at+2, len(args)):])
 }
 
 func freePort(ctx context.Context) (string, error) {

@@ -8,7 +8,19 @@ type Props struct {
 	ModelPath string `json:"model_path"`
 	Build     string `json:"build_info"`
 	Template  string `json:"chat_template"`
-	Defaults  struct {
+	// Role is "router" for a llama-server that runs each of several models in a process of its own.
+	Role     string `json:"role"`
+	Sleeping bool   `json:"is_sleeping"`
+	// MediaMarker is random, and so shows that the process has been replaced.
+	MediaMarker string `json:"media_marker"`
+	Modalities  struct {
+		Vision bool `json:"vision"`
+	} `json:"modalities"`
+	TemplateSupports struct {
+		Tools     bool `json:"supports_tools"`
+		ToolCalls bool `json:"supports_tool_calls"`
+	} `json:"chat_template_caps"`
+	Defaults struct {
 		// ContextTokens is the context of one slot.
 		ContextTokens int `json:"n_ctx"`
 	} `json:"default_generation_settings"`

@@ -94,6 +94,10 @@ func (s *Server) Run(ctx context.Context) error {
 			}
 		})
 		s.setAddress("")
+		if errors.Is(err, errNoPromptCache) {
+			s.config.Args = withoutFlag(s.config.Args, promptCacheFlag)
+			continue
+		}
 		if time.Since(began) > stableAfter {
 			restarts.Reset()
 		}
@@ -134,7 +138,7 @@ func (s *Server) dial(ctx context.Context, network, _ string) (net.Conn, error) 
 	address := s.address
 	s.mu.Unlock()
 	if address == "" {
-		return nil, &Error{Kind: Unavailable, Reason: "the engine is starting"}
+		return nil, &Error{Kind: Unavailable, Reason: "the engine is starting", Loading: true}
 	}
 	return (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
 }

@@ -46,6 +46,12 @@ func actAsEngine() {
 		fmt.Fprintln(os.Stderr, "invalid magic characters")
 		os.Exit(1)
 	}
+	for _, newer := range []string{"--cache-ram", "--kv-unified"} {
+		if flag("--model") == "old-build.gguf" && slices.Contains(os.Args, newer) {
+			fmt.Fprintln(os.Stderr, "error: invalid argument:", newer)
+			os.Exit(1)
+		}
+	}
 	_ = http.ListenAndServe(net.JoinHostPort(flag("--host"), flag("--port")), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") != "Bearer "+os.Getenv("LLAMA_API_KEY") {
 			w.WriteHeader(http.StatusUnauthorized)
@@ -141,6 +147,18 @@ func TestAnEngineThatCannotLoadEndsRunWithItsWords(t *testing.T) {
 	for _, err := range []error{server.Run(t.Context()), server.WaitStarted(t.Context())} {
 		if err == nil || !strings.Contains(err.Error(), "invalid magic") || !strings.Contains(err.Error(), "corrupt.gguf") {
 			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func TestAnOldLlamaServerRunsOrTheErrorNamesTheBuild(t *testing.T) {
+	for says, args := range map[string][]string{"": {"--cache-ram", "256", "--jinja"}, "does not know --kv-unified": {"--cache-ram", "0", "--kv-unified"}} {
+		server, _ := NewServer(ServerConfig{Program: os.Args[0], ModelFile: "old-build.gguf", Args: args})
+		ctx, stop := context.WithCancel(t.Context())
+		go func() { _ = server.WaitStarted(ctx); stop() }()
+		err := server.Run(ctx)
+		if says == "" && err != nil || says != "" && (err == nil || !strings.Contains(err.Error(), says) || !strings.Contains(err.Error(), "October 2025")) {
+			t.Errorf("%q: %v", args, err)
 		}
 	}
 }

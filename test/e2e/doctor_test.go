@@ -184,7 +184,7 @@ func TestDoctorNamesAWrongClockThatOnlyGossipShows(t *testing.T) {
 func TestDoctorNamesEngineFaults(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
-	m.doctor(nodeFlags("star"), "FAIL engine a Star needs an engine")
+	m.doctor(nodeFlags("star", "--engine-url", "ftp://127.0.0.1"), "FAIL engine .*not an http")
 	m.doctor(nodeFlags("satellite", "--model", m.write("model.safetensors", "not a model")), "FAIL engine")
 	m.doctor(nodeFlags("star", "--engine-url", enginetest.Start(t, enginetest.Config{Key: "key"}).URL), "FAIL engine .*key")
 	m.doctor(nodeFlags("star", "--engine-url", enginetest.Start(t, enginetest.Config{Chat: enginetest.Say()}).URL), "ok engine", "FAIL mission")

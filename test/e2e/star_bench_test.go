@@ -41,7 +41,7 @@ func BenchmarkStarMission(b *testing.B) {
 	before := cpuTime(star)
 	for b.Loop() {
 		arrived := firstToken(&straight)
-		if _, err := direct.Generate(b.Context(), chat.Request{}, func(string) { arrived() }); err != nil {
+		if _, err := direct[0].Generate(b.Context(), chat.Request{}, func(string) { arrived() }); err != nil {
 			b.Fatal(err)
 		}
 		// A caller paces its offers; waiting here keeps that out of the time to the first token.

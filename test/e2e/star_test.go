@@ -150,9 +150,8 @@ func TestStarNamesWhatIsWrongWithItsSettings(t *testing.T) {
 		t.Helper()
 		m.fails(saying, append([]string{"--type", "star", "--listen", "/ip4/127.0.0.1/tcp/0/ws"}, args...)...)
 	}
-	fails("give --engine-url")
 	fails("not both", "--engine-url", engine.URL, "--model", "some/repo")
-	fails("write it like http://", "--engine-url", "127.0.0.1:8080")
+	fails("write it like http://", "--engine-url", "ftp://127.0.0.1")
 	fails(`--model-id: it has ["scripted"]`, "--engine-url", engine.URL, "--model-id", "absent")
 	fails("cannot be negative", "--engine-url", engine.URL, "--context=-1")
 	if !testing.Short() {

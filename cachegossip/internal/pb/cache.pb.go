@@ -211,17 +211,20 @@ func (x *Header) GetGatePassed() bool {
 
 // Body is the part that only someone who knows the question can read.
 type Body struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	QueryTokens   []uint32               `protobuf:"varint,1,rep,packed,name=query_tokens,json=queryTokens,proto3" json:"query_tokens,omitempty"`
-	AnswerTokens  []uint32               `protobuf:"varint,2,rep,packed,name=answer_tokens,json=answerTokens,proto3" json:"answer_tokens,omitempty"`
-	AnswerText    string                 `protobuf:"bytes,3,opt,name=answer_text,json=answerText,proto3" json:"answer_text,omitempty"`
-	FinishReason  string                 `protobuf:"bytes,4,opt,name=finish_reason,json=finishReason,proto3" json:"finish_reason,omitempty"`
-	GateToken     uint32                 `protobuf:"varint,5,opt,name=gate_token,json=gateToken,proto3" json:"gate_token,omitempty"`
-	GateLogit     float64                `protobuf:"fixed64,6,opt,name=gate_logit,json=gateLogit,proto3" json:"gate_logit,omitempty"`
-	Padding       []byte                 `protobuf:"bytes,7,opt,name=padding,proto3" json:"padding,omitempty"`
-	Weights       string                 `protobuf:"bytes,8,opt,name=weights,proto3" json:"weights,omitempty"` // how the writer tells apart the weights that it has run under one name
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	QueryTokens     []uint32               `protobuf:"varint,1,rep,packed,name=query_tokens,json=queryTokens,proto3" json:"query_tokens,omitempty"`
+	AnswerTokens    []uint32               `protobuf:"varint,2,rep,packed,name=answer_tokens,json=answerTokens,proto3" json:"answer_tokens,omitempty"`
+	AnswerText      string                 `protobuf:"bytes,3,opt,name=answer_text,json=answerText,proto3" json:"answer_text,omitempty"`
+	FinishReason    string                 `protobuf:"bytes,4,opt,name=finish_reason,json=finishReason,proto3" json:"finish_reason,omitempty"`
+	GateToken       uint32                 `protobuf:"varint,5,opt,name=gate_token,json=gateToken,proto3" json:"gate_token,omitempty"`
+	GateLogit       float64                `protobuf:"fixed64,6,opt,name=gate_logit,json=gateLogit,proto3" json:"gate_logit,omitempty"`
+	Padding         []byte                 `protobuf:"bytes,7,opt,name=padding,proto3" json:"padding,omitempty"`
+	Weights         string                 `protobuf:"bytes,8,opt,name=weights,proto3" json:"weights,omitempty"` // how the writer tells apart the weights that it has run under one name
+	Reasoning       string                 `protobuf:"bytes,9,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
+	GeneratedTokens uint32                 `protobuf:"varint,10,opt,name=generated_tokens,json=generatedTokens,proto3" json:"generated_tokens,omitempty"` // as the engine counted them, with the reasoning
+	TookMillis      uint32                 `protobuf:"varint,11,opt,name=took_millis,json=tookMillis,proto3" json:"took_millis,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Body) Reset() {
@@ -308,6 +311,27 @@ func (x *Body) GetWeights() string {
 		return x.Weights
 	}
 	return ""
+}
+
+func (x *Body) GetReasoning() string {
+	if x != nil {
+		return x.Reasoning
+	}
+	return ""
+}
+
+func (x *Body) GetGeneratedTokens() uint32 {
+	if x != nil {
+		return x.GeneratedTokens
+	}
+	return 0
+}
+
+func (x *Body) GetTookMillis() uint32 {
+	if x != nil {
+		return x.TookMillis
+	}
+	return 0
 }
 
 // Admission is one admitter's latest word on one writer.
@@ -858,7 +882,7 @@ const file_cache_proto_rawDesc = "" +
 	"\x0eexpires_micros\x18\n" +
 	" \x01(\x03R\rexpiresMicros\x12\x1f\n" +
 	"\vgate_passed\x18\v \x01(\bR\n" +
-	"gatePassed\"\x86\x02\n" +
+	"gatePassed\"\xf0\x02\n" +
 	"\x04Body\x12!\n" +
 	"\fquery_tokens\x18\x01 \x03(\rR\vqueryTokens\x12#\n" +
 	"\ranswer_tokens\x18\x02 \x03(\rR\fanswerTokens\x12\x1f\n" +
@@ -870,7 +894,12 @@ const file_cache_proto_rawDesc = "" +
 	"\n" +
 	"gate_logit\x18\x06 \x01(\x01R\tgateLogit\x12\x18\n" +
 	"\apadding\x18\a \x01(\fR\apadding\x12\x18\n" +
-	"\aweights\x18\b \x01(\tR\aweights\"\xa1\x01\n" +
+	"\aweights\x18\b \x01(\tR\aweights\x12\x1c\n" +
+	"\treasoning\x18\t \x01(\tR\treasoning\x12)\n" +
+	"\x10generated_tokens\x18\n" +
+	" \x01(\rR\x0fgeneratedTokens\x12\x1f\n" +
+	"\vtook_millis\x18\v \x01(\rR\n" +
+	"tookMillis\"\xa1\x01\n" +
 	"\tAdmission\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x12\n" +
 	"\x04mesh\x18\x02 \x01(\fR\x04mesh\x12\x1a\n" +

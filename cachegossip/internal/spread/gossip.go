@@ -45,7 +45,7 @@ func (s *Spreader) publish(ctx context.Context) {
 				err = s.topic.Publish(ctx, data)
 			}
 			if err != nil && ctx.Err() == nil {
-				s.config.Logger.Debug("could not announce a cache record; repair will carry it", "error", err)
+				s.config.Log.Debug("could not announce a cache record; repair will carry it", "error", err)
 			}
 		}
 	}

@@ -196,7 +196,7 @@ func (n *neighbours) finish(done outcome) {
 	wait := Round
 	if done.err != nil {
 		note(n.config.Replica, done.err)
-		n.config.Logger.Debug("cache repair failed", "peer", done.id, "error", done.err)
+		n.config.Log.Debug("cache repair failed", "peer", done.id, "error", done.err)
 		wait = known.retry.Next()
 	} else {
 		known.retry.Reset()

@@ -58,7 +58,7 @@ type Config struct {
 	Admits  func(peer.ID) bool
 	Mesh    entry.MeshID
 	Replica Replica
-	Logger  *slog.Logger
+	Log     *slog.Logger
 }
 
 // Topic is the GossipSub topic of a mesh.

@@ -36,7 +36,7 @@ func BenchmarkGenerate(b *testing.B) {
 	var ourTime, theirTime time.Duration
 	for b.Loop() {
 		began := time.Now()
-		answer, err := ours.Generate(b.Context(), Request{Messages: []Message{{Role: "user", Content: "Hi"}}}, func(string) {})
+		answer, err := ours[0].Generate(b.Context(), Request{Messages: []Message{{Role: "user", Content: "Hi"}}}, func(string) {})
 		between := time.Now()
 		var text strings.Builder
 		stream := theirs.NewStreaming(b.Context(), openai.ChatCompletionNewParams{Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage("Hi")}})

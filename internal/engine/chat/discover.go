@@ -3,12 +3,12 @@ package chat
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
+	"encoding/json"
 	"errors"
-	"fmt"
-	"path"
+	"net/http"
+	"regexp"
 	"slices"
-	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/fhsnode/fhsnode/internal/engine"
@@ -19,136 +19,142 @@ const (
 	defaultIdleTimeout       = 2 * time.Minute
 )
 
-// Kind is the software behind an engine URL.
-type Kind string
+// notForChat is how a model's name gives it away on an engine that does not say what its models are for.
+var notForChat = regexp.MustCompile(`(?i)embed|rerank|whisper`)
 
-// The engines that are told apart. Any other is Generic, and needs only /v1/models and /v1/chat/completions.
-const (
-	LlamaCPP Kind = "llama.cpp"
-	Ollama   Kind = "Ollama"
-	VLLM     Kind = "vLLM"
-	Generic  Kind = "OpenAI-compatible"
-)
-
-// Config holds the operator's choices. The zero value suits an engine with one model.
-type Config struct {
-	// Model picks one of the engine's models. For llama.cpp, which has one, it only names it.
-	Model string
-	// ContextTokens is the context to ask Ollama for, and to assume for an engine that does not tell its own.
-	ContextTokens int
-	// FirstTokenTimeout limits the wait for an answer to begin, and IdleTimeout each later silence.
-	FirstTokenTimeout, IdleTimeout time.Duration
+// listedModel is an entry of /v1/models. Only ID is sure to be set.
+type listedModel struct {
+	ID    string
+	Owner string `json:"owned_by"`
+	// Created is when Ollama last changed the model.
+	Created json.RawMessage
+	// ContextTokens comes from vLLM.
+	ContextTokens int `json:"max_model_len"`
+	// Status and Architecture come from llama-server's router. Other engines give these names other shapes.
+	Status, Architecture json.RawMessage
+	Meta                 struct {
+		// Parameters and Bytes come from llama-server.
+		Parameters int64 `json:"n_params"`
+		Bytes      int64 `json:"size"`
+		// Swap comes from llama-swap. Its type is "peer" for a model that another server runs.
+		Swap struct{ Type string } `json:"llamaswap"`
+	}
 }
 
-// Info is what is known of an engine. A number that the engine does not tell is 0.
-type Info struct {
-	Kind Kind
-	// Model is the name to show to others.
-	Model         string
-	ContextTokens int
-	Slots         int
-	Parameters    int64
-	// Identity changes when the engine's model, template or build does, as far as the engine lets that be seen.
-	Identity [sha256.Size]byte
+func listModels(ctx context.Context, client *engine.Client) ([]listedModel, error) {
+	var reply struct{ Data []listedModel }
+	err := client.Get(ctx, "/v1/models", &reply)
+	return reply.Data, err
 }
 
-// Engine is one chat model on one engine. It is safe for concurrent use.
-type Engine struct {
-	Info
+// discovery is one look at an engine.
+type discovery struct {
 	client *engine.Client
 	config Config
-	// modelID is the engine's own name for the model.
-	modelID string
+	listed []listedModel
+	known  []*Model
 }
 
-// Discover finds out which engine the client reaches and what it serves. It generates nothing, so it is also a cheap health check.
-func Discover(ctx context.Context, client *engine.Client, config Config) (*Engine, error) {
+// Discover finds out which engine the client reaches and lists its chat models, of which there is at least one.
+// It loads no model and generates nothing, so it is also a cheap health check. Given the result of an earlier
+// call as known, it keeps what the engine tells only of a loaded model, and does not ask again for what is unchanged.
+func Discover(ctx context.Context, client *engine.Client, config Config, known ...*Model) ([]*Model, error) {
 	config.FirstTokenTimeout = cmp.Or(config.FirstTokenTimeout, defaultFirstTokenTimeout)
 	config.IdleTimeout = cmp.Or(config.IdleTimeout, defaultIdleTimeout)
-	models, err := client.Models(ctx)
+	listed, err := listModels(ctx, client)
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{client: client, config: config}
-	if len(models) == 1 && models[0].Owner == "llamacpp" {
-		if err := e.describeLlamaCPP(ctx, models[0]); err != nil {
-			return nil, err
-		}
-		if e.Kind == LlamaCPP {
-			return e, nil
-		}
+	var models []*Model
+	if len(listed) > 0 {
+		models, err = (&discovery{client, config, listed, known}).describe(ctx)
 	}
-	model, err := chooseModel(models, config.Model)
-	if err != nil {
-		return nil, err
+	if err == nil && len(models) == 0 {
+		err = &engine.Error{Kind: engine.Unavailable, Reason: "the engine lists no chat model; load or pull one"}
 	}
-	e.modelID = model.ID
-	e.Info = Info{
-		Kind:          Generic,
-		Model:         cmp.Or(config.Model, publicName(model.ID)),
-		ContextTokens: cmp.Or(model.ContextTokens, config.ContextTokens),
-		Identity:      identity(model.ID, model.Owner),
+	return models, err
+}
+
+// Rediscover returns the model as the engine has it now.
+func (m *Model) Rediscover(ctx context.Context) (*Model, error) {
+	models, err := Discover(ctx, m.client, m.config, m)
+	if at := slices.IndexFunc(models, func(other *Model) bool { return other.ID == m.ID }); at >= 0 {
+		return models[at], nil
 	}
-	switch model.Owner {
+	return nil, cmp.Or(err, error(&engine.Error{Kind: engine.NotFound, Reason: "the engine no longer has the model"}))
+}
+
+func (d *discovery) describe(ctx context.Context) ([]*Model, error) {
+	switch d.listed[0].Owner {
+	case "llamacpp":
+		return d.describeLlamaCPP(ctx)
+	case "llama-swap":
+		return d.describeLlamaSwap(ctx)
 	case "vllm":
-		e.Kind = VLLM
-	case "llamacpp": // Its router, or behind a proxy.
-	default:
-		if err := e.describeOllama(ctx); err != nil {
-			return nil, err
+		return d.describeListed(VLLM), nil
+	}
+	models, err := d.describeOllama(ctx)
+	if errors.Is(err, errOtherEngine) {
+		models, err = d.describeLMStudio(ctx)
+	}
+	if errors.Is(err, errOtherEngine) {
+		return d.describeListed(Generic), nil
+	}
+	return models, err
+}
+
+// describeListed is for an engine that tells nothing beyond its list of models.
+func (d *discovery) describeListed(kind Kind) []*Model {
+	var models []*Model
+	for _, listed := range d.listed {
+		if len(d.listed) == 1 || !notForChat.MatchString(listed.ID) {
+			m, _ := d.model(kind, listed.ID, listed.Owner)
+			// An unknown engine with several models may load each on demand.
+			m.ContextTokens, m.Loaded = cmp.Or(listed.ContextTokens, m.ContextTokens), kind == VLLM || len(d.listed) == 1
+			models = append(models, m)
 		}
 	}
-	return e, nil
+	return models
 }
 
-func (e *Engine) describeLlamaCPP(ctx context.Context, model engine.Model) error {
-	props, err := e.client.Props(ctx)
-	if engine.KindOf(err) == engine.NotFound || err == nil && props.Slots == 0 {
-		return nil
-	} else if err != nil {
-		return err
+// model returns a copy of the known model with this id and these traits, or else a new one.
+func (d *discovery) model(kind Kind, id string, traits ...string) (m *Model, known bool) {
+	fingerprint := identity(append(traits, string(kind), id)...)
+	for _, earlier := range d.known {
+		if earlier.Identity == fingerprint {
+			return new(*earlier), true
+		}
 	}
-	e.modelID = model.ID
-	e.Info = Info{
-		Kind:          LlamaCPP,
-		Model:         cmp.Or(e.config.Model, publicName(model.ID)),
-		ContextTokens: props.Defaults.ContextTokens,
-		Slots:         props.Slots,
-		Parameters:    model.Meta.Parameters,
-		Identity:      identity(model.ID, fmt.Sprint(model.Meta), props.ModelPath, props.Build, props.Template),
-	}
-	return nil
+	info := Info{Kind: kind, ID: id, Identity: fingerprint, ContextTokens: d.config.ContextTokens}
+	return &Model{Info: info, client: d.client, config: d.config, events: new(atomic.Uint64)}, false
 }
 
-// ErrModelChoice means that the operator has to name another model, or to name one at all.
-var ErrModelChoice = errors.New("choose the engine's model with --model-id")
+var errOtherEngine = errors.New("the engine is of another kind")
 
-func chooseModel(models []engine.Model, wanted string) (engine.Model, error) {
-	if len(models) == 0 {
-		return engine.Model{}, &engine.Error{Kind: engine.Unavailable, Reason: "the engine lists no model; load or pull one"}
+// ask reads a route that only one kind of engine has. It returns errOtherEngine for an answer that such an engine would not give.
+func (d *discovery) ask(ctx context.Context, path string, reply any) error {
+	err := d.client.Get(ctx, path, reply)
+	failure, ok := errors.AsType[*engine.Error](err)
+	if ok && (failure.Status != 0 && failure.Status < http.StatusInternalServerError || failure.Kind == engine.Failed || failure.Kind == engine.NotFound) {
+		return errOtherEngine
 	}
-	if wanted == "" && len(models) == 1 {
-		return models[0], nil
-	}
-	if i := slices.IndexFunc(models, func(m engine.Model) bool { return m.ID == wanted || m.ID == wanted+":latest" }); i >= 0 {
-		return models[i], nil
-	}
-	var names []string
-	for _, model := range models[:min(len(models), 20)] {
-		names = append(names, model.ID)
-	}
-	return engine.Model{}, fmt.Errorf("%w: it has %q", ErrModelChoice, names)
+	return err
 }
 
-// publicName keeps the operator's folders out of a model's name: engines name a local model by its path.
-func publicName(id string) string {
-	id = strings.ReplaceAll(id, `\`, "/")
-	if strings.HasSuffix(id, ".gguf") || strings.HasPrefix(id, "/") {
-		return strings.TrimSuffix(path.Base(id), ".gguf")
+// Identifies reports whether the client reaches something that says which engine it is. Any web server might
+// pass for a Generic one, and an fhsnode gateway passes for Ollama.
+func Identifies(ctx context.Context, client *engine.Client) bool {
+	listed, err := listModels(ctx, client)
+	if err != nil || len(listed) == 0 || listed[0].Owner == "fhs" {
+		return false
 	}
-	return id
-}
-
-func identity(parts ...string) [sha256.Size]byte {
-	return sha256.Sum256([]byte(strings.Join(parts, "\x00")))
+	if slices.Contains([]string{"llamacpp", "llama-swap", "vllm"}, listed[0].Owner) {
+		return true
+	}
+	d := discovery{client: client, listed: listed}
+	if _, err := d.ollamaVersion(ctx); err == nil {
+		return true
+	}
+	_, err = d.describeLMStudio(ctx)
+	return err == nil
 }

@@ -1,7 +1,6 @@
 package chat
 
 import (
-	"errors"
 	"io"
 	"net/http"
 	"strings"
@@ -18,30 +17,45 @@ func answering(status int, body string) http.HandlerFunc {
 }
 
 func TestEachEngineIsToldApart(t *testing.T) {
-	for _, want := range []Info{
-		{Kind: LlamaCPP, Model: "tiny", ContextTokens: 2048, Slots: 3, Parameters: 7},
-		{Kind: Ollama, Model: "tiny", ContextTokens: 2048, Parameters: 7},
-		{Kind: VLLM, Model: "tiny", ContextTokens: 2048},
-		{Kind: Generic, Model: "tiny"},
+	for dialect, want := range map[enginetest.Dialect]Info{
+		enginetest.LlamaCPP:    {Kind: LlamaCPP, ContextTokens: 2048, Slots: 3, Parameters: 7e6, Images: Unsupported, Sole: true},
+		enginetest.LlamaRouter: {Kind: LlamaCPP, ContextTokens: 2048, Slots: 3, Parameters: 7e6, Images: Unsupported},
+		enginetest.LlamaSwap:   {Kind: LlamaSwap, ContextTokens: 2048, Slots: 3, Images: Unsupported},
+		enginetest.LMStudio:    {Kind: LMStudio, ContextTokens: 2048, Slots: 3, Parameters: 7e6, Images: Unsupported},
+		enginetest.Ollama:      {Kind: Ollama, ContextTokens: 2048, Parameters: 7e6},
+		enginetest.VLLM:        {Kind: VLLM, ContextTokens: 2048},
+		enginetest.Generic:     {Kind: Generic},
 	} {
-		found, _ := discover(t, enginetest.Config{Dialect: allDialects[want.Kind], Model: "/srv/private/tiny.gguf", ContextTokens: 2048, Slots: 3, Parameters: 7, Key: "key"})
-		if want.Identity = found.Identity; found.Info != want {
+		found, _ := discover(t, enginetest.Config{Dialect: dialect, Model: "org/tiny", ContextTokens: 2048, Slots: 3, Parameters: 7e6, Key: "key"})
+		want.ID, want.Loaded, want.Identity = "org/tiny", true, found.Identity
+		if found.Info != want {
 			t.Errorf("got %+v", found.Info)
 		}
 	}
 }
 
-func TestAmongSeveralModelsTheOperatorChooses(t *testing.T) {
-	client := enginetest.New(enginetest.Config{Dialect: enginetest.Ollama, Routes: map[string]http.HandlerFunc{
-		"/v1/models": answering(200, `{"data":[{"id":"embedder:latest"},{"id":"talker:latest"}]}`),
+func TestOllamasOtherModelsAreLeftOutAndItsWordIsTaken(t *testing.T) {
+	asked := 0
+	client := enginetest.New(enginetest.Config{Dialect: enginetest.Ollama, Model: "embedder", Unloaded: []string{"broken", "talker"}, Routes: map[string]http.HandlerFunc{
+		"/api/show": func(w http.ResponseWriter, r *http.Request) {
+			switch body, _ := io.ReadAll(r.Body); {
+			case strings.Contains(string(body), "embedder"):
+				answering(200, `{"capabilities":["embedding"]}`)(w, r)
+			case strings.Contains(string(body), "broken"):
+				answering(500, "")(w, r)
+			default:
+				asked++
+				answering(200, `{"capabilities":["completion","tools","vision"],"parameters":"stop \"x\"\nnum_ctx   32768"}`)(w, r)
+			}
+		},
 	}}).Client(t)
-	for _, model := range []string{"", "absent"} {
-		if _, err := Discover(t.Context(), client, Config{Model: model}); !errors.Is(err, ErrModelChoice) || !strings.Contains(err.Error(), "talker") {
-			t.Errorf("%q: %v", model, err)
-		}
+	found, _ := Discover(t.Context(), client, Config{})
+	found, err := Discover(t.Context(), client, Config{}, found...)
+	if err != nil || len(found) != 1 || asked != 1 {
+		t.Fatalf("%v, %v, asked %d times", found, err, asked)
 	}
-	if found, err := Discover(t.Context(), client, Config{Model: "talker"}); err != nil || found.modelID != "talker:latest" || found.Model != "talker" {
-		t.Errorf("%+v, %v", found, err)
+	if m := found[0]; m.ID != "talker" || m.Loaded || m.ContextTokens != 32768 || m.Tools != Supported || m.Images != Supported || m.Reasoning != Unsupported {
+		t.Errorf("%+v", m.Info)
 	}
 }
 
@@ -53,7 +67,7 @@ func TestAnOllamaThatMightCutPromptsIsNotUsed(t *testing.T) {
 	} {
 		client := enginetest.New(enginetest.Config{Dialect: enginetest.Ollama, Routes: routes}).Client(t)
 		if found, err := Discover(t.Context(), client, Config{}); err == nil {
-			t.Errorf("%s: taken for %s", name, found.Kind)
+			t.Errorf("%s: taken for %s", name, found[0].Kind)
 		}
 	}
 }

@@ -41,9 +41,6 @@ func FuzzTheShortcutAgreesWithTheJSONParser(f *testing.F) {
 		_, _ = decoder.decode([]byte(first))
 		got, gotErr := decoder.decode([]byte(second))
 		want, wantErr := parseOpenAIChunk([]byte(second))
-		if got.ToolCalls = append([]callPiece(nil), got.ToolCalls...); len(want.ToolCalls) == 0 {
-			want.ToolCalls = nil
-		}
 		if !reflect.DeepEqual(got, want) || (gotErr == nil) != (wantErr == nil) {
 			t.Errorf("%+v, %v; the parser says %+v, %v", got, gotErr, want, wantErr)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -15,19 +16,20 @@ import (
 
 var allDialects = map[Kind]enginetest.Dialect{
 	LlamaCPP: enginetest.LlamaCPP, Ollama: enginetest.Ollama, VLLM: enginetest.VLLM, Generic: enginetest.Generic,
+	LlamaSwap: enginetest.LlamaSwap, LMStudio: enginetest.LMStudio,
 }
 
 func offered() []Tool {
 	return []Tool{{Name: "get_weather", Schema: []byte("{}")}, {Name: "get_time", Schema: []byte("{}")}}
 }
 
-func discover(t testing.TB, config enginetest.Config) (*Engine, *enginetest.Engine) {
+func discover(t testing.TB, config enginetest.Config) (*Model, *enginetest.Engine) {
 	scripted := enginetest.New(config)
 	found, err := Discover(t.Context(), scripted.Client(t), Config{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return found, scripted
+	return found[0], scripted
 }
 
 // generate also checks that the pieces add up to the answer.
@@ -227,6 +229,16 @@ func TestOllamaIsToldNotToCutThePrompt(t *testing.T) {
 		if got := scripted.LastChat().Field(field); got != want {
 			t.Errorf("%s is %s", field, got)
 		}
+	}
+}
+
+func TestOllamaIsNotAskedForWhatWouldReloadOrRefuseTheModel(t *testing.T) {
+	found, scripted := discover(t, enginetest.Config{Dialect: enginetest.Ollama, Routes: map[string]http.HandlerFunc{
+		"/api/version": answering(200, `{"version":"0.30.0"}`), "/api/show": answering(200, `{"capabilities":["completion"]}`),
+	}})
+	_, err := found.Generate(t.Context(), Request{Thinking: Thinking{Enabled: new(true)}}, func(string) {})
+	if sent := scripted.LastChat(); err != nil || sent.Field("shift") != "" || sent.Field("think") != "" || sent.Field("truncate") != "false" {
+		t.Errorf("sent %s: %v", sent.Body, err)
 	}
 }
 

@@ -2,26 +2,29 @@ package chat
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"slices"
-	"strings"
+	"maps"
 
 	"github.com/fhsnode/fhsnode/internal/engine"
 )
 
 // ollamaRequest is for Ollama's own API. Its OpenAI route cannot be told not to cut a long prompt.
 type ollamaRequest struct {
-	Model    string          `json:"model"`
-	Messages []ollamaMessage `json:"messages"`
-	Tools    []functionTool  `json:"tools,omitempty"`
-	Format   json.RawMessage `json:"format,omitempty"`
-	Options  ollamaOptions   `json:"options"`
+	Model       string          `json:"model"`
+	Messages    []ollamaMessage `json:"messages,omitempty"`
+	Prompt      string          `json:"prompt,omitempty"`
+	Suffix      string          `json:"suffix,omitempty"`
+	Raw         bool            `json:"raw,omitempty"`
+	Tools       []functionTool  `json:"tools,omitempty"`
+	Format      json.RawMessage `json:"format,omitempty"`
+	Options     ollamaOptions   `json:"options"`
+	Think       json.RawMessage `json:"think,omitempty"`
+	Logprobs    bool            `json:"logprobs,omitempty"`
+	TopLogprobs *int            `json:"top_logprobs,omitempty"`
 	// Both are true unless false is sent.
-	Truncate bool `json:"truncate"`
-	Shift    bool `json:"shift"`
+	Truncate bool  `json:"truncate"`
+	Shift    *bool `json:"shift,omitempty"`
 }
 
 type ollamaOptions struct {
@@ -33,6 +36,8 @@ type ollamaOptions struct {
 type ollamaMessage struct {
 	Role       string       `json:"role"`
 	Content    string       `json:"content"`
+	Thinking   string       `json:"thinking,omitempty"`
+	Images     [][]byte     `json:"images,omitempty"`
 	ToolCalls  []ollamaCall `json:"tool_calls,omitempty"`
 	ToolCallID string       `json:"tool_call_id,omitempty"`
 	ToolName   string       `json:"tool_name,omitempty"`
@@ -46,18 +51,39 @@ type ollamaCall struct {
 	} `json:"function"`
 }
 
-func (e *Engine) newOllamaRequest(request Request) *ollamaRequest {
-	body := &ollamaRequest{
-		Model: e.modelID, Tools: functionTools(request.Tools), Format: request.Schema,
-		Options: ollamaOptions{request.Sampling, request.MaxTokens, e.config.ContextTokens},
+func (m *Model) newOllamaRequest(request Request) (path string, body *ollamaRequest) {
+	body = &ollamaRequest{
+		Model: m.ID, Tools: functionTools(request.Tools), Format: request.Schema,
+		Options:  ollamaOptions{request.Sampling, request.MaxTokens, m.config.ContextTokens},
+		Logprobs: request.Logprobs != nil, TopLogprobs: request.Logprobs,
+	}
+	// From 0.30 on this is a setting of the model's process, so asking for it would reload the model
+	// each time that its owner's other apps have used it. A prompt that is too long is refused without it.
+	if m.ollamaVersion.isBefore(version{0, 30, 0}) {
+		body.Shift = new(false)
 	}
 	if request.WantJSON && request.Schema == nil {
 		body.Format = json.RawMessage(`"json"`)
 	}
+	if request.RequireTool && !request.WantJSON {
+		body.Format = callSchema(request.Tools)
+	}
+	if request.Raw {
+		// Only the model's template knows how to put a suffix, and it adds nothing else when there is one.
+		body.Prompt, body.Suffix, body.Raw = request.Messages[0].Content, request.Suffix, request.Suffix == ""
+		return "/api/generate", body
+	}
+	if m.Reasoning != Unsupported { // Ollama refuses to let any other model think.
+		body.Think = ollamaThink(request.Thinking)
+	}
 	toolOfCall := map[string]string{}
 	for _, message := range request.Messages {
 		converted := ollamaMessage{
-			Role: message.Role, Content: message.Content, ToolCallID: message.ToolCallID, ToolName: toolOfCall[message.ToolCallID],
+			Role: message.Role, Content: message.Content, Thinking: message.Reasoning,
+			ToolCallID: message.ToolCallID, ToolName: toolOfCall[message.ToolCallID],
+		}
+		for _, image := range message.Images {
+			converted.Images = append(converted.Images, image.Data)
 		}
 		for _, call := range message.ToolCalls {
 			next := ollamaCall{ID: call.ID}
@@ -67,13 +93,44 @@ func (e *Engine) newOllamaRequest(request Request) *ollamaRequest {
 		}
 		body.Messages = append(body.Messages, converted)
 	}
-	return body
+	return "/api/chat", body
+}
+
+// callSchema makes the answer a call to one of the tools, written as JSON. Ollama has no other way to require one.
+func callSchema(tools []Tool) json.RawMessage {
+	var choices []json.RawMessage
+	definitions := map[string]json.RawMessage{} // A reference to one of these starts from the root.
+	for _, tool := range tools {
+		var schema struct {
+			Definitions map[string]json.RawMessage `json:"$defs"`
+		}
+		_ = json.Unmarshal(tool.Schema, &schema) // Most have none.
+		maps.Copy(definitions, schema.Definitions)
+		name, _ := json.Marshal(tool.Name) // A string always encodes.
+		choices = append(choices, fmt.Appendf(nil,
+			`{"type":"object","properties":{"name":{"const":%s},"arguments":%s},"required":["name","arguments"]}`, name, tool.Schema))
+	}
+	encoded, _ := json.Marshal(map[string]any{"anyOf": choices, "$defs": definitions}) // Every part is valid JSON.
+	return encoded
+}
+
+func ollamaThink(thinking Thinking) json.RawMessage {
+	level := map[string]string{"minimal": `"low"`, "low": `"low"`, "medium": `"medium"`, "high": `"high"`, "xhigh": `"high"`, "max": `"high"`}[thinking.Effort]
+	switch {
+	case thinking.Enabled == nil:
+		return nil
+	case *thinking.Enabled:
+		return json.RawMessage(cmp.Or(level, "true"))
+	}
+	return json.RawMessage("false")
 }
 
 func parseOllamaChunk(data []byte) (update, error) {
 	var chunk struct {
 		Error            json.RawMessage `json:"error"`
 		Message          delta           `json:"message"`
+		Response         string          `json:"response"`
+		Logprobs         []Logprob       `json:"logprobs"`
 		Done             bool            `json:"done"`
 		DoneReason       string          `json:"done_reason"`
 		PromptTokens     int             `json:"prompt_eval_count"`
@@ -85,63 +142,9 @@ func parseOllamaChunk(data []byte) (update, error) {
 	if isSet(chunk.Error) {
 		return update{}, engine.ReportedError(0, data)
 	}
-	return update{chunk.Message, chunk.DoneReason, chunk.PromptTokens, chunk.CompletionTokens, chunk.Done}, nil
-}
-
-// describeOllama leaves the engine as it is unless it turns out to be Ollama. When in doubt it fails,
-// because Ollama taken for a generic engine would answer half a prompt.
-func (e *Engine) describeOllama(ctx context.Context) error {
-	var server struct {
-		Version string `json:"version"`
-	}
-	err := e.client.Get(ctx, "/api/version", &server)
-	if failure, ok := errors.AsType[*engine.Error](err); ok && (failure.Status != 0 && failure.Status < 500 || failure.Kind == engine.Failed || failure.Kind == engine.NotFound) {
-		return nil // It answered, but not as Ollama does.
-	} else if err != nil || server.Version == "" {
-		return err
-	}
-	var shown struct {
-		Parameters string                     `json:"parameters"`
-		Template   string                     `json:"template"`
-		Modified   string                     `json:"modified_at"`
-		Facts      map[string]json.RawMessage `json:"model_info"`
-	}
-	err = e.client.Post(ctx, "/api/show", map[string]string{"model": e.modelID}, &shown)
-	if engine.KindOf(err) == engine.NotFound {
-		return nil // Others imitate /api/version.
-	} else if err != nil {
-		return err
-	}
-	if ollamaCutsPrompts(server.Version) {
-		return &engine.Error{Kind: engine.Unavailable, Reason: "this Ollama cuts long prompts without saying so; upgrade it to 0.12.6 or later"}
-	}
-	e.Kind, e.Identity = Ollama, identity(e.modelID, server.Version, shown.Modified, shown.Template, shown.Parameters)
-	e.Model = strings.TrimSuffix(e.Model, ":latest")
-	_ = json.Unmarshal(shown.Facts["general.parameter_count"], &e.Parameters) // Unknown stays 0.
-	e.ContextTokens = cmp.Or(e.config.ContextTokens, e.loadedOllamaContext(ctx))
-	return nil
-}
-
-// loadedOllamaContext is 0 until the model is loaded: only then does Ollama choose its context.
-func (e *Engine) loadedOllamaContext(ctx context.Context) int {
-	var running struct {
-		Models []struct {
-			Name          string `json:"name"`
-			ContextTokens int    `json:"context_length"`
-		} `json:"models"`
-	}
-	_ = e.client.Get(ctx, "/api/ps", &running) // Unknown stays 0.
-	for _, model := range running.Models {
-		if model.Name == e.modelID {
-			return model.ContextTokens
-		}
-	}
-	return 0
-}
-
-// ollamaCutsPrompts reports whether a version ignores "truncate". One built from source calls itself 0.0.0.
-func ollamaCutsPrompts(version string) bool {
-	parts := make([]int, 3)
-	_, _ = fmt.Sscanf(version, "%d.%d.%d", &parts[0], &parts[1], &parts[2]) // What is missing stays 0.
-	return slices.Max(parts) > 0 && slices.Compare(parts, []int{0, 12, 6}) < 0
+	next := chunk.Message.update()
+	next.text += chunk.Response
+	next.logprobs, next.finishReason, next.last = chunk.Logprobs, chunk.DoneReason, chunk.Done
+	next.usage = Usage{PromptTokens: chunk.PromptTokens, CompletionTokens: chunk.CompletionTokens}
+	return next, nil
 }

@@ -1,30 +1,63 @@
 package chat
 
 import (
-	"bytes"
-	"cmp"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
-	"slices"
-	"unicode/utf8"
-
-	"github.com/fhsnode/fhsnode/internal/engine"
+	"maps"
+	"strconv"
 )
 
+// conversation is the part of a request that a chat template turns into the prompt.
+type conversation struct {
+	Model             string                     `json:"model"`
+	Messages          []openAIMessage            `json:"messages,omitempty"`
+	Tools             []functionTool             `json:"tools,omitempty"`
+	ReasoningEffort   string                     `json:"reasoning_effort,omitempty"`
+	TemplateVariables map[string]json.RawMessage `json:"chat_template_kwargs,omitempty"`
+	Continue          bool                       `json:"continue_final_message,omitempty"`
+	StartNewMessage   *bool                      `json:"add_generation_prompt,omitempty"`
+}
+
 type openAIRequest struct {
-	Model         string         `json:"model"`
-	Messages      []Message      `json:"messages"`
-	Tools         []functionTool `json:"tools,omitempty"`
-	ToolChoice    string         `json:"tool_choice,omitempty"`
-	ParallelTools *bool          `json:"parallel_tool_calls,omitempty"`
+	conversation
+	Prompt        *string `json:"prompt,omitempty"`
+	Suffix        string  `json:"suffix,omitempty"`
+	ToolChoice    string  `json:"tool_choice,omitempty"`
+	ParallelTools *bool   `json:"parallel_tool_calls,omitempty"`
 	Sampling
-	ResponseFormat json.RawMessage `json:"response_format,omitempty"`
-	LogitBias      json.RawMessage `json:"logit_bias,omitempty"`
-	MaxTokens      int             `json:"max_tokens,omitempty"`
-	Stream         bool            `json:"stream"`
-	StreamOptions  struct {
+	*LlamaSamplers
+	RepetitionPenalty *float64        `json:"repetition_penalty,omitempty"`
+	ResponseFormat    json.RawMessage `json:"response_format,omitempty"`
+	Grammar           string          `json:"grammar,omitempty"`
+	LogitBias         json.RawMessage `json:"logit_bias,omitempty"`
+	MaxTokens         json.RawMessage `json:"max_tokens,omitempty"`
+	// Logprobs is true in a chat, and takes the place of TopLogprobs in a plain completion.
+	Logprobs      json.RawMessage `json:"logprobs,omitempty"`
+	TopLogprobs   int             `json:"top_logprobs,omitempty"`
+	Stream        bool            `json:"stream"`
+	StreamOptions struct {
 		IncludeUsage bool `json:"include_usage"`
 	} `json:"stream_options"`
+}
+
+type openAIMessage struct {
+	Role string `json:"role"`
+	// Content is a string, or a list of contentPart if there are images.
+	Content          any        `json:"content"`
+	Name             string     `json:"name,omitempty"`
+	ReasoningContent string     `json:"reasoning_content,omitempty"`
+	Reasoning        string     `json:"reasoning,omitempty"`
+	ToolCalls        []ToolCall `json:"tool_calls,omitempty"`
+	ToolCallID       string     `json:"tool_call_id,omitempty"`
+}
+
+type contentPart struct {
+	Type  string `json:"type"`
+	Text  string `json:"text,omitempty"`
+	Image struct {
+		URL string `json:"url"`
+	} `json:"image_url,omitzero"`
 }
 
 type functionTool struct {
@@ -53,138 +86,105 @@ func (c ToolCall) MarshalJSON() ([]byte, error) {
 	}{c.ID, "function", function{c.Name, string(c.Arguments)}})
 }
 
-func (e *Engine) newOpenAIRequest(request Request) *openAIRequest {
-	body := &openAIRequest{
-		Model: e.modelID, Messages: request.Messages, Tools: functionTools(request.Tools), Sampling: request.Sampling,
-		ResponseFormat: e.responseFormat(request), LogitBias: request.LogitBias, MaxTokens: request.MaxTokens, Stream: true,
+func (m *Model) newConversation(request Request) conversation {
+	c := conversation{Model: m.ID, Tools: functionTools(request.Tools), ReasoningEffort: request.Thinking.Effort}
+	for _, message := range request.Messages {
+		converted := openAIMessage{
+			Role: message.Role, Content: message.Content, Name: message.Name, ReasoningContent: message.Reasoning,
+			ToolCalls: message.ToolCalls, ToolCallID: message.ToolCallID,
+		}
+		if m.Kind == VLLM { // It has renamed the field.
+			converted.Reasoning = message.Reasoning
+		}
+		if len(message.Images) > 0 {
+			converted.Content = contentParts(message)
+		}
+		c.Messages = append(c.Messages, converted)
+	}
+	if request.Continue {
+		c.Continue, c.StartNewMessage = true, new(false)
+	}
+	// Templates differ in the name of the switch. An unknown engine might refuse a field that its user did not send.
+	c.TemplateVariables = map[string]json.RawMessage{}
+	if enabled := request.Thinking.Enabled; enabled != nil && m.Kind != Generic {
+		value := strconv.AppendBool(nil, *enabled)
+		c.TemplateVariables["enable_thinking"], c.TemplateVariables["thinking"] = value, value
+		if c.ReasoningEffort != "" {
+			c.TemplateVariables["reasoning_effort"], _ = json.Marshal(c.ReasoningEffort) // A string always encodes.
+		}
+	} else if enabled != nil && !*enabled {
+		c.ReasoningEffort = "none"
+	}
+	if m.Kind == VLLM { // It refuses a level that it does not know, and the template has the level already.
+		c.ReasoningEffort = ""
+	}
+	maps.Copy(c.TemplateVariables, request.Thinking.TemplateVariables)
+	return c
+}
+
+// contentParts hands images over inline, so that the engine has nothing to fetch.
+func contentParts(message Message) []contentPart {
+	var parts []contentPart
+	written := 0
+	addText := func(end int) {
+		if end > written {
+			parts, written = append(parts, contentPart{Type: "text", Text: message.Content[written:end]}), end
+		}
+	}
+	for _, image := range message.Images {
+		addText(image.Offset)
+		part := contentPart{Type: "image_url"}
+		part.Image.URL = "data:" + image.MediaType + ";base64," + base64.StdEncoding.EncodeToString(image.Data)
+		parts = append(parts, part)
+	}
+	addText(len(message.Content))
+	return parts
+}
+
+func (m *Model) newOpenAIRequest(request Request) (path string, body *openAIRequest) {
+	body = &openAIRequest{
+		Sampling: request.Sampling, LlamaSamplers: request.LlamaSamplers, Grammar: request.Grammar,
+		ResponseFormat: m.responseFormat(request), LogitBias: request.LogitBias, Stream: true,
 	}
 	body.StreamOptions.IncludeUsage = true
+	if m.Kind == VLLM {
+		body.RepetitionPenalty, body.RepeatPenalty = body.RepeatPenalty, nil
+	}
+	if request.MaxTokens > 0 {
+		body.MaxTokens = strconv.AppendInt(nil, int64(request.MaxTokens), 10)
+	}
+	if request.Logprobs != nil { // With none of the likeliest tokens, llama.cpp would send nothing at all.
+		body.Logprobs, body.TopLogprobs = json.RawMessage("true"), max(1, *request.Logprobs)
+	}
+	if request.Raw {
+		body.Model, body.Prompt, body.Suffix = m.ID, &request.Messages[0].Content, request.Suffix
+		if body.MaxTokens == nil && m.Kind == VLLM { // Left out, it would mean 16.
+			body.MaxTokens = json.RawMessage("null")
+		}
+		if body.Logprobs != nil {
+			body.Logprobs, body.TopLogprobs = strconv.AppendInt(nil, int64(body.TopLogprobs), 10), 0
+		}
+		return "/v1/completions", body
+	}
+	body.conversation = m.newConversation(request)
 	if len(request.Tools) > 0 {
 		body.ParallelTools = request.ParallelTools
 		if request.RequireTool {
 			body.ToolChoice = "required"
 		}
 	}
-	return body
+	return "/v1/chat/completions", body
 }
 
-func (e *Engine) responseFormat(request Request) json.RawMessage {
+func (m *Model) responseFormat(request Request) json.RawMessage {
 	schema := request.Schema
 	switch {
 	case !request.WantJSON:
 		return nil
-	case schema == nil && e.Kind != LlamaCPP:
+	case schema == nil && (m.Kind == Generic || m.Kind == VLLM):
 		return json.RawMessage(`{"type":"json_object"}`)
-	case schema == nil:
-		schema = json.RawMessage(`{"type":"object"}`) // llama.cpp takes json_object for no constraint at all.
+	case schema == nil: // LM Studio refuses json_object, and llama.cpp takes it for no constraint at all.
+		schema = json.RawMessage(`{"type":"object"}`)
 	}
 	return fmt.Appendf(nil, `{"type":"json_schema","json_schema":{"name":"answer","schema":%s}}`, schema)
-}
-
-// delta is the new part of the assistant's message, in either API.
-type delta struct {
-	Content          string      `json:"content"`
-	Reasoning        string      `json:"reasoning"`
-	ReasoningContent string      `json:"reasoning_content"`
-	Thinking         string      `json:"thinking"`
-	ToolCalls        []callPiece `json:"tool_calls"`
-}
-
-func (d delta) reasons() bool { return cmp.Or(d.Reasoning, d.ReasoningContent, d.Thinking) != "" }
-
-// update is what one event of a stream adds.
-type update struct {
-	delta
-	finishReason                   string
-	promptTokens, completionTokens int
-	// last is set when nothing more will come.
-	last bool
-}
-
-type openAIChunk struct {
-	Object  string          `json:"object"`
-	Error   json.RawMessage `json:"error"`
-	Choices []struct {
-		Delta        delta           `json:"delta"`
-		FinishReason string          `json:"finish_reason"`
-		Error        json.RawMessage `json:"error"`
-	} `json:"choices"`
-	Usage struct {
-		PromptTokens     int `json:"prompt_tokens"`
-		CompletionTokens int `json:"completion_tokens"`
-	} `json:"usage"`
-}
-
-// openAIDecoder reads the chunks of one stream. Nearly all of them differ from the one before only in
-// their text, so it remembers what stands around the text and parses JSON only when that changes.
-type openAIDecoder struct {
-	before, after []byte
-}
-
-func (d *openAIDecoder) decode(data []byte) (update, error) {
-	if text, ok := d.textBetween(data); ok {
-		return update{delta: delta{Content: text}}, nil
-	}
-	next, err := parseOpenAIChunk(data)
-	onlyText := next.Content != "" && !next.reasons() && next.ToolCalls == nil && next.finishReason == "" && next.completionTokens == 0
-	if err == nil && onlyText && next.promptTokens == 0 {
-		d.learn(data, next.Content)
-	}
-	return next, err
-}
-
-// learn keeps the surroundings of a chunk's text, once it is sure where the text is.
-func (d *openAIDecoder) learn(data []byte, text string) {
-	at := bytes.Index(data, []byte(`"content":`))
-	if at < 0 || bytes.Count(data, []byte(`"`+text+`"`)) != 1 {
-		return
-	}
-	start := len(data) - len(bytes.TrimPrefix(data[at+len(`"content":`):], []byte(" ")))
-	// With no escape in the chunk, the only string that spells the text is the one that was decoded.
-	if after, ok := bytes.CutPrefix(data[start:], []byte(`"`+text+`"`)); ok && bytes.IndexByte(data, '\\') < 0 && utf8.Valid(data) {
-		d.before, d.after = slices.Clone(data[:start]), slices.Clone(after)
-	}
-}
-
-func (d *openAIDecoder) textBetween(data []byte) (text string, ok bool) {
-	rest, hasBefore := bytes.CutPrefix(data, d.before)
-	quoted, hasAfter := bytes.CutSuffix(rest, d.after)
-	if d.before == nil || !hasBefore || !hasAfter || len(quoted) < 2 || quoted[0] != '"' || quoted[len(quoted)-1] != '"' {
-		return "", false
-	}
-	plain := quoted[1 : len(quoted)-1]
-	if !bytes.ContainsFunc(plain, func(r rune) bool { return r < ' ' || r == '"' || r == '\\' || r == utf8.RuneError }) {
-		return string(plain), true
-	}
-	var unescaped string
-	err := json.Unmarshal(quoted, &unescaped)
-	return unescaped, err == nil
-}
-
-func parseOpenAIChunk(data []byte) (update, error) {
-	if string(bytes.TrimSpace(data)) == "[DONE]" {
-		return update{last: true}, nil
-	}
-	var chunk openAIChunk
-	if json.Unmarshal(data, &chunk) != nil {
-		return update{}, errGarbled()
-	}
-	if isSet(chunk.Error) || chunk.Object == "error" {
-		return update{}, engine.ReportedError(0, data)
-	}
-	next := update{promptTokens: chunk.Usage.PromptTokens, completionTokens: chunk.Usage.CompletionTokens}
-	if len(chunk.Choices) > 0 {
-		choice := chunk.Choices[0]
-		if isSet(choice.Error) {
-			return update{}, engine.ReportedError(0, choice.Error)
-		}
-		next.delta, next.finishReason = choice.Delta, choice.FinishReason
-	}
-	return next, nil
-}
-
-func isSet(field json.RawMessage) bool { return len(field) > 0 && string(field) != "null" }
-
-func errGarbled() error {
-	return &engine.Error{Kind: engine.Failed, Reason: "the engine sent something that is not part of a chat stream"}
 }

@@ -1,20 +1,27 @@
 package chat
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
+	"image"
+	"image/png"
 	"slices"
+	"strings"
 
 	"github.com/fhsnode/fhsnode/internal/engine"
 )
 
-// probeTokens leaves a reasoning model room to think before it calls.
-const probeTokens = 1024
+const (
+	// probeTokens leaves a model room to think or talk before it calls.
+	probeTokens        = 1024
+	imageProbeQuestion = "What colour is this square?"
+)
 
 // ProbeTools reports whether the model really calls a tool that it is offered. Engines accept a tools array
 // even when the model's template ignores it, so only a call proves anything. An error leaves the question open.
-func (e *Engine) ProbeTools(ctx context.Context) (bool, error) {
+func (m *Model) ProbeTools(ctx context.Context) (bool, error) {
 	const name = "get_weather"
 	request := Request{
 		Tools: []Tool{{
@@ -39,20 +46,37 @@ func (e *Engine) ProbeTools(ctx context.Context) (bool, error) {
 	}
 	request.Messages = append(request.Messages, question("Paris"))
 
-	// A model that has begun to chat will not call; do not keep a slot busy to hear it out.
-	probeCtx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	const patienceBytes = 300
-	written := 0
-	answer, err := e.Generate(probeCtx, request, func(text string) {
-		if written += len(text); written > patienceBytes {
-			cancel()
-		}
-	})
-	if ctx.Err() == nil && (written > patienceBytes || isVerdict(err)) {
+	request.EndLoops, request.MayBeCutEmpty, request.Thinking.Enabled = true, true, new(false)
+	if m.Kind == Generic {
+		request.Thinking.Enabled = nil // It might refuse the field.
+	}
+	answer, err := m.Generate(ctx, request, func(string) {})
+	if isVerdict(err) {
 		return false, nil
 	}
-	return slices.ContainsFunc(answer.ToolCalls, func(call ToolCall) bool { return call.Name == name }), err
+	// A model that was still weighing the tool when its tokens ran out has at least been shown it.
+	stillWeighing := answer.FinishReason == FinishLength && !answer.Looped && strings.Contains(answer.Reasoning+answer.Text, name)
+	return stillWeighing || slices.ContainsFunc(answer.ToolCalls, func(call ToolCall) bool { return call.Name == name }), err
+}
+
+// ProbeImages reports whether the model reads images. Some engines drop them in silence, so an image
+// must also make the prompt longer. An error leaves the question open.
+func (m *Model) ProbeImages(ctx context.Context) (bool, error) {
+	const side = 64 // Some models refuse an image that is smaller than one of their patches.
+	var picture bytes.Buffer
+	_ = png.Encode(&picture, image.NewGray(image.Rect(0, 0, side, side))) // A buffer takes all.
+	var lengths []int
+	for _, images := range [][]Image{{{MediaType: "image/png", Data: picture.Bytes()}}, nil} {
+		request := Request{Messages: []Message{{Role: "user", Content: imageProbeQuestion, Images: images}}, MaxTokens: 1, OnDetail: func(Detail) {}}
+		answer, err := m.Generate(ctx, request, func(string) {})
+		if isVerdict(err) || engine.KindOf(err) == engine.Failed {
+			return false, nil
+		} else if err != nil {
+			return false, err
+		}
+		lengths = append(lengths, answer.PromptTokens)
+	}
+	return lengths[0] > lengths[1] || lengths[0] == 0, nil
 }
 
 // isVerdict reports whether asking again would fail in the same way.

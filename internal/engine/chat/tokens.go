@@ -2,6 +2,7 @@ package chat
 
 import (
 	"context"
+	"slices"
 
 	"github.com/fhsnode/fhsnode/internal/engine"
 )
@@ -13,52 +14,60 @@ type Prompt struct {
 	Tokens []uint32
 }
 
-// CanTokenize reports whether the engine offers [Engine.Prompt], [Engine.Tokenize] and [Engine.NextToken].
+// CanTokenize reports whether the engine offers [Model.Prompt], [Model.Tokenize] and [Model.NextToken].
 func (k Kind) CanTokenize() bool { return k == LlamaCPP || k == VLLM }
 
-// Prompt applies the model's chat template to the messages and tokenizes the result. It takes no slot.
-func (e *Engine) Prompt(ctx context.Context, messages []Message) (Prompt, error) {
-	request := struct {
-		Model    string    `json:"model"`
-		Messages []Message `json:"messages"`
-	}{e.modelID, messages}
-	if e.Kind == VLLM {
-		tokens, err := e.tokenizeOnVLLM(ctx, request)
-		return Prompt{Tokens: tokens}, err
-	}
-	var templated struct {
-		Prompt string `json:"prompt"`
-	}
-	if err := e.client.Post(ctx, "/apply-template", request, &templated); err != nil {
-		return Prompt{}, err
-	}
-	if templated.Prompt == "" {
-		return Prompt{}, errNoTokens()
-	}
-	tokens, err := e.Tokenize(ctx, templated.Prompt)
-	return Prompt{templated.Prompt, tokens}, err
+// Prompt applies the model's chat template to the request and tokenizes the result. It takes no slot.
+func (m *Model) Prompt(ctx context.Context, request Request) (Prompt, error) {
+	return m.prompt(ctx, request, false)
 }
 
-// Tokenize returns the ids of a text, with no BOS or EOS added.
-func (e *Engine) Tokenize(ctx context.Context, text string) ([]uint32, error) {
-	if e.Kind != VLLM {
-		return e.client.Tokenize(ctx, text)
+// CountTokens says how long the request's prompt is, without its images. It takes no slot.
+func (m *Model) CountTokens(ctx context.Context, request Request) (int, error) {
+	request.Messages = slices.Clone(request.Messages)
+	for i := range request.Messages {
+		request.Messages[i].Images = nil
 	}
-	return e.tokenizeOnVLLM(ctx, struct {
-		Model      string `json:"model"`
-		Prompt     string `json:"prompt"`
-		AddSpecial bool   `json:"add_special_tokens"`
-	}{Model: e.modelID, Prompt: text})
+	prompt, err := m.prompt(ctx, request, true)
+	return len(prompt.Tokens), err
 }
 
-func (e *Engine) tokenizeOnVLLM(ctx context.Context, request any) ([]uint32, error) {
-	var reply struct {
-		Tokens []uint32 `json:"tokens"`
+func (m *Model) prompt(ctx context.Context, request Request, addBOS bool) (prompt Prompt, err error) {
+	switch {
+	case request.Raw:
+		prompt.Text = request.Messages[0].Content
+	case m.Kind == VLLM:
+		prompt.Tokens, err = m.askForTokens(ctx, m.newConversation(request))
+		return prompt, err
+	default:
+		var templated struct{ Prompt string }
+		if err := m.client.Post(ctx, "/apply-template", m.newConversation(request), &templated); err != nil {
+			return Prompt{}, err
+		}
+		prompt.Text = templated.Prompt
 	}
-	if err := e.client.Post(ctx, "/tokenize", request, &reply); err != nil {
+	prompt.Tokens, err = m.tokenize(ctx, prompt.Text, addBOS)
+	return prompt, err
+}
+
+// Tokenize returns the ids of a text that is not empty, with no BOS or EOS added.
+func (m *Model) Tokenize(ctx context.Context, text string) ([]uint32, error) {
+	return m.tokenize(ctx, text, false)
+}
+
+func (m *Model) tokenize(ctx context.Context, text string, addBOS bool) ([]uint32, error) {
+	if m.Kind == VLLM {
+		return m.askForTokens(ctx, map[string]any{"model": m.ID, "prompt": text, "add_special_tokens": addBOS})
+	}
+	return m.askForTokens(ctx, map[string]any{"model": m.ID, "content": text, "add_special": addBOS})
+}
+
+func (m *Model) askForTokens(ctx context.Context, request any) ([]uint32, error) {
+	var reply struct{ Tokens []uint32 }
+	if err := m.client.Post(ctx, "/tokenize", request, &reply); err != nil {
 		return nil, err
 	}
-	if len(reply.Tokens) == 0 {
+	if len(reply.Tokens) == 0 { // A server that expects other field names answers so.
 		return nil, errNoTokens()
 	}
 	return reply.Tokens, nil
@@ -75,7 +84,7 @@ type Token struct {
 }
 
 // NextToken continues plain text greedily by one token, with no chat template.
-func (e *Engine) NextToken(ctx context.Context, text string) (Token, error) {
+func (m *Model) NextToken(ctx context.Context, text string) (Token, error) {
 	request := struct {
 		Model       string  `json:"model"`
 		Prompt      string  `json:"prompt"`
@@ -84,19 +93,14 @@ func (e *Engine) NextToken(ctx context.Context, text string) (Token, error) {
 		Logprobs    int     `json:"logprobs"`
 		// llama.cpp must compute the prompt afresh for this to test it.
 		CachePrompt bool `json:"cache_prompt"`
-	}{Model: e.modelID, Prompt: text, MaxTokens: 1, Logprobs: 1}
+	}{Model: m.ID, Prompt: text, MaxTokens: 1, Logprobs: 1}
 	var reply struct {
 		Choices []struct {
-			Text     string `json:"text"`
-			Logprobs struct {
-				VLLM     []float64 `json:"token_logprobs"`
-				LlamaCPP []struct {
-					Logprob float64 `json:"logprob"`
-				} `json:"content"`
-			} `json:"logprobs"`
+			Text     string         `json:"text"`
+			Logprobs openAILogprobs `json:"logprobs"`
 		} `json:"choices"`
 	}
-	if err := e.client.Post(ctx, "/v1/completions", request, &reply); err != nil {
+	if err := m.client.Post(ctx, "/v1/completions", request, &reply); err != nil {
 		return Token{}, err
 	}
 	if len(reply.Choices) == 0 {
@@ -104,10 +108,8 @@ func (e *Engine) NextToken(ctx context.Context, text string) (Token, error) {
 	}
 	choice := reply.Choices[0]
 	token := Token{Text: choice.Text}
-	if logprobs := choice.Logprobs; len(logprobs.VLLM) > 0 {
-		token.LogProbability = logprobs.VLLM[0]
-	} else if len(logprobs.LlamaCPP) > 0 {
-		token.LogProbability = logprobs.LlamaCPP[0].Logprob
+	if logprobs := choice.Logprobs.list(); len(logprobs) > 0 {
+		token.LogProbability = logprobs[0].Logprob
 	}
 	return token, nil
 }

@@ -15,14 +15,16 @@ const maxToolCalls = 128
 
 // callPiece is a part of a tool call as an engine streams it. Any field may be missing, repeated or late.
 type callPiece struct {
-	Index    *int   `json:"index"`
-	ID       string `json:"id"`
-	Function struct {
-		Index *int   `json:"index"` // Ollama puts it here.
-		Name  string `json:"name"`
-		// Arguments is a string that holds a part of the JSON, or the whole object.
-		Arguments json.RawMessage `json:"arguments"`
-	} `json:"function"`
+	Index    *int          `json:"index"`
+	ID       string        `json:"id"`
+	Function functionPiece `json:"function"`
+}
+
+type functionPiece struct {
+	Index *int   `json:"index"` // Ollama puts it here.
+	Name  string `json:"name"`
+	// Arguments is a string that holds a part of the JSON, or the whole object.
+	Arguments json.RawMessage `json:"arguments"`
 }
 
 type partialCall struct {
@@ -30,12 +32,21 @@ type partialCall struct {
 	id, name  string
 	arguments []byte
 	lastPiece string
+	// restated is set once a piece has begun with all that came before it. Some engines send each piece so.
+	restated bool
 	// fallbackName is for a call that began without a name, after a whole one in the same place.
 	fallbackName string
 }
 
 func (c *partialCall) whole() bool {
 	return bytes.HasSuffix(bytes.TrimSpace(c.arguments), []byte("}")) && json.Valid(c.arguments)
+}
+
+func (c *partialCall) finalArguments() []byte {
+	if !json.Valid(c.arguments) && strings.HasPrefix(c.lastPiece, "{") {
+		return []byte(c.lastPiece)
+	}
+	return c.arguments
 }
 
 func (c *partialCall) hasOtherID(id string) bool { return id != "" && c.id != "" && id != c.id }
@@ -78,6 +89,7 @@ func (a *callAssembler) add(piece callPiece) {
 	} else {
 		call.name += name
 	}
+	call.restated = call.restated || opens && len(call.arguments) > 0 && strings.HasPrefix(arguments, string(call.arguments))
 	call.arguments = append(call.arguments, arguments...)
 	call.lastPiece = cmp.Or(arguments, call.lastPiece)
 }
@@ -120,11 +132,7 @@ func (a *callAssembler) endsWithoutArguments() bool {
 func (a *callAssembler) finish(fromText []ToolCall) ([]ToolCall, error) {
 	var calls []ToolCall
 	for _, partial := range a.calls {
-		arguments, ok := argumentsObject(string(partial.arguments))
-		if !ok && strings.HasPrefix(partial.lastPiece, "{") {
-			// Some engines send all that they have so far in each piece.
-			arguments, ok = argumentsObject(partial.lastPiece)
-		}
+		arguments, ok := argumentsObject(string(partial.finalArguments()))
 		name := cmp.Or(partial.name, partial.fallbackName)
 		if !ok || name == "" {
 			return nil, errBrokenCall()

@@ -72,6 +72,12 @@ func TestEveryStreamedCallArrivesOnceAndWhole(t *testing.T) {
 		if got := spell(t, answer.ToolCalls); err != nil || got != c.want || answer.FinishReason != FinishToolCalls || answer.Text != "" {
 			t.Errorf("%s: %s, %v", name, got, err)
 		}
+		var streamed seen
+		answer, err = generate(t, streamPieces("stop", c.pieces...), Request{Tools: offered(), OnDetail: streamed.add})
+		if got := spell(t, answer.ToolCalls); err != nil || got != c.want {
+			t.Errorf("%s, streamed: %s, %v", name, got, err)
+		}
+		streamed.checkCalls(t, name, answer.ToolCalls)
 	}
 }
 
@@ -97,6 +103,25 @@ func TestHalfACallIsAnError(t *testing.T) {
 		if answer, err := generate(t, config, Request{Tools: offered()}); engine.KindOf(err) == 0 {
 			t.Errorf("%s: %+v, %v", name, answer, err)
 		}
+	}
+}
+
+func TestACallerThatSeesThePiecesOfACutCallGetsLengthAndNoCall(t *testing.T) {
+	for _, config := range []enginetest.Config{streamPieces("length", `0|a|get_weather|{"city":`), streamPieces("length")} {
+		answer, err := generate(t, config, Request{Tools: offered(), RequireTool: true, OnDetail: func(Detail) {}})
+		if err != nil || answer.FinishReason != FinishLength || answer.ToolCalls != nil {
+			t.Errorf("%+v, %v", answer, err)
+		}
+	}
+}
+
+func TestOllamaIsMadeToCallAToolByAFormat(t *testing.T) {
+	found, scripted := discover(t, enginetest.Config{Dialect: enginetest.Ollama, Chat: enginetest.Say(writtenOslo)})
+	tools := []Tool{{Name: "get_weather", Schema: []byte(`{"$defs":{"City":{}}}`)}}
+	answer, err := found.Generate(t.Context(), Request{Tools: tools, RequireTool: true}, func(string) {})
+	if format := scripted.LastChat().Field("format"); err != nil || spell(t, answer.ToolCalls) != oslo ||
+		!strings.HasPrefix(format, `{"$defs":{"City":{}},"anyOf":[{"type":"object","properties":{"name":{"const":"get_weather"}`) {
+		t.Errorf("%+v, %v, with the format %s", answer, err, format)
 	}
 }
 

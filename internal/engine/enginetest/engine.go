@@ -2,10 +2,12 @@
 package enginetest
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"hash/crc32"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"regexp"
@@ -19,12 +21,15 @@ import (
 // Dialect is the engine that a scripted one imitates.
 type Dialect int
 
-// The dialects. Generic has only /v1/models and /v1/chat/completions.
+// The dialects. Generic has only the routes under /v1, and LlamaRouter is llama-server with several models.
 const (
 	LlamaCPP Dialect = iota
 	Ollama
 	VLLM
 	Generic
+	LlamaRouter
+	LlamaSwap
+	LMStudio
 )
 
 // Config describes a scripted engine. The zero value is a llama-server that says "Hello, world."
@@ -35,14 +40,23 @@ type Config struct {
 	Slots         int
 	ContextTokens int
 	Parameters    int64
+	// Unloaded are further models, and InCloud says which of all the models Ollama would pass on to its cloud.
+	Unloaded, InCloud []string
+	// Host is where [Engine.Client] takes the engine to be. The default is 127.0.0.1.
+	Host string
 	// Key, if set, must come with every request.
 	Key string
-	// Chat answers each chat request but a Star's tool probe.
+	// Chat answers each chat request but a Star's probes.
 	Chat func(reply *Reply, request Request)
 	// CallsTools makes the engine pass a Star's tool probe.
 	CallsTools bool
-	// Capital completes "The capital of France is". The default is " Paris".
-	Capital string
+	// ToolProbe, if set, answers that probe instead.
+	ToolProbe func(reply *Reply)
+	// ReadsImages makes the engine say so, or pass a Star's image probe.
+	ReadsImages bool
+	// Capital completes "The capital of France is". The default is " Paris", with a CapitalLogprob of -0.5.
+	Capital        string
+	CapitalLogprob float64
 	// Routes replaces or adds handlers, by path.
 	Routes map[string]http.HandlerFunc
 }
@@ -59,11 +73,12 @@ type Engine struct {
 	mu       sync.Mutex
 	chats    int
 	lastChat Request
+	used     map[string]bool
 }
 
 // New returns an engine that is not listening.
 func New(config Config) *Engine {
-	e := new(Engine)
+	e := &Engine{used: map[string]bool{}}
 	e.Reconfigure(config)
 	return e
 }
@@ -123,39 +138,11 @@ func (e *Engine) LastChat() Request {
 // Active counts those that are being answered now.
 func (e *Engine) Active() int { return int(e.active.Load()) }
 
-// Request is a chat request as the engine received it.
-type Request struct {
-	Body     []byte `json:"-"`
-	Model    string
-	Messages []struct{ Role, Content string }
-	Tools    []struct{ Function struct{ Name string } }
-}
-
-// Field returns the JSON of one of the request's fields, or "" if it is absent.
-func (r Request) Field(name string) string {
-	var fields map[string]json.RawMessage
-	_ = json.Unmarshal(r.Body, &fields) // It was parsed once already.
-	return string(fields[name])
-}
-
-// Question returns the last message's content.
-func (r Request) Question() string {
-	if len(r.Messages) == 0 {
-		return ""
-	}
-	return r.Messages[len(r.Messages)-1].Content
-}
-
-func (r Request) isToolProbe() bool {
-	return len(r.Tools) == 1 && strings.Contains(string(r.Body), `"example01"`)
-}
-
-func (r Request) templated() string {
-	var prompt strings.Builder
-	for _, message := range r.Messages {
-		fmt.Fprintf(&prompt, "<|%s|>\n%s<|end|>\n", message.Role, message.Content)
-	}
-	return prompt.String() + "<|assistant|>\n"
+// ModelsUsed lists, sorted, the models that requests have needed loaded, those of probes too.
+func (e *Engine) ModelsUsed() []string {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return slices.Sorted(maps.Keys(e.used))
 }
 
 func (e *Engine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -169,7 +156,7 @@ func (e *Engine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case config.Routes[r.URL.Path] != nil:
 		config.Routes[r.URL.Path](w, r)
 		return
-	case !slices.Contains(config.Dialect.routes(), r.URL.Path):
+	case !slices.Contains(config.routes(), r.URL.Path):
 		http.NotFound(w, r)
 		return
 	}
@@ -179,17 +166,31 @@ func (e *Engine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, `{"error":{"code":400,"message":"not JSON"}}`, http.StatusBadRequest)
 		return
 	}
-	if r.URL.Path == "/v1/chat/completions" || r.URL.Path == "/api/chat" {
+	request.Path = r.URL.Path
+	if model := cmp.Or(request.Model, r.URL.Query().Get("model")); model != "" && request.Path != "/api/show" {
+		e.mu.Lock()
+		e.used[model] = true
+		e.mu.Unlock()
+	}
+	ollama := request.Path == "/api/chat" || request.Path == "/api/generate"
+	if ollama || request.Stream || request.Path == "/v1/chat/completions" {
 		promptTokens := len(strings.Fields(request.templated())) + 1
-		e.chat(config, &Reply{PromptTokens: promptTokens, writer: w, request: r, ollama: r.URL.Path == "/api/chat"}, request)
+		e.chat(config, &Reply{PromptTokens: promptTokens, writer: w, request: r, ollama: ollama}, request)
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_, _ = io.WriteString(w, config.describe(r.URL.Path, request))
+	_, _ = io.WriteString(w, config.describe(r.URL, request))
 }
 
 func (e *Engine) chat(config *Config, reply *Reply, request Request) {
 	switch {
+	case request.isImageProbe():
+		if config.ReadsImages {
+			reply.PromptTokens += request.Messages[0].Images
+		}
+		Say("Black")(reply, request)
+	case request.isToolProbe() && config.ToolProbe != nil:
+		config.ToolProbe(reply)
 	case request.isToolProbe() && config.CallsTools:
 		reply.ToolCall("call1", request.Tools[0].Function.Name, `{"city":"Paris"}`)
 		reply.Finish("tool_calls")

@@ -1,6 +1,7 @@
 package enginetest
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"net/http"
@@ -16,7 +17,7 @@ func (e *Engine) Client(t testing.TB) *engine.Client {
 	server := &http.Server{Handler: e}
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = server.Serve(listener) }) // It ends with Close.
-	client, err := engine.NewClientWithDialer("http://127.0.0.1", e.config.Load().Key, listener.dial)
+	client, err := engine.NewClientWithDialer("http://"+cmp.Or(e.config.Load().Host, "127.0.0.1"), e.config.Load().Key, listener.dial)
 	if err != nil {
 		t.Fatal(err)
 	}

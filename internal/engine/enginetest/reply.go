@@ -41,7 +41,16 @@ func (r *Reply) Delta(object string) {
 // Text sends each piece as one token.
 func (r *Reply) Text(pieces ...string) {
 	for _, piece := range pieces {
-		r.Delta(`{"content":` + asJSON(piece) + `}`)
+		switch r.request.URL.Path {
+		case "/v1/completions":
+			r.tokens++
+			r.chunk(`[{"finish_reason":null,"index":0,"text":`+asJSON(piece)+`}]`, "")
+		case "/api/generate":
+			r.tokens++
+			r.Raw(`{"response":` + asJSON(piece) + `,"done":false}` + "\n")
+		default:
+			r.Delta(`{"content":` + asJSON(piece) + `}`)
+		}
 	}
 }
 

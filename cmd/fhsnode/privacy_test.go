@@ -1,0 +1,42 @@
+package main
+
+import (
+	"context"
+	"testing"
+
+	"github.com/fhsnode/fhsnode/mission"
+	"github.com/fhsnode/fhsnode/proto"
+)
+
+type reportsOnce struct{ mission.ToolService }
+
+func (reportsOnce) Run(_ context.Context, report func(mission.Status)) error {
+	report(mission.Status{Ready: true})
+	return nil
+}
+
+func TestASatelliteDeclaresWhatIsKnownOrWhatItsFlagsSay(t *testing.T) {
+	for _, c := range []struct {
+		url   string
+		flags privacyFlags
+		want  mission.Status
+	}{
+		{"", privacyFlags{}, mission.Status{}},
+		{"192.168.1.5:8080", privacyFlags{}, mission.Status{}},
+		{"https://203.0.113.7", privacyFlags{}, mission.Status{RetentionUnknown: true}},
+		{"https://203.0.113.7", privacyFlags{"session", true, "Rented"},
+			mission.Status{Retention: proto.RetentionPolicy_RETENTION_SESSION, TrainingUse: true, Description: "Rented"}},
+	} {
+		a := &assembly{role: roleSatellite}
+		a.config.Service = reportsOnce{}
+		if err := c.flags.declare(t.Context(), a, engineFlags{EngineURL: c.url}); err != nil {
+			t.Fatal(err)
+		}
+		var got mission.Status
+		_ = a.config.Service.Run(t.Context(), func(status mission.Status) { got = status })
+		if !got.Ready || got.Retention != c.want.Retention || got.RetentionUnknown != c.want.RetentionUnknown ||
+			got.TrainingUse != c.want.TrainingUse || got.Description != c.want.Description {
+			t.Errorf("%s with %+v: %+v", c.url, c.flags, got)
+		}
+	}
+}

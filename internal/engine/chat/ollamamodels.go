@@ -1,0 +1,114 @@
+package chat
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/fhsnode/fhsnode/internal/engine"
+)
+
+// version is major, minor and patch. An Ollama that was built from source calls itself 0.0.0.
+type version [3]int
+
+func (v version) isBefore(other version) bool {
+	return v != version{} && slices.Compare(v[:], other[:]) < 0
+}
+
+func (d *discovery) ollamaVersion(ctx context.Context) (version, error) {
+	var server struct{ Version string }
+	var v version
+	err := d.ask(ctx, "/api/version", &server)
+	if err == nil && server.Version == "" {
+		err = errOtherEngine
+	}
+	_, _ = fmt.Sscanf(server.Version, "%d.%d.%d", &v[0], &v[1], &v[2]) // What is missing stays 0.
+	return v, err
+}
+
+// describeOllama fails when in doubt, because Ollama taken for a generic engine would answer half a prompt.
+func (d *discovery) describeOllama(ctx context.Context) ([]*Model, error) {
+	v, err := d.ollamaVersion(ctx)
+	if err != nil {
+		return nil, err
+	}
+	loaded := loadedOnOllama(ctx, d.client)
+	var models []*Model
+	var failure error
+	for _, listed := range d.listed {
+		m, known := d.model(Ollama, listed.ID, fmt.Sprint(v), string(listed.Created))
+		if !known {
+			chats, err := m.show(ctx)
+			failure = cmp.Or(failure, err)
+			if !chats { // One broken model must not hide the others.
+				continue
+			}
+		}
+		contextTokens, isLoaded := loaded[m.ID]
+		m.ollamaVersion, m.Loaded = v, isLoaded
+		m.ContextTokens = cmp.Or(d.config.ContextTokens, contextTokens, m.ContextTokens)
+		models = append(models, m)
+	}
+	switch {
+	case ctx.Err() != nil:
+		return nil, context.Cause(ctx)
+	case len(models) == 0 && engine.KindOf(failure) == engine.NotFound:
+		return nil, errOtherEngine // Others imitate /api/version.
+	case v.isBefore(version{0, 12, 6}):
+		return nil, &engine.Error{Kind: engine.Unavailable, Reason: "this Ollama cuts long prompts without saying so; upgrade it to 0.12.6 or later"}
+	case len(models) == 0:
+		return nil, failure
+	}
+	return models, nil
+}
+
+var contextParameter = regexp.MustCompile(`(?m)^num_ctx\s+(\d+)`)
+
+// show learns what Ollama knows of the model without loading it, and reports whether it is a chat model.
+func (m *Model) show(ctx context.Context) (chats bool, err error) {
+	if strings.HasSuffix(m.ID, ":cloud") || strings.HasSuffix(m.ID, "-cloud") {
+		m.Relayed = true // Ollama would pass even this question on to its cloud.
+		return true, nil
+	}
+	var shown struct {
+		Parameters   string
+		Capabilities []string
+		RemoteHost   string                     `json:"remote_host"`
+		Facts        map[string]json.RawMessage `json:"model_info"`
+	}
+	if err := m.client.Post(ctx, "/api/show", map[string]string{"model": m.ID}, &shown); err != nil {
+		return false, err
+	}
+	m.Relayed = shown.RemoteHost != ""
+	_ = json.Unmarshal(shown.Facts["general.parameter_count"], &m.Parameters) // Unknown stays 0.
+	if match := contextParameter.FindStringSubmatch(shown.Parameters); match != nil {
+		m.ContextTokens, _ = strconv.Atoi(match[1])
+	}
+	if shown.Capabilities == nil {
+		return true, nil
+	}
+	can := func(capability string) Support { return supportIf(slices.Contains(shown.Capabilities, capability)) }
+	m.Tools, m.Images, m.Reasoning = can("tools"), can("vision"), can("thinking")
+	return can("completion") == Supported, nil
+}
+
+// loadedOnOllama gives the context of each loaded model. Ollama chooses it only when it loads one.
+func loadedOnOllama(ctx context.Context, client *engine.Client) map[string]int {
+	var running struct {
+		Models []struct {
+			Name          string
+			ContextTokens int `json:"context_length"`
+		}
+	}
+	_ = client.Get(ctx, "/api/ps", &running) // If it fails, none is known to be loaded.
+	loaded := map[string]int{}
+	for _, model := range running.Models {
+		loaded[model.Name] = model.ContextTokens
+	}
+	return loaded
+}
