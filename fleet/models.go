@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -91,7 +93,7 @@ func (m *model) watch(status Status) error {
 	switch {
 	case errors.Is(status.Stall, ErrNoSpace) && m.rules.pinned != nil:
 		m.failAll(fmt.Errorf("%w\nBring back a Satellite of the space that %s has stood for here, "+
-			"or delete %s, restart the gateway and embed everything again", status.Stall, m.swarm.only, m.rules.PinFile))
+			"or delete %s, restart the gateway and embed everything again", status.Stall, m.swarm.Model, m.rules.PinFile))
 	case errors.Is(status.Stall, ErrNoSpace):
 		m.failAll(status.Stall)
 	case status.Stall != nil:
@@ -102,7 +104,7 @@ func (m *model) watch(status Status) error {
 		}
 		for r := range m.waiting {
 			if min(status.Quiet, time.Since(r.arrived)) >= patience {
-				m.end(r, proto.Errorf(proto.UpstreamUnavailable, "the model %s cannot be served now: %v", m.swarm.only, status.Stall))
+				m.end(r, proto.Errorf(proto.UpstreamUnavailable, "the model %s cannot be served now: %v", m.swarm.Model, status.Stall))
 			}
 		}
 	}
@@ -122,12 +124,11 @@ func (s *Models) Embed(ctx context.Context, name string, items []wire.Item) (Res
 	if err != nil {
 		return Result{}, err
 	}
-	// A request takes a share of the room even if it is small, which bounds their number too.
-	size := int64(max(maxWaitingBytes/maxWaiting, 4*weightOf(items)+itemOverhead*len(items)))
-	if !s.room.TryAcquire(size) {
-		return Result{}, mission.ErrQueueFull
+	release, err := s.takeRoom(4*weightOf(items) + itemOverhead*len(items))
+	if err != nil {
+		return Result{}, err
 	}
-	defer s.room.Release(size)
+	defer release()
 	ctx, wake := context.WithCancelCause(ctx)
 	r := &request{items: items, arrived: time.Now(), wake: wake}
 	m.update(func(time.Time) { m.add(r) })
@@ -139,14 +140,42 @@ func (s *Models) Embed(ctx context.Context, name string, items []wire.Item) (Res
 	return r.result, nil
 }
 
+// takeRoom takes a share of the room even for a small request, which bounds their number too.
+func (s *Models) takeRoom(bytes int) (release func(), err error) {
+	size := int64(max(bytes, maxWaitingBytes/maxWaiting))
+	if !s.room.TryAcquire(size) {
+		return nil, mission.ErrQueueFull
+	}
+	return func() { s.room.Release(size) }, nil
+}
+
+// knownAs returns the swarm's name for a model that apps spell in several ways, such as with its owner
+// or with Ollama's tag, so that all spellings share one space. It needs the lock.
+func (s *Models) knownAs(name string) string {
+	names := slices.Sorted(maps.Keys(s.byName))
+	for _, peer := range s.config.Swarm.satellites() {
+		for _, model := range wire.EmbeddingModels(peer.Beacon.GetModels()) {
+			names = append(names, strings.ToLower(model.GetId()))
+		}
+	}
+	same := slices.IndexFunc(names, func(known string) bool { return proto.SameModel(known, name) })
+	if _, err := os.Stat(string(PinFileOf(s.config.Dir, name))); same < 0 || err == nil || slices.Contains(names, name) {
+		return name
+	}
+	return names[same]
+}
+
 func (s *Models) open(ctx context.Context, name string) (*model, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.byName[name] == nil {
+		name = s.knownAs(name)
+	}
 	if m := s.byName[name]; m != nil {
 		return m, nil
 	}
 	m := &model{swarm: s.config.Swarm, requests: requests{waiting: map[*request]bool{}, needed: map[ledger.ID]slot{}}}
-	m.swarm.only = name
+	m.swarm.Model, m.swarm.onlyByName = name, true
 	choice, pinFile, satellites := s.config.Choice, PinFileOf(s.config.Dir, name), m.swarm.satellites()
 	pinned, err := pinFile.read(choice.Want)
 	_, chosenIsListed := m.swarm.Roster.Peer(proto.DID(choice.SpaceOf))

@@ -15,6 +15,8 @@ import (
 type Result struct {
 	Vectors    [][]float32
 	Satellites []proto.DID
+	// Tokens is how many the model read. Satellites of the first release do not count them.
+	Tokens int
 }
 
 // ItemError is why one item, and so its whole request, got no vector.
@@ -99,7 +101,7 @@ func (q *requests) Put(author string, id ledger.ID, result wire.Result) bool {
 	if !slices.Contains(s.result.Satellites, proto.DID(author)) {
 		s.result.Satellites = append(s.result.Satellites, proto.DID(author))
 	}
-	s.answered++
+	s.answered, s.result.Tokens = s.answered+1, s.result.Tokens+result.Tokens
 	if s.answered == len(s.items) {
 		q.end(s.request, errFinished)
 	}

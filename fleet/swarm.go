@@ -28,16 +28,27 @@ type Swarm struct {
 	Roster *beacon.Roster
 	// Exclude names Satellites that get no work.
 	Exclude []proto.DID
-	// only, if set, leaves out the Satellites that do not list a model of that name.
-	only string
+	// Model picks among a Satellite's models. One that lists none of that name is asked for its first,
+	// since weights go by many names and the probes decide, or is left out if onlyByName is set.
+	Model      string
+	onlyByName bool
+}
+
+// modelAt returns a Satellite's own name for the swarm's model, or "".
+func (s Swarm) modelAt(peer beacon.Peer) string {
+	for _, model := range wire.EmbeddingModels(peer.Beacon.GetModels()) {
+		if strings.EqualFold(model.GetId(), s.Model) {
+			return model.GetId()
+		}
+	}
+	return ""
 }
 
 // satellites returns the trusted peers that offer runHiddenEmbed.
 func (s Swarm) satellites() []beacon.Peer {
-	isModel := func(model *proto.ModelDescriptor) bool { return strings.EqualFold(model.GetId(), s.only) }
-	return slices.DeleteFunc(slices.Clone(s.Roster.Peers()), func(peer beacon.Peer) bool {
+	return slices.DeleteFunc(s.Roster.Peers(), func(peer beacon.Peer) bool {
 		return !peer.Provides() || !peer.Beacon.Offers(wire.Tool) || !s.Caller.Trusts(peer.DID) ||
-			slices.Contains(s.Exclude, peer.DID) || s.only != "" && !slices.ContainsFunc(peer.Beacon.GetModels(), isModel)
+			slices.Contains(s.Exclude, peer.DID) || s.onlyByName && s.modelAt(peer) == ""
 	})
 }
 
@@ -53,7 +64,7 @@ func (s Swarm) Follow(pool *Pool, run func() error) error {
 	for {
 		changed, now, up := s.Roster.Changed(), time.Now(), map[proto.DID]bool{}
 		for _, peer := range s.satellites() {
-			up[peer.DID] = peer.State == beacon.Ready || peer.State == beacon.Full
+			up[peer.DID] = peer.State.Serving()
 			if lastListed[peer.DID].IsZero() || up[peer.DID] && !wasUp[peer.DID] {
 				pool.Join(s.worker(peer.DID))
 			}
@@ -79,8 +90,11 @@ func (s Swarm) Follow(pool *Pool, run func() error) error {
 
 func (s Swarm) worker(did proto.DID) Worker {
 	return NewWorker(string(did), func(ctx context.Context, items []wire.Item) (wire.Reply, error) {
+		request := wire.Request{Model: s.Model, Items: slices.Clone(items), Packed: true}
+		if peer, listed := s.Roster.Peer(did); listed && !s.onlyByName {
+			request.Model = s.modelAt(peer)
+		}
 		// Positions stand for the keys: they are short and unique, and a Satellite has no need of the keys.
-		request := wire.Request{Items: slices.Clone(items), Packed: true}
 		for i := range request.Items {
 			request.Items[i].Key = strconv.Itoa(i)
 		}

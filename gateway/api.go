@@ -61,7 +61,7 @@ func MountAPI(mux *http.ServeMux, config APIConfig) *API {
 func unknownRoute(http.ResponseWriter, *http.Request) error {
 	return &reply.Error{
 		Status: http.StatusNotFound, Code: "unknown_url",
-		Message: "under /v1, this gateway serves GET models, and POST chat/completions, responses, completions, messages and embeddings",
+		Message: "under /v1, this gateway serves GET models, and POST chat/completions, responses, completions, messages, embeddings and rerank",
 	}
 }
 

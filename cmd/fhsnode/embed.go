@@ -167,7 +167,7 @@ func swarmOf(n *node.Node, exclude ...proto.DID) fleet.Swarm {
 
 func (c *embedCmd) fillLocally(ctx context.Context, console *console, task job.Task) error {
 	config := c.Satellite.config(console, engineFlags{Model: c.Model, EngineURL: c.EngineURL, EngineKey: c.EngineKey})
-	if pinned := task.Ledger.Space(); pinned != nil && pinned.Pooling != space.Unknown && config.FatStationURL == "" {
+	if pinned := task.Ledger.Space(); pinned != nil && (pinned.Pooling != space.Unknown || pinned.Native) && config.FatStationURL == "" {
 		if c.Model == "" && c.EngineURL == "" {
 			config.Model = findModel(pinned.Model, task.ModelSource)
 			if config.Model == "" {
@@ -175,7 +175,14 @@ func (c *embedCmd) fillLocally(ctx context.Context, console *console, task job.T
 			}
 		}
 		config.Model = cmp.Or(config.Model, pinned.Model)
-		config.Layer, config.Lead, config.Pooling, config.Raw = pinned.Layer, &pinned.Lead, pinned.Pooling, pinned.Raw
+		config.Layer, config.Raw = pinned.Layer, pinned.Raw
+		// The defaults are left unsaid, since an embedding model has a recipe of its own instead.
+		if !pinned.Native && pinned.Lead != space.DefaultLead {
+			config.Lead = &pinned.Lead
+		}
+		if !pinned.Native && pinned.Pooling != space.Mean {
+			config.Pooling = pinned.Pooling
+		}
 	}
 	satellite, err := embedsat.New(config)
 	if err != nil {

@@ -24,6 +24,10 @@ type Source func(context.Context, Task) error
 
 // OverSwarm does the task on every eligible Satellite of a swarm, also on those that join midway.
 func (t Task) OverSwarm(ctx context.Context, swarm fleet.Swarm) error {
+	swarm.Model = t.Choice.Want.Model
+	if pinned := t.Ledger.Space(); pinned != nil {
+		swarm.Model = pinned.Model
+	}
 	pool := fleet.NewPool(fleet.Config{Ledger: t.Ledger, Choice: t.Choice, Settle: fleet.Settle, Log: t.Log})
 	return swarm.Follow(pool, func() error { return pool.Finish(ctx, t.Patience) })
 }

@@ -47,7 +47,7 @@ type Gateway struct {
 func Open(config Config) (*Gateway, error) {
 	config.Lease, config.MaxKeys = cmp.Or(config.Lease, time.Minute), cmp.Or(config.MaxKeys, 2_000_000)
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
-	config.Choice.Want.Model = config.Model.ID
+	config.Choice.Want.Model, config.Swarm.Model = config.Model.ID, config.Model.ID
 	q, err := openQueue(config)
 	if err != nil {
 		return nil, err

@@ -166,6 +166,22 @@ func TestEmbedExtendsAnOutputWithoutBeingToldItsModelAgain(t *testing.T) {
 	m.mustEqualLocal("out.jsonl", []string{"cat", "dog", "owl"}, "--model", model, "--layer", "1")
 }
 
+func TestEmbedTakesAnEncoderWithNoFlagAndRefusesItsOldVectors(t *testing.T) {
+	m, model := newMachine(t), modeltest.TinyBERT(t)
+	satellite := m.node("satellite", "--model", model)
+	m.output("embed", m.writeList("first.txt", []string{"cat"}), "-o", "out.jsonl", "--local", "--model", model)
+	m.output("embed", m.writeList("more.txt", []string{"dog"}), "-o", "out.jsonl", "--local")
+	m.output("embed", m.writeList("more.txt", []string{"owl"}), "-o", "out.jsonl", "--bootstrap", satellite.addr())
+	m.mustEqualLocal("out.jsonl", []string{"cat", "dog", "owl"}, "--model", model)
+
+	// The first release ran an encoder as if it were a decoder, after a lead.
+	record, _ := os.ReadFile(filepath.Join(m.dir, "out.jsonl.space.json"))
+	record = regexp.MustCompile(`"(native|checksum)": .*,`).ReplaceAll(record, nil)
+	m.write("out.jsonl.space.json", strings.Replace(string(record), `"lead": ""`, `"lead": "\n"`, 1))
+	m.output("embed", "first.txt", "-o", "out.jsonl", "--local")
+	m.fails("embed again", "embed", m.writeList("more.txt", []string{"eel"}), "-o", "out.jsonl", "--local")
+}
+
 // queueOn starts a gateway at addr, and waits until it answers.
 func (m *machine) queueOn(addr string, hub *process, flags ...string) *process {
 	m.tb.Helper()

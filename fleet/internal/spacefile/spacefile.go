@@ -46,6 +46,9 @@ func (r *Record) check() error {
 
 func checksum(s space.Space) string {
 	content := fmt.Appendf(nil, "%s\x00%d %d %s %t\x00%s\x00", s.Model, s.Dim, s.Layer, s.Pooling, s.Raw, s.Lead)
+	if s.Native {
+		content = append(content, "native"...)
+	}
 	for _, probe := range s.Probes {
 		content = probe.AppendBytes(content)
 	}

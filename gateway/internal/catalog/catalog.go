@@ -74,7 +74,11 @@ func (c Catalog) Stars(name string) []beacon.Peer {
 func (c Catalog) modelsFor(purpose string) []Model {
 	var declared, models []Model
 	for _, peer := range c.providers(purpose) {
+		reranks := wire.RerankModels(peer.Beacon.GetModels())
 		for _, model := range peer.Models {
+			if peer.Beacon.Offers(wire.RerankTool) && slices.Contains(reranks, model.ModelDescriptor) != (purpose == wire.RerankTool) {
+				continue // A Satellite's models either embed or rerank.
+			}
 			declared = append(declared, Model{
 				Name: model.GetId(), Purpose: purpose, ContextTokens: model.GetContextWindow(), Parameters: model.Parameters,
 				Tools: model.GetToolCalling(), Images: model.ReadsImages(), Loaded: !model.Unloaded && peer.State != beacon.Loading && peer.State != beacon.Down,

@@ -30,43 +30,63 @@ func New(pool *fleet.Models, models catalog.Catalog) *Service { return &Service{
 
 // Routes returns the service's handlers by pattern.
 func (s *Service) Routes() map[string]reply.Handler {
-	return map[string]reply.Handler{"POST /v1/embeddings": s.serveEmbeddings}
+	routes := map[string]reply.Handler{"POST /v1/embeddings": s.serveEmbeddings}
+	// LiteLLM picks the path by the kind of server that it is told to expect.
+	for _, path := range []string{"/v1/rerank", "/v2/rerank", "/rerank"} {
+		routes["POST "+path] = s.serveRerank
+	}
+	return routes
 }
 
 // Embed gives a vector for each text, and counts their tokens if the Satellites do. dimensions may be zero.
+// With truncate, a text that is longer than the model's window is cut, instead of windowed or refused.
 func (s *Service) Embed(ctx context.Context, model string, dimensions int, texts []string, truncate bool) ([][]float32, int, error) {
-	embedded, _, err := s.embed(ctx, model, dimensions, texts, truncate)
-	return embedded, 0, err
+	result, err := s.embed(ctx, model, dimensions, texts, truncate)
+	return result.Vectors, result.Tokens, err
 }
 
-func (s *Service) embed(ctx context.Context, model string, dimensions int, texts []string, truncate bool) ([][]float32, []proto.DID, error) {
+func (s *Service) embed(ctx context.Context, model string, dimensions int, texts []string, truncate bool) (fleet.Result, error) {
 	model = s.catalog.Resolve(model)
 	if model == "" || model == catalog.Auto {
-		return nil, nil, reply.Invalid("model", "must name a model of /v1/models: vectors of different models cannot be compared")
+		return fleet.Result{}, reply.Invalid("model", "must name a model of /v1/models: vectors of different models cannot be compared")
 	}
 	items := make([]wire.Item, len(texts))
 	for i, text := range texts {
 		items[i] = wire.Item{Text: text, Truncate: truncate}
 		if err := items[i].Check(); err != nil {
-			return nil, nil, badInput(i, err)
+			return fleet.Result{}, badInput(i, err)
 		}
 	}
 	result, err := s.pool.Embed(ctx, model, items)
 	refused, isRefused := errors.AsType[*fleet.ItemError](err)
 	switch {
 	case errors.Is(err, fleet.ErrUnknownModel):
-		return nil, nil, reply.NoSuchModel(model, wire.Tool, s.catalog.Names(wire.Tool))
+		err = reply.NoSuchModel(model, "embeddings", s.catalog.Names(wire.Tool))
 	case errors.Is(err, fleet.ErrNoSpace):
 		// Clients try again after a 409 or a 5xx, and only the operator can mend this.
-		return nil, nil, &reply.Error{Status: http.StatusUnprocessableEntity, Code: "vector_space_mismatch", Param: "model", Message: err.Error()}
+		err = &reply.Error{Status: http.StatusUnprocessableEntity, Code: "vector_space_mismatch", Param: "model", Message: err.Error()}
 	case isRefused:
-		return nil, nil, badInput(refused.Index, refused.Cause)
-	case err != nil:
-		return nil, nil, err
-	case dimensions != 0 && dimensions != len(result.Vectors[0]):
-		return nil, nil, reply.Invalid("dimensions", "must be left out: this model's vectors have %d and cannot be shortened", len(result.Vectors[0]))
+		err = badInput(refused.Index, refused.Cause)
+	case err == nil && dimensions != 0 && dimensions != len(result.Vectors[0]):
+		err = reply.Invalid("dimensions", "must be left out: this model's vectors have %d and cannot be shortened", len(result.Vectors[0]))
 	}
-	return result.Vectors, result.Satellites, nil
+	return result, err
+}
+
+type usage struct {
+	PromptTokens int `json:"prompt_tokens"`
+	TotalTokens  int `json:"total_tokens"`
+}
+
+// recordWork names the Satellites in the reply's header and in the log, and returns the reply's usage.
+func recordWork(w http.ResponseWriter, tokens int, satellites ...proto.DID) usage {
+	record := reply.RecordOf(w)
+	record.PromptTokens = tokens
+	for _, did := range satellites {
+		w.Header().Add(reply.HeaderProvider, string(did))
+		record.Provider = did
+	}
+	return usage{tokens, tokens}
 }
 
 func badInput(index int, cause error) error {
@@ -84,11 +104,7 @@ type embeddingList struct {
 	Object string      `json:"object"`
 	Model  string      `json:"model"`
 	Data   []embedding `json:"data"`
-	// Usage stays zero, as Satellites do not count tokens. Some clients fail without it.
-	Usage struct {
-		PromptTokens int `json:"prompt_tokens"`
-		TotalTokens  int `json:"total_tokens"`
-	} `json:"usage"`
+	Usage  usage       `json:"usage"`
 }
 
 func readInput(input body.Value) (texts []string) {
@@ -108,34 +124,45 @@ func readInput(input body.Value) (texts []string) {
 	return texts
 }
 
+// readTruncate takes the request for a cut as Ollama and TEI spell it, as NVIDIA does, and as vLLM does.
+func readTruncate(fields *body.Object) bool {
+	truncate, limit := fields.Get("truncate"), fields.Get("truncate_prompt_tokens")
+	switch {
+	case limit.Given() && limit.Int32() != -1:
+		limit.Unsupported("with a number of tokens; -1 cuts at the model's window")
+	case truncate.IsString():
+		return truncate.OneOf("NONE", "END") == "END"
+	}
+	return truncate.Bool() || limit.Given()
+}
+
 func (s *Service) serveEmbeddings(w http.ResponseWriter, r *http.Request) error {
 	var model, encoding string
 	var texts []string
 	var dimensions int
+	var truncate bool
 	err := body.Read(w, r, func(fields *body.Object) {
 		model, encoding = fields.Get("model").Text(), fields.Get("encoding_format").OneOf("", "float", "base64")
 		texts, dimensions = readInput(fields.Get("input")), int(fields.Get("dimensions").Int32())
+		truncate = readTruncate(fields)
 		fields.Skip("user")
 	})
 	if err != nil {
 		return err
 	}
 	reply.RecordOf(w).Model = model
-	embedded, satellites, err := s.embed(r.Context(), model, dimensions, texts, false)
+	result, err := s.embed(r.Context(), model, dimensions, texts, truncate)
 	if err != nil {
 		return err
 	}
-	list := embeddingList{Object: "list", Model: model, Data: make([]embedding, len(embedded))}
-	for i, vector := range embedded {
+	list := embeddingList{Object: "list", Model: model, Data: make([]embedding, len(result.Vectors))}
+	for i, vector := range result.Vectors {
 		list.Data[i] = embedding{Object: "embedding", Index: i, Embedding: vector}
 		if encoding == "base64" {
 			list.Data[i].Embedding = space.Vector(vector)
 		}
 	}
-	for _, did := range satellites {
-		w.Header().Add(reply.HeaderProvider, string(did))
-		reply.RecordOf(w).Provider = did
-	}
+	list.Usage = recordWork(w, result.Tokens, result.Satellites...)
 	reply.JSON(w, http.StatusOK, list)
 	return nil
 }
