@@ -254,3 +254,8 @@ func (n *Node) hasMissionWith(id peer.ID) bool {
 		return slices.ContainsFunc(conn.GetStreams(), func(s network.Stream) bool { return s.Protocol() == proto.StreamProtocol })
 	})
 }
+
+// tellRoster takes a provider out of callers' choice while its last connection is lost.
+func (n *Node) tellRoster(net network.Network, conn network.Conn) {
+	n.roster.SetConnected(access.DIDOf(conn.RemotePeer()), len(net.ConnsToPeer(conn.RemotePeer())) > 0, time.Now())
+}

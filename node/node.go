@@ -157,6 +157,7 @@ func (n *Node) start() (err error) {
 		return err
 	}
 	n.host.Network().Notify(&network.NotifyBundle{ConnectedF: n.dropDeadTwins, DisconnectedF: n.mendGossip})
+	n.host.Network().Notify(&network.NotifyBundle{ConnectedF: n.tellRoster, DisconnectedF: n.tellRoster})
 	n.gate.Attach(n.host)
 	n.admitted = n.gate.AdmittedView(n.life, n.host)
 	n.admitted.SetStreamHandler(duplicateProtocol, n.duplicates.answer)

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/node"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -112,10 +113,10 @@ func (m *Member) AwaitPeers(tb testing.TB, providers ...*Member) {
 	}
 }
 
-// Lists reports whether the provider is in the member's roster.
+// Lists reports whether the provider is in the member's roster, and ready.
 func (m *Member) Lists(provider *Member) bool {
-	_, listed := m.Roster().Peer(provider.DID())
-	return listed
+	found, listed := m.Roster().Peer(provider.DID())
+	return listed && found.State == beacon.Ready
 }
 
 // Eventually waits until condition holds.
