@@ -8,8 +8,8 @@ import (
 
 // arithmetic is how the pass multiplies a chunk of rows by a weight matrix: in int8 or in float.
 type arithmetic interface {
-	// setInput makes x a row of the next products, after an RMS norm if it is given one's weights.
-	setInput(w *worker, row int, x, norm []float32)
+	// setInput makes x a row of the next products, after an RMS norm if the operand has one.
+	setInput(w *worker, row int, x []float32, o *operand)
 	// multiply sets a panel's columns of out to add plus the input rows times that panel.
 	multiply(w *worker, m *matrix, panel, rows int, out, add kernel.Rows)
 }
@@ -37,14 +37,12 @@ func (w *weights) normalise(dst, x, norm []float32) {
 type int8Arithmetic struct {
 	weights *weights
 	inputs  *kernel.Inputs
-	ones    []float32
 }
 
-func (a *int8Arithmetic) setInput(w *worker, row int, x, norm []float32) {
-	if norm == nil {
-		a.inputs.Set(row, x, a.ones, w.row)
-	} else {
-		a.inputs.Scale(row, a.weights.rmsFactor(a.inputs.Set(row, x, norm, w.row)))
+func (a *int8Arithmetic) setInput(w *worker, row int, x []float32, o *operand) {
+	squares := a.inputs.Set(row, x, o.gains, w.row)
+	if o.norm != nil {
+		a.inputs.Scale(row, a.weights.rmsFactor(squares))
 	}
 }
 
@@ -60,9 +58,9 @@ type floatArithmetic struct {
 	inputs  columns
 }
 
-func (a *floatArithmetic) setInput(w *worker, row int, x, norm []float32) {
-	if norm != nil {
-		a.weights.normalise(w.row, x, norm)
+func (a *floatArithmetic) setInput(w *worker, row int, x []float32, o *operand) {
+	if o.norm != nil {
+		a.weights.normalise(w.row, x, o.norm)
 		x = w.row[:len(x)]
 	}
 	a.inputs.set(row, x)

@@ -20,7 +20,7 @@ import (
 // and the payload's CRC-32C as little-endian uint32, then zeros that align the payload.
 const (
 	cacheMagic   = "FHSEMBED"
-	cacheVersion = 1
+	cacheVersion = 2
 	cacheHeader  = 64
 )
 

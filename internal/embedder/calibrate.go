@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-
-	"github.com/fhsnode/fhsnode/internal/embedder/kernel"
 )
 
 // Precision is the arithmetic of the matrix products.
@@ -31,7 +29,7 @@ func (p *pass) calibrate(ctx context.Context, config Config, probes []sequence) 
 	files := cache{store: config.Store, log: config.Log}
 	files.folder, p.releaseFolder = config.Store.Folder(ctx, p.checkpoint, "builtin", cacheVersion)
 	precisions := []Precision{Float, Int8, Int16}
-	space := sha256.Sum256(fmt.Appendln(nil, len(p.layers), config.Lead, p.pooling, probes, precisions))
+	space := sha256.Sum256(fmt.Appendln(nil, len(p.layers), config.Lead, p.pooling, probes, precisions, p.kernels.Narrow()))
 	leadSize, probesSize := len(p.layers)*2*len(config.Lead)*p.values.Stride, len(probes)*p.dim()
 	values := make([]float32, leadSize+len(precisions)*probesSize)
 	file, err := files.open(ctx, fmt.Sprintf("space-%x", space[:8]), 4*len(values), func(payload []byte) error {
@@ -94,72 +92,19 @@ func (p *pass) measure(ctx context.Context, files cache, config Config, probes [
 
 // use gives the lanes the arithmetic of a precision.
 func (p *pass) use(ctx context.Context, files cache, precision Precision) error {
-	ones := slices.Repeat([]float32{1}, p.widest())
 	for _, l := range p.lanes {
 		if precision == Float {
 			l.arithmetic = &floatArithmetic{p.weights, p.kernels, newColumns(chunkRows, p.widest())}
 		} else {
-			l.arithmetic = &int8Arithmetic{p.weights, p.kernels.NewInputs(chunkRows, p.widest(), precision == Int16), ones}
+			l.arithmetic = &int8Arithmetic{p.weights, p.kernels.NewInputs(chunkRows, p.widest(), precision == Int16)}
 		}
 	}
 	if precision == Float {
 		return nil
 	}
-	err := p.mapLayers(ctx, files, ones)
+	err := p.mapLayers(ctx, files)
 	for _, w := range p.workers {
 		w.panel = nil // Float weights are not read again.
 	}
 	return err
-}
-
-// mapLayers maps each layer's quantised weights. A layer has a file of its own, which all
-// spaces of the model share.
-func (p *pass) mapLayers(ctx context.Context, files cache, ones []float32) error {
-	for i := len(p.mapped); i < len(p.layers); i++ {
-		l := &p.layers[i]
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		file, err := files.open(ctx, fmt.Sprintf("layer-%02d", i+1), l.quantisedBytes(), func(payload []byte) error {
-			l.placePanels(payload)
-			return p.quantise(l, ones)
-		})
-		if err != nil {
-			return err
-		}
-		p.mapped = append(p.mapped, file)
-		l.placePanels(file[cacheHeader:])
-	}
-	return nil
-}
-
-func (p *pass) quantise(l *layer, ones []float32) error {
-	for _, m := range l.matrices() {
-		size := kernel.PanelWidth * m.depth
-		p.each(leader, m.panels(), func(w *worker, panel int) {
-			w.panel = grow(w.panel, size)
-			if err := m.readPanel(w.panel, panel); err != nil {
-				w.err = err
-				return
-			}
-			p.kernels.Pack(m.panel(panel), w.panel[:size], ones)
-		})
-	}
-	return p.takeError()
-}
-
-func (m *matrix) quantisedBytes() int { return m.panels() * kernel.PanelBytes(m.depth) }
-
-func (l *layer) quantisedBytes() (size int) {
-	for _, m := range l.matrices() {
-		size += m.quantisedBytes()
-	}
-	return size
-}
-
-// placePanels shares a layer's payload out among its matrices.
-func (l *layer) placePanels(payload []byte) {
-	for _, m := range l.matrices() {
-		m.quantised, payload = payload[:m.quantisedBytes()], payload[m.quantisedBytes():]
-	}
 }

@@ -280,8 +280,8 @@ func TestSixteenBitActivationsComeBeforeFloatAndNeedNoFloatWeights(t *testing.T)
 			t.Fatalf("%s: the precision is %s, and the losses of cosine are %v", set.Name, e.Info().Precision, losses)
 		}
 		for i := range e.weights.layers {
-			for _, m := range e.weights.layers[i].matrices() {
-				m.tensor = nil // Reading it would panic.
+			for _, o := range e.weights.layers[i].operands() {
+				o.matrices[0].tensor = nil // Reading it would panic.
 			}
 		}
 		embed(t, e, config.Probes...)

@@ -39,7 +39,7 @@ func (p *pass) layerNorm(state, bias []float32, n norm) {
 // projectEncoder computes the chunk's queries, keys and values. The keys are stored as columns,
 // and scaled for a softmax that works in powers of two.
 func (l *lane) projectEncoder(weights *layer) {
-	l.setInputs(l.states.At(l.first, 0), l.Hidden, nil)
+	l.setInputs(l.states.At(l.first, 0), &weights.attentionIn)
 	l.multiply(
 		product{&weights.query, l.batchQueries.At(l.first, 0), weights.query.bias},
 		product{&weights.value, l.values.At(l.first, 0), weights.value.bias})
@@ -60,21 +60,21 @@ func (l *lane) projectEncoder(weights *layer) {
 func (l *lane) transformEncoder(weights *layer) {
 	states := l.states.At(l.first, 0)
 	l.each(l.member, l.Heads, l.attendBothWays)
-	l.addAndNormalise(l.mixed, &weights.out, weights.attentionNorm)
+	l.addAndNormalise(l.mixed, &weights.attentionOut, weights.attentionNorm)
 
-	l.setInputs(states, l.Hidden, nil)
+	l.setInputs(states, &weights.mlpIn)
 	l.each(l.member, weights.up.panels(), func(w *worker, panel int) {
 		col := panel * kernel.PanelWidth
 		l.arithmetic.multiply(w, &weights.up, panel, l.rows, w.up, weights.up.bias.At(0, col))
 		l.kernels.GELU(l.mlp.At(0, col), w.up.Data[:l.rows*kernel.PanelWidth])
 	})
-	l.addAndNormalise(l.mlp, &weights.down, weights.mlpNorm)
+	l.addAndNormalise(l.mlp, &weights.mlpOut, weights.mlpNorm)
 }
 
-// addAndNormalise adds x times a matrix, and its bias, to the chunk's states, and applies a layer norm.
-func (l *lane) addAndNormalise(x kernel.Rows, m *matrix, n norm) {
-	states := l.states.At(l.first, 0)
-	l.setInputs(x, m.depth, nil)
+// addAndNormalise adds x times its operand's matrix, and its bias, to the chunk's states, and applies a layer norm.
+func (l *lane) addAndNormalise(x kernel.Rows, o *operand, n norm) {
+	states, m := l.states.At(l.first, 0), o.matrices[0]
+	l.setInputs(x, o)
 	l.multiply(product{m, states, states})
 	l.eachRow(l.member, l.rows, func(_ *worker, row int) { l.layerNorm(states.Row(row, l.Hidden), m.bias.Data, n) })
 }

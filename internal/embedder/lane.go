@@ -32,7 +32,7 @@ func newLane(p *pass) *lane {
 
 // project computes a decoder chunk's queries, keys and values.
 func (l *lane) project(weights *layer) {
-	l.setInputs(l.states.At(l.first, 0), l.Hidden, weights.attentionNorm.gain)
+	l.setInputs(l.states.At(l.first, 0), &weights.attentionIn)
 	l.multiply(
 		product{&weights.query, l.queries, weights.query.bias},
 		product{&weights.key, l.keys.At(l.first, 0), weights.key.bias},
@@ -43,21 +43,25 @@ func (l *lane) project(weights *layer) {
 func (l *lane) transform(weights *layer) {
 	states := l.states.At(l.first, 0)
 	l.attend()
-	l.setInputs(l.mixed, weights.out.depth, nil)
+	l.setInputs(l.mixed, &weights.attentionOut)
 	l.multiply(product{&weights.out, states, states})
 
-	l.setInputs(states, l.Hidden, weights.mlpNorm.gain)
+	l.setInputs(states, &weights.mlpIn)
 	l.each(l.member, weights.gate.panels(), func(w *worker, panel int) {
 		l.arithmetic.multiply(w, &weights.gate, panel, l.rows, w.gate, weights.gate.bias)
 		l.arithmetic.multiply(w, &weights.up, panel, l.rows, w.up, weights.up.bias)
 		l.kernels.SwiGLU(l.mlp.At(0, panel*kernel.PanelWidth), w.gate.Data[:l.rows*kernel.PanelWidth], w.up.Data)
 	})
-	l.setInputs(l.mlp, weights.down.depth, nil)
+	l.setInputs(l.mlp, &weights.mlpOut)
 	l.multiply(product{&weights.down, states, states})
 }
 
-func (l *lane) setInputs(x kernel.Rows, depth int, norm []float32) {
-	l.eachRow(l.member, l.rows, func(w *worker, row int) { l.arithmetic.setInput(w, row, x.Row(row, depth), norm) })
+func (l *lane) setInputs(x kernel.Rows, o *operand) {
+	depth := o.matrices[0].depth
+	for row := 0; l.sampling && row < l.rows; row++ {
+		o.sample(x.Row(row, depth), l.workers[l.member].row)
+	}
+	l.eachRow(l.member, l.rows, func(w *worker, row int) { l.arithmetic.setInput(w, row, x.Row(row, depth), o) })
 }
 
 // product stands for out = add + inputs*matrix.

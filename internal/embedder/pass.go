@@ -14,11 +14,12 @@ import (
 // values are ever kept.
 type pass struct {
 	*weights
-	kernels *kernel.Set
-	team    *team
-	workers []*worker // one for each member of the team
-	lanes   []*lane
-	pooling string
+	kernels  *kernel.Set
+	team     *team
+	workers  []*worker // one for each member of the team
+	lanes    []*lane
+	sampling bool // the pass measures its operands
+	pooling  string
 
 	lead      []int32
 	leadState []float32 // for each layer, the lead's keys and then its values

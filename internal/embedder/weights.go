@@ -36,13 +36,36 @@ type encoderEnds struct {
 // dense is a small matrix that stays in float.
 type dense struct{ weights, bias []float32 }
 
-// norm is an RMS norm, which has only gains, or a layer norm.
+// norm is a layer norm.
 type norm struct{ gain, shift []float32 }
 
 type layer struct {
-	attentionNorm, mlpNorm norm // before those parts in a decoder, and after them in an encoder
+	attentionNorm, mlpNorm norm // an encoder's, which come after those parts
 	query, key, value, out matrix
 	gate, up, down         matrix // an encoder has no gate
+
+	attentionIn, attentionOut, mlpIn, mlpOut operand
+}
+
+// operand describes the rows that some of a layer's matrices are multiplied by.
+type operand struct {
+	matrices []*matrix
+	norm     []float32 // the gains of an RMS norm that comes first, or nil
+	gains    []float32 // for 8 bits: the norm's, over what each channel's weights were multiplied by
+	energy   []float32 // of each channel, while the model is quantised
+}
+
+func (l *layer) operands() []*operand {
+	return []*operand{&l.attentionIn, &l.attentionOut, &l.mlpIn, &l.mlpOut}
+}
+
+// connect tells each operand its matrices.
+func (l *layer) connect() {
+	l.attentionIn.matrices, l.attentionOut.matrices = []*matrix{&l.query, &l.key, &l.value}, []*matrix{&l.out}
+	l.mlpIn.matrices, l.mlpOut.matrices = []*matrix{&l.up}, []*matrix{&l.down}
+	if l.gate.tensor != nil {
+		l.mlpIn.matrices = append(l.mlpIn.matrices, &l.gate)
+	}
 }
 
 // matrix takes depth inputs to its outputs.
@@ -53,14 +76,10 @@ type matrix struct {
 	quantised      []byte      // its panels, once they are mapped
 }
 
-func (l *layer) matrices() []*matrix {
-	return []*matrix{&l.query, &l.key, &l.value, &l.out, &l.gate, &l.up, &l.down}
-}
-
 func (m *matrix) panels() int { return m.outputs / kernel.PanelWidth }
 
 func (m *matrix) panel(i int) []byte {
-	size := kernel.PanelBytes(m.depth)
+	size := len(m.quantised) / m.panels()
 	return m.quantised[i*size:][:size]
 }
 
@@ -88,6 +107,9 @@ func openWeights(dir string, layers int) (*weights, error) {
 	}
 	if r.err != nil {
 		return nil, errors.Join(r.err, w.close())
+	}
+	for i := range w.layers {
+		w.layers[i].connect()
 	}
 	return w, nil
 }
@@ -156,7 +178,7 @@ func (r *tensorReader) readDecoder(layers int) {
 	for i := range layers {
 		at := fmt.Sprintf("layers.%d.", i)
 		r.layers = append(r.layers, layer{
-			attentionNorm: r.norm(at + "input_layernorm"), mlpNorm: r.norm(at + "post_attention_layernorm"),
+			attentionIn: operand{norm: r.floats(at + "input_layernorm.weight")}, mlpIn: operand{norm: r.floats(at + "post_attention_layernorm.weight")},
 			query: r.matrix(at + "self_attn.q_proj"), key: r.matrix(at + "self_attn.k_proj"),
 			value: r.matrix(at + "self_attn.v_proj"), out: r.matrix(at + "self_attn.o_proj"),
 			gate: r.matrix(at + "mlp.gate_proj"), up: r.matrix(at + "mlp.up_proj"), down: r.matrix(at + "mlp.down_proj"),

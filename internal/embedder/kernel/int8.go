@@ -9,7 +9,7 @@ import (
 //
 //	scales   [PanelWidth]float32
 //	offsets  [PanelWidth]int32            128 times each column's sum
-//	weights  [depth/4][PanelWidth][4]int8
+//	weights  [depth/4][PanelWidth][4]int8  (narrow.go adds to this for AVX2)
 //
 // Weights and inputs both go through a Hadamard rotation. It leaves their product as it was,
 // and spreads outliers so evenly that one scale serves a whole row.
@@ -22,24 +22,34 @@ const (
 )
 
 // PanelBytes is the size of a panel whose rows have the given depth.
-func PanelBytes(depth int) int { return panelHeader + depth*PanelWidth }
+func (s *Set) PanelBytes(depth int) int { return panelHeader + depth/groupDepth*s.groupBytes() }
 
-// Pack quantises PanelWidth rows of weights into a panel, and leaves them rotated.
-// ones is a row of ones. Every set gives the same bytes.
-func (s *Set) Pack(panel []byte, weights, ones []float32) {
+// Pack quantises PanelWidth rows of weights, each times gain, into a panel, and overwrites them.
+// Sets give the same bytes if they agree on Narrow.
+func (s *Set) Pack(panel []byte, weights, gain []float32) {
 	depth := len(weights) / PanelWidth
+	clear(panel)
 	for col := range PanelWidth {
 		row := weights[col*depth:][:depth]
-		peak, _ := s.rotate(row, row, ones[:depth])
+		peak, _ := s.rotate(row, row, gain[:depth])
+		width := float32(RotationWidth)
+		if s.Narrow() {
+			peak, width = s.narrowWeightPeak(row, s.narrow.spread(row)), RotationWidth*spreadWidth
+		}
 		factor := quantum(peak)
 		var sum int32
 		for i, weight := range row {
 			q := nearest(weight * factor)
 			sum += q
-			panel[panelHeader+i>>2*panelStep+4*col+i&3] = byte(q)
+			group := panel[panelHeader+i/groupDepth*s.groupBytes():]
+			group[i%groupDepth/4*panelStep+4*col+i%4] = byte(q)
+			if s.Narrow() {
+				offset := group[groupDepth*PanelWidth+4*col+i&2:]
+				binary.LittleEndian.PutUint16(offset, binary.LittleEndian.Uint16(offset)-uint16(128*q))
+			}
 		}
 		// Two rotations multiply a product by their width.
-		binary.LittleEndian.PutUint32(panel[4*col:], math.Float32bits(peak/(127*RotationWidth)))
+		binary.LittleEndian.PutUint32(panel[4*col:], math.Float32bits(peak/(127*width)))
 		binary.LittleEndian.PutUint32(panel[panelOffsets+4*col:], uint32(128*sum))
 	}
 }
@@ -72,7 +82,7 @@ type Inputs struct {
 // and not 8, and take two products.
 func (s *Set) NewInputs(rows, depth int, precise bool) *Inputs {
 	rows = RoundUp(rows, TileRows)
-	in := &Inputs{set: s, values: make([]byte, rows*s.inputStride(depth)), scales: make([]float32, rows)}
+	in := &Inputs{set: s, values: make([]byte, rows*inputStride(depth)), scales: make([]float32, rows)}
 	if precise {
 		in.remainders = s.NewInputs(rows, depth, false)
 	}
@@ -80,13 +90,16 @@ func (s *Set) NewInputs(rows, depth int, precise bool) *Inputs {
 }
 
 // inputStride is padded, so that the rows of a tile fall in different cache sets.
-func (s *Set) inputStride(depth int) int { return depth*s.inputBytes | cacheLine }
+func inputStride(depth int) int { return depth | cacheLine }
 
 // Set quantises x*gain as a row and returns the sum of the squares of x.
 // It overwrites len(x) values of scratch.
 func (in *Inputs) Set(row int, x, gain, scratch []float32) (squares float32) {
 	scratch = scratch[:len(x)]
 	peak, squares := in.set.rotate(scratch, x, gain[:len(x)])
+	if in.set.Narrow() {
+		peak = in.set.narrow.spread(scratch)
+	}
 	in.store(row, scratch, peak)
 	if !(squares <= math.MaxFloat32) { // rounding would hide an overflow
 		in.scales[row] = float32(math.NaN())
@@ -96,7 +109,10 @@ func (in *Inputs) Set(row int, x, gain, scratch []float32) (squares float32) {
 
 // store rounds a rotated row whose largest magnitude is peak. It may overwrite x.
 func (in *Inputs) store(row int, x []float32, peak float32) {
-	stride, factor := in.set.inputStride(len(x)), quantum(peak)
+	if in.set.Narrow() {
+		peak = max(peak, in.set.peakForLength(x, inputGroupLength))
+	}
+	stride, factor := inputStride(len(x)), quantum(peak)
 	in.set.round(in.values[row*stride:][:stride], x, factor)
 	in.scales[row] = peak / 127
 	if in.remainders != nil {
@@ -119,8 +135,8 @@ func (in *Inputs) Scale(row int, factor float32) {
 
 // Mul sets PanelWidth columns of out to add plus the first rows times the panel. add may be out.
 func (in *Inputs) Mul(out, add Rows, panel []byte, rows int) {
-	s, depth := in.set, (len(panel)-panelHeader)/PanelWidth
-	stride := s.inputStride(depth)
+	s, depth := in.set, (len(panel)-panelHeader)/in.set.groupBytes()*groupDepth
+	stride := inputStride(depth)
 	for row := 0; row < rows; row += s.tileRows {
 		// Each tile prefetches an eighth of the next panel.
 		height, ahead := min(s.tileRows, rows-row), len(panel)+min(row/s.tileRows, 7)*len(panel)/8

@@ -32,9 +32,9 @@ const (
 type Set struct {
 	Name string
 
-	tileRows   int
-	floatCols  int // the most columns that mulFloat takes
-	inputBytes int // for each value that round writes
+	tileRows  int
+	floatCols int            // the most columns that mulFloat takes
+	narrow    *narrowKernels // nil unless mulInt8 works on narrow panels
 
 	mulInt8 func(out []float32, outStride int, add []float32, addStride int,
 		in []byte, inStride int, scales []float32, panel []byte, depth, rows, ahead int)

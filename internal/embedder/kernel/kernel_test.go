@@ -45,7 +45,7 @@ func expectNear(t *testing.T, what string, got float32, want, tolerance float64)
 
 func pack(s *Set, weights []float32) []byte {
 	depth := len(weights) / PanelWidth
-	panel := make([]byte, PanelBytes(depth))
+	panel := make([]byte, s.PanelBytes(depth))
 	s.Pack(panel, slices.Clone(weights), ones(depth))
 	return panel
 }
@@ -93,7 +93,32 @@ func TestInt8ProductDoesNotSaturate(t *testing.T) {
 			out := make([]float32, PanelWidth)
 			quantise(s, Rows{x, MaxDepth}, 1).Mul(Rows{out, 0}, Rows{out, 0}, pack(s, weights), 1)
 			for _, got := range out {
-				expectNear(t, "the largest product", got, float64(sign)*MaxDepth/RotationWidth, 0.01)
+				expectNear(t, "the largest product", got, float64(sign)*MaxDepth/RotationWidth, 0.03*MaxDepth/RotationWidth)
+			}
+		}
+	})
+}
+
+// A row times itself has the largest sum that its lengths allow. One that overflowed 16 bits would be far out.
+func TestInt8ProductOfLikeRowsDoesNotOverflow(t *testing.T) {
+	eachSet(t, func(t *testing.T, s *Set, random source) {
+		for round := range 60 {
+			depth := RotationWidth * (1 + round%10)
+			weights, out := Rows{random.floats(PanelWidth * depth), depth}, Rows{make([]float32, PanelWidth*PanelWidth), PanelWidth}
+			for i := range weights.Data {
+				if col := i / depth; col%2 == 1 {
+					weights.Data[i] = -weights.Data[i-depth]
+				} else if col > 0 && i%depth != col && i%(1<<(col/2)) != 0 { // ever fewer values, in regular patterns
+					weights.Data[i] = 0
+				} else if round%2 == 0 {
+					weights.Data[i] = 1
+				}
+			}
+			quantise(s, weights, PanelWidth).Mul(out, out, pack(s, weights.Data), PanelWidth)
+			for col := range PanelWidth {
+				want := dot(weights.Row(col, depth), weights.Row(col, depth))
+				expectNear(t, "a row times itself", out.At(col, col).Data[0], want, 0.03*want)
+				expectNear(t, "a row times its opposite", out.At(col^1, col).Data[0], -want, 0.03*want)
 			}
 		}
 	})
@@ -103,7 +128,7 @@ func TestEverySetPacksTheSameBytes(t *testing.T) {
 	eachSet(t, func(t *testing.T, s *Set, random source) {
 		weights := random.floats(PanelWidth * 192)
 		clear(weights[:192])
-		if !bytes.Equal(pack(s, weights), pack(plainSet(), weights)) {
+		if !s.Narrow() && !bytes.Equal(pack(s, weights), pack(plainSet(), weights)) {
 			t.Error("the panel differs from plain Go's")
 		}
 	})

@@ -9,7 +9,6 @@ TEXT ·mulInt8NEON(SB), NOSPLIT, $0-168
 	LSL $2, R9
 	MOVD inStride+88(FP), R10
 	MOVD rows+152(FP), R11
-	MOVD $128, R12
 	MOVD $0, R13 // the column, in bytes of the weights and of the output alike
 	CMP $4, R11
 	BLT rows4_lower
@@ -23,6 +22,8 @@ rows4_columns:
 	ADD R13, R4
 	ADD $256, R4, R5
 	MOVD depth+144(FP), R6
+	MOVD ahead+160(FP), R7
+	ADD R4, R7
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
 	VEOR V2.B16, V2.B16, V2.B16
@@ -39,66 +40,254 @@ rows4_columns:
 	VEOR V13.B16, V13.B16, V13.B16
 	VEOR V14.B16, V14.B16, V14.B16
 	VEOR V15.B16, V15.B16, V15.B16
+	MOVD $128, R12
+	VEOR V28.B16, V28.B16, V28.B16
+	VEOR V29.B16, V29.B16, V29.B16
+	VEOR V30.B16, V30.B16, V30.B16
+	VEOR V31.B16, V31.B16, V31.B16
+	VLD2R.P 8(R0), [V16.S4, V17.S4]
+	PRFM 768(R5), PLDL1KEEP
+	PRFM 896(R5), PLDL1KEEP
+	VLD1.P (R5)(R12), [V20.B16, V21.B16]
+	SUB $16, R6
 
 rows4:
-	VLD1.P (R5)(R12), [V24.B16, V25.B16]
-	VLD1.P (R5)(R12), [V26.B16, V27.B16]
-	VLD2R.P 8(R0), [V16.S4, V17.S4]
-	VLD2R.P 8(R1), [V18.S4, V19.S4]
-	VLD2R.P 8(R2), [V20.S4, V21.S4]
-	VLD2R.P 8(R3), [V22.S4, V23.S4]
-	PRFM 512(R5), PLDL1KEEP
-	PRFM 640(R5), PLDL1KEEP
-	WORD $0x0e30c31c // smull v28.8h, v24.8b, v16.8b
-	WORD $0x4e30c31d // smull2 v29.8h, v24.16b, v16.16b
-	WORD $0x0e30c33e // smull v30.8h, v25.8b, v16.8b
-	WORD $0x4e30c33f // smull2 v31.8h, v25.16b, v16.16b
-	WORD $0x0e31835c // smlal v28.8h, v26.8b, v17.8b
-	WORD $0x4e31835d // smlal2 v29.8h, v26.16b, v17.16b
-	WORD $0x0e31837e // smlal v30.8h, v27.8b, v17.8b
-	WORD $0x4e31837f // smlal2 v31.8h, v27.16b, v17.16b
-	WORD $0x4e606b80 // sadalp v0.4s, v28.8h
-	WORD $0x4e606ba1 // sadalp v1.4s, v29.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e606be3 // sadalp v3.4s, v31.8h
-	WORD $0x0e32c31c // smull v28.8h, v24.8b, v18.8b
-	WORD $0x4e32c31d // smull2 v29.8h, v24.16b, v18.16b
-	WORD $0x0e32c33e // smull v30.8h, v25.8b, v18.8b
-	WORD $0x4e32c33f // smull2 v31.8h, v25.16b, v18.16b
-	WORD $0x0e33835c // smlal v28.8h, v26.8b, v19.8b
-	WORD $0x4e33835d // smlal2 v29.8h, v26.16b, v19.16b
-	WORD $0x0e33837e // smlal v30.8h, v27.8b, v19.8b
-	WORD $0x4e33837f // smlal2 v31.8h, v27.16b, v19.16b
-	WORD $0x4e606b84 // sadalp v4.4s, v28.8h
-	WORD $0x4e606ba5 // sadalp v5.4s, v29.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e606be7 // sadalp v7.4s, v31.8h
-	WORD $0x0e34c31c // smull v28.8h, v24.8b, v20.8b
-	WORD $0x4e34c31d // smull2 v29.8h, v24.16b, v20.16b
-	WORD $0x0e34c33e // smull v30.8h, v25.8b, v20.8b
-	WORD $0x4e34c33f // smull2 v31.8h, v25.16b, v20.16b
-	WORD $0x0e35835c // smlal v28.8h, v26.8b, v21.8b
-	WORD $0x4e35835d // smlal2 v29.8h, v26.16b, v21.16b
-	WORD $0x0e35837e // smlal v30.8h, v27.8b, v21.8b
-	WORD $0x4e35837f // smlal2 v31.8h, v27.16b, v21.16b
-	WORD $0x4e606b88 // sadalp v8.4s, v28.8h
-	WORD $0x4e606ba9 // sadalp v9.4s, v29.8h
-	WORD $0x4e606bca // sadalp v10.4s, v30.8h
-	WORD $0x4e606beb // sadalp v11.4s, v31.8h
-	WORD $0x0e36c31c // smull v28.8h, v24.8b, v22.8b
-	WORD $0x4e36c31d // smull2 v29.8h, v24.16b, v22.16b
-	WORD $0x0e36c33e // smull v30.8h, v25.8b, v22.8b
-	WORD $0x4e36c33f // smull2 v31.8h, v25.16b, v22.16b
-	WORD $0x0e37835c // smlal v28.8h, v26.8b, v23.8b
-	WORD $0x4e37835d // smlal2 v29.8h, v26.16b, v23.16b
-	WORD $0x0e37837e // smlal v30.8h, v27.8b, v23.8b
-	WORD $0x4e37837f // smlal2 v31.8h, v27.16b, v23.16b
+	PRFM (R7), PLDL2KEEP
+	ADD $64, R7
+	VLD1.P (R5)(R12), [V22.B16, V23.B16]
+	WORD $0x0e30c298 // smull v24.8h, v20.8b, v16.8b
+	WORD $0x4e30c299 // smull2 v25.8h, v20.16b, v16.16b
+	WORD $0x0e30c2ba // smull v26.8h, v21.8b, v16.8b
+	WORD $0x4e30c2bb // smull2 v27.8h, v21.16b, v16.16b
 	WORD $0x4e606b8c // sadalp v12.4s, v28.8h
 	WORD $0x4e606bad // sadalp v13.4s, v29.8h
 	WORD $0x4e606bce // sadalp v14.4s, v30.8h
 	WORD $0x4e606bef // sadalp v15.4s, v31.8h
-	SUBS $8, R6
+	WORD $0x0e3182d8 // smlal v24.8h, v22.8b, v17.8b
+	VLD2R.P 8(R1), [V18.S4, V19.S4]
+	WORD $0x4e3182d9 // smlal2 v25.8h, v22.16b, v17.16b
+	WORD $0x0e3182fa // smlal v26.8h, v23.8b, v17.8b
+	WORD $0x4e3182fb // smlal2 v27.8h, v23.16b, v17.16b
+	WORD $0x0e32c29c // smull v28.8h, v20.8b, v18.8b
+	WORD $0x4e32c29d // smull2 v29.8h, v20.16b, v18.16b
+	WORD $0x0e32c2be // smull v30.8h, v21.8b, v18.8b
+	WORD $0x4e32c2bf // smull2 v31.8h, v21.16b, v18.16b
+	WORD $0x4e606b00 // sadalp v0.4s, v24.8h
+	WORD $0x4e606b21 // sadalp v1.4s, v25.8h
+	WORD $0x4e606b42 // sadalp v2.4s, v26.8h
+	WORD $0x4e606b63 // sadalp v3.4s, v27.8h
+	WORD $0x0e3382dc // smlal v28.8h, v22.8b, v19.8b
+	VLD2R.P 8(R2), [V16.S4, V17.S4]
+	WORD $0x4e3382dd // smlal2 v29.8h, v22.16b, v19.16b
+	WORD $0x0e3382fe // smlal v30.8h, v23.8b, v19.8b
+	WORD $0x4e3382ff // smlal2 v31.8h, v23.16b, v19.16b
+	WORD $0x0e30c298 // smull v24.8h, v20.8b, v16.8b
+	WORD $0x4e30c299 // smull2 v25.8h, v20.16b, v16.16b
+	WORD $0x0e30c2ba // smull v26.8h, v21.8b, v16.8b
+	WORD $0x4e30c2bb // smull2 v27.8h, v21.16b, v16.16b
+	WORD $0x4e606b84 // sadalp v4.4s, v28.8h
+	WORD $0x4e606ba5 // sadalp v5.4s, v29.8h
+	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
+	WORD $0x4e606be7 // sadalp v7.4s, v31.8h
+	WORD $0x0e3182d8 // smlal v24.8h, v22.8b, v17.8b
+	VLD2R.P 8(R3), [V18.S4, V19.S4]
+	WORD $0x4e3182d9 // smlal2 v25.8h, v22.16b, v17.16b
+	WORD $0x0e3182fa // smlal v26.8h, v23.8b, v17.8b
+	WORD $0x4e3182fb // smlal2 v27.8h, v23.16b, v17.16b
+	WORD $0x0e32c29c // smull v28.8h, v20.8b, v18.8b
+	WORD $0x4e32c29d // smull2 v29.8h, v20.16b, v18.16b
+	WORD $0x0e32c2be // smull v30.8h, v21.8b, v18.8b
+	VLD2R.P 8(R0), [V16.S4, V17.S4]
+	WORD $0x4e32c2bf // smull2 v31.8h, v21.16b, v18.16b
+	WORD $0x4e606b08 // sadalp v8.4s, v24.8h
+	PRFM 768(R5), PLDL1KEEP
+	WORD $0x4e606b29 // sadalp v9.4s, v25.8h
+	WORD $0x4e606b4a // sadalp v10.4s, v26.8h
+	PRFM 896(R5), PLDL1KEEP
+	WORD $0x4e606b6b // sadalp v11.4s, v27.8h
+	WORD $0x0e3382dc // smlal v28.8h, v22.8b, v19.8b
+	VLD1.P (R5)(R12), [V20.B16, V21.B16]
+	WORD $0x4e3382dd // smlal2 v29.8h, v22.16b, v19.16b
+	WORD $0x0e3382fe // smlal v30.8h, v23.8b, v19.8b
+	WORD $0x4e3382ff // smlal2 v31.8h, v23.16b, v19.16b
+	VLD1.P (R5)(R12), [V22.B16, V23.B16]
+	WORD $0x0e30c298 // smull v24.8h, v20.8b, v16.8b
+	WORD $0x4e30c299 // smull2 v25.8h, v20.16b, v16.16b
+	WORD $0x0e30c2ba // smull v26.8h, v21.8b, v16.8b
+	WORD $0x4e30c2bb // smull2 v27.8h, v21.16b, v16.16b
+	WORD $0x4e606b8c // sadalp v12.4s, v28.8h
+	WORD $0x4e606bad // sadalp v13.4s, v29.8h
+	WORD $0x4e606bce // sadalp v14.4s, v30.8h
+	WORD $0x4e606bef // sadalp v15.4s, v31.8h
+	WORD $0x0e3182d8 // smlal v24.8h, v22.8b, v17.8b
+	VLD2R.P 8(R1), [V18.S4, V19.S4]
+	WORD $0x4e3182d9 // smlal2 v25.8h, v22.16b, v17.16b
+	WORD $0x0e3182fa // smlal v26.8h, v23.8b, v17.8b
+	WORD $0x4e3182fb // smlal2 v27.8h, v23.16b, v17.16b
+	WORD $0x0e32c29c // smull v28.8h, v20.8b, v18.8b
+	WORD $0x4e32c29d // smull2 v29.8h, v20.16b, v18.16b
+	WORD $0x0e32c2be // smull v30.8h, v21.8b, v18.8b
+	WORD $0x4e32c2bf // smull2 v31.8h, v21.16b, v18.16b
+	WORD $0x4e606b00 // sadalp v0.4s, v24.8h
+	WORD $0x4e606b21 // sadalp v1.4s, v25.8h
+	WORD $0x4e606b42 // sadalp v2.4s, v26.8h
+	WORD $0x4e606b63 // sadalp v3.4s, v27.8h
+	WORD $0x0e3382dc // smlal v28.8h, v22.8b, v19.8b
+	VLD2R.P 8(R2), [V16.S4, V17.S4]
+	WORD $0x4e3382dd // smlal2 v29.8h, v22.16b, v19.16b
+	WORD $0x0e3382fe // smlal v30.8h, v23.8b, v19.8b
+	WORD $0x4e3382ff // smlal2 v31.8h, v23.16b, v19.16b
+	WORD $0x0e30c298 // smull v24.8h, v20.8b, v16.8b
+	WORD $0x4e30c299 // smull2 v25.8h, v20.16b, v16.16b
+	WORD $0x0e30c2ba // smull v26.8h, v21.8b, v16.8b
+	WORD $0x4e30c2bb // smull2 v27.8h, v21.16b, v16.16b
+	WORD $0x4e606b84 // sadalp v4.4s, v28.8h
+	WORD $0x4e606ba5 // sadalp v5.4s, v29.8h
+	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
+	WORD $0x4e606be7 // sadalp v7.4s, v31.8h
+	WORD $0x0e3182d8 // smlal v24.8h, v22.8b, v17.8b
+	VLD2R.P 8(R3), [V18.S4, V19.S4]
+	WORD $0x4e3182d9 // smlal2 v25.8h, v22.16b, v17.16b
+	WORD $0x0e3182fa // smlal v26.8h, v23.8b, v17.8b
+	WORD $0x4e3182fb // smlal2 v27.8h, v23.16b, v17.16b
+	WORD $0x0e32c29c // smull v28.8h, v20.8b, v18.8b
+	WORD $0x4e32c29d // smull2 v29.8h, v20.16b, v18.16b
+	WORD $0x0e32c2be // smull v30.8h, v21.8b, v18.8b
+	VLD2R.P 8(R0), [V16.S4, V17.S4]
+	WORD $0x4e32c2bf // smull2 v31.8h, v21.16b, v18.16b
+	WORD $0x4e606b08 // sadalp v8.4s, v24.8h
+	PRFM 768(R5), PLDL1KEEP
+	WORD $0x4e606b29 // sadalp v9.4s, v25.8h
+	WORD $0x4e606b4a // sadalp v10.4s, v26.8h
+	PRFM 896(R5), PLDL1KEEP
+	WORD $0x4e606b6b // sadalp v11.4s, v27.8h
+	WORD $0x0e3382dc // smlal v28.8h, v22.8b, v19.8b
+	VLD1.P (R5)(R12), [V20.B16, V21.B16]
+	WORD $0x4e3382dd // smlal2 v29.8h, v22.16b, v19.16b
+	WORD $0x0e3382fe // smlal v30.8h, v23.8b, v19.8b
+	WORD $0x4e3382ff // smlal2 v31.8h, v23.16b, v19.16b
+	SUBS $16, R6
 	BGT rows4
+	VLD1.P (R5)(R12), [V22.B16, V23.B16]
+	WORD $0x0e30c298 // smull v24.8h, v20.8b, v16.8b
+	WORD $0x4e30c299 // smull2 v25.8h, v20.16b, v16.16b
+	WORD $0x0e30c2ba // smull v26.8h, v21.8b, v16.8b
+	WORD $0x4e30c2bb // smull2 v27.8h, v21.16b, v16.16b
+	WORD $0x4e606b8c // sadalp v12.4s, v28.8h
+	WORD $0x4e606bad // sadalp v13.4s, v29.8h
+	WORD $0x4e606bce // sadalp v14.4s, v30.8h
+	WORD $0x4e606bef // sadalp v15.4s, v31.8h
+	WORD $0x0e3182d8 // smlal v24.8h, v22.8b, v17.8b
+	VLD2R.P 8(R1), [V18.S4, V19.S4]
+	WORD $0x4e3182d9 // smlal2 v25.8h, v22.16b, v17.16b
+	WORD $0x0e3182fa // smlal v26.8h, v23.8b, v17.8b
+	WORD $0x4e3182fb // smlal2 v27.8h, v23.16b, v17.16b
+	WORD $0x0e32c29c // smull v28.8h, v20.8b, v18.8b
+	WORD $0x4e32c29d // smull2 v29.8h, v20.16b, v18.16b
+	WORD $0x0e32c2be // smull v30.8h, v21.8b, v18.8b
+	WORD $0x4e32c2bf // smull2 v31.8h, v21.16b, v18.16b
+	WORD $0x4e606b00 // sadalp v0.4s, v24.8h
+	WORD $0x4e606b21 // sadalp v1.4s, v25.8h
+	WORD $0x4e606b42 // sadalp v2.4s, v26.8h
+	WORD $0x4e606b63 // sadalp v3.4s, v27.8h
+	WORD $0x0e3382dc // smlal v28.8h, v22.8b, v19.8b
+	VLD2R.P 8(R2), [V16.S4, V17.S4]
+	WORD $0x4e3382dd // smlal2 v29.8h, v22.16b, v19.16b
+	WORD $0x0e3382fe // smlal v30.8h, v23.8b, v19.8b
+	WORD $0x4e3382ff // smlal2 v31.8h, v23.16b, v19.16b
+	WORD $0x0e30c298 // smull v24.8h, v20.8b, v16.8b
+	WORD $0x4e30c299 // smull2 v25.8h, v20.16b, v16.16b
+	WORD $0x0e30c2ba // smull v26.8h, v21.8b, v16.8b
+	WORD $0x4e30c2bb // smull2 v27.8h, v21.16b, v16.16b
+	WORD $0x4e606b84 // sadalp v4.4s, v28.8h
+	WORD $0x4e606ba5 // sadalp v5.4s, v29.8h
+	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
+	WORD $0x4e606be7 // sadalp v7.4s, v31.8h
+	WORD $0x0e3182d8 // smlal v24.8h, v22.8b, v17.8b
+	VLD2R.P 8(R3), [V18.S4, V19.S4]
+	WORD $0x4e3182d9 // smlal2 v25.8h, v22.16b, v17.16b
+	WORD $0x0e3182fa // smlal v26.8h, v23.8b, v17.8b
+	WORD $0x4e3182fb // smlal2 v27.8h, v23.16b, v17.16b
+	WORD $0x0e32c29c // smull v28.8h, v20.8b, v18.8b
+	WORD $0x4e32c29d // smull2 v29.8h, v20.16b, v18.16b
+	WORD $0x0e32c2be // smull v30.8h, v21.8b, v18.8b
+	VLD2R.P 8(R0), [V16.S4, V17.S4]
+	WORD $0x4e32c2bf // smull2 v31.8h, v21.16b, v18.16b
+	WORD $0x4e606b08 // sadalp v8.4s, v24.8h
+	PRFM 768(R5), PLDL1KEEP
+	WORD $0x4e606b29 // sadalp v9.4s, v25.8h
+	WORD $0x4e606b4a // sadalp v10.4s, v26.8h
+	PRFM 896(R5), PLDL1KEEP
+	WORD $0x4e606b6b // sadalp v11.4s, v27.8h
+	WORD $0x0e3382dc // smlal v28.8h, v22.8b, v19.8b
+	VLD1.P (R5)(R12), [V20.B16, V21.B16]
+	WORD $0x4e3382dd // smlal2 v29.8h, v22.16b, v19.16b
+	WORD $0x0e3382fe // smlal v30.8h, v23.8b, v19.8b
+	WORD $0x4e3382ff // smlal2 v31.8h, v23.16b, v19.16b
+	VLD1.P (R5)(R12), [V22.B16, V23.B16]
+	WORD $0x0e30c298 // smull v24.8h, v20.8b, v16.8b
+	WORD $0x4e30c299 // smull2 v25.8h, v20.16b, v16.16b
+	WORD $0x0e30c2ba // smull v26.8h, v21.8b, v16.8b
+	WORD $0x4e30c2bb // smull2 v27.8h, v21.16b, v16.16b
+	WORD $0x4e606b8c // sadalp v12.4s, v28.8h
+	WORD $0x4e606bad // sadalp v13.4s, v29.8h
+	WORD $0x4e606bce // sadalp v14.4s, v30.8h
+	WORD $0x4e606bef // sadalp v15.4s, v31.8h
+	WORD $0x0e3182d8 // smlal v24.8h, v22.8b, v17.8b
+	VLD2R.P 8(R1), [V18.S4, V19.S4]
+	WORD $0x4e3182d9 // smlal2 v25.8h, v22.16b, v17.16b
+	WORD $0x0e3182fa // smlal v26.8h, v23.8b, v17.8b
+	WORD $0x4e3182fb // smlal2 v27.8h, v23.16b, v17.16b
+	WORD $0x0e32c29c // smull v28.8h, v20.8b, v18.8b
+	WORD $0x4e32c29d // smull2 v29.8h, v20.16b, v18.16b
+	WORD $0x0e32c2be // smull v30.8h, v21.8b, v18.8b
+	WORD $0x4e32c2bf // smull2 v31.8h, v21.16b, v18.16b
+	WORD $0x4e606b00 // sadalp v0.4s, v24.8h
+	WORD $0x4e606b21 // sadalp v1.4s, v25.8h
+	WORD $0x4e606b42 // sadalp v2.4s, v26.8h
+	WORD $0x4e606b63 // sadalp v3.4s, v27.8h
+	WORD $0x0e3382dc // smlal v28.8h, v22.8b, v19.8b
+	VLD2R.P 8(R2), [V16.S4, V17.S4]
+	WORD $0x4e3382dd // smlal2 v29.8h, v22.16b, v19.16b
+	WORD $0x0e3382fe // smlal v30.8h, v23.8b, v19.8b
+	WORD $0x4e3382ff // smlal2 v31.8h, v23.16b, v19.16b
+	WORD $0x0e30c298 // smull v24.8h, v20.8b, v16.8b
+	WORD $0x4e30c299 // smull2 v25.8h, v20.16b, v16.16b
+	WORD $0x0e30c2ba // smull v26.8h, v21.8b, v16.8b
+	WORD $0x4e30c2bb // smull2 v27.8h, v21.16b, v16.16b
+	WORD $0x4e606b84 // sadalp v4.4s, v28.8h
+	WORD $0x4e606ba5 // sadalp v5.4s, v29.8h
+	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
+	WORD $0x4e606be7 // sadalp v7.4s, v31.8h
+	WORD $0x0e3182d8 // smlal v24.8h, v22.8b, v17.8b
+	VLD2R.P 8(R3), [V18.S4, V19.S4]
+	WORD $0x4e3182d9 // smlal2 v25.8h, v22.16b, v17.16b
+	WORD $0x0e3182fa // smlal v26.8h, v23.8b, v17.8b
+	WORD $0x4e3182fb // smlal2 v27.8h, v23.16b, v17.16b
+	WORD $0x0e32c29c // smull v28.8h, v20.8b, v18.8b
+	WORD $0x4e32c29d // smull2 v29.8h, v20.16b, v18.16b
+	WORD $0x0e32c2be // smull v30.8h, v21.8b, v18.8b
+	WORD $0x4e32c2bf // smull2 v31.8h, v21.16b, v18.16b
+	WORD $0x4e606b08 // sadalp v8.4s, v24.8h
+	WORD $0x4e606b29 // sadalp v9.4s, v25.8h
+	WORD $0x4e606b4a // sadalp v10.4s, v26.8h
+	WORD $0x4e606b6b // sadalp v11.4s, v27.8h
+	WORD $0x0e3382dc // smlal v28.8h, v22.8b, v19.8b
+	WORD $0x4e3382dd // smlal2 v29.8h, v22.16b, v19.16b
+	WORD $0x0e3382fe // smlal v30.8h, v23.8b, v19.8b
+	WORD $0x4e3382ff // smlal2 v31.8h, v23.16b, v19.16b
+	WORD $0x4e606b8c // sadalp v12.4s, v28.8h
+	WORD $0x4e606bad // sadalp v13.4s, v29.8h
+	WORD $0x4e606bce // sadalp v14.4s, v30.8h
+	WORD $0x4e606bef // sadalp v15.4s, v31.8h
+	WORD $0x4ea1bc00 // addp v0.4s, v0.4s, v1.4s
+	WORD $0x4ea3bc41 // addp v1.4s, v2.4s, v3.4s
+	WORD $0x4ea5bc84 // addp v4.4s, v4.4s, v5.4s
+	WORD $0x4ea7bcc5 // addp v5.4s, v6.4s, v7.4s
+	WORD $0x4ea9bd08 // addp v8.4s, v8.4s, v9.4s
+	WORD $0x4eabbd49 // addp v9.4s, v10.4s, v11.4s
+	WORD $0x4eadbd8c // addp v12.4s, v12.4s, v13.4s
+	WORD $0x4eafbdcd // addp v13.4s, v14.4s, v15.4s
 	MOVD out_base+0(FP), R0
 	ADD R13, R0
 	MOVD add_base+32(FP), R1
@@ -107,50 +296,42 @@ rows4:
 	VLD1 (R4), [V24.S4, V25.S4]
 	VLD1R.P 4(R2), [V16.S4]
 	VLD1.P (R1)(R9), [V28.S4, V29.S4]
-	WORD $0x4ea1bc00 // addp v0.4s, v0.4s, v1.4s
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
 	WORD $0x6e38dc00 // fmul v0.4s, v0.4s, v24.4s
+	WORD $0x6e39dc21 // fmul v1.4s, v1.4s, v25.4s
 	WORD $0x4e30cc1c // fmla v28.4s, v0.4s, v16.4s
-	WORD $0x4ea3bc42 // addp v2.4s, v2.4s, v3.4s
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e39dc42 // fmul v2.4s, v2.4s, v25.4s
-	WORD $0x4e30cc5d // fmla v29.4s, v2.4s, v16.4s
+	WORD $0x4e30cc3d // fmla v29.4s, v1.4s, v16.4s
 	VST1.P [V28.S4, V29.S4], (R0)(R8)
 	VLD1R.P 4(R2), [V16.S4]
 	VLD1.P (R1)(R9), [V28.S4, V29.S4]
-	WORD $0x4ea5bc84 // addp v4.4s, v4.4s, v5.4s
 	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
 	WORD $0x6e38dc84 // fmul v4.4s, v4.4s, v24.4s
+	WORD $0x6e39dca5 // fmul v5.4s, v5.4s, v25.4s
 	WORD $0x4e30cc9c // fmla v28.4s, v4.4s, v16.4s
-	WORD $0x4ea7bcc6 // addp v6.4s, v6.4s, v7.4s
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e39dcc6 // fmul v6.4s, v6.4s, v25.4s
-	WORD $0x4e30ccdd // fmla v29.4s, v6.4s, v16.4s
+	WORD $0x4e30ccbd // fmla v29.4s, v5.4s, v16.4s
 	VST1.P [V28.S4, V29.S4], (R0)(R8)
 	VLD1R.P 4(R2), [V16.S4]
 	VLD1.P (R1)(R9), [V28.S4, V29.S4]
-	WORD $0x4ea9bd08 // addp v8.4s, v8.4s, v9.4s
 	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
 	WORD $0x6e38dd08 // fmul v8.4s, v8.4s, v24.4s
+	WORD $0x6e39dd29 // fmul v9.4s, v9.4s, v25.4s
 	WORD $0x4e30cd1c // fmla v28.4s, v8.4s, v16.4s
-	WORD $0x4eabbd4a // addp v10.4s, v10.4s, v11.4s
-	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
-	WORD $0x6e39dd4a // fmul v10.4s, v10.4s, v25.4s
-	WORD $0x4e30cd5d // fmla v29.4s, v10.4s, v16.4s
+	WORD $0x4e30cd3d // fmla v29.4s, v9.4s, v16.4s
 	VST1.P [V28.S4, V29.S4], (R0)(R8)
 	VLD1R.P 4(R2), [V16.S4]
 	VLD1.P (R1)(R9), [V28.S4, V29.S4]
-	WORD $0x4eadbd8c // addp v12.4s, v12.4s, v13.4s
 	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
 	WORD $0x6e38dd8c // fmul v12.4s, v12.4s, v24.4s
+	WORD $0x6e39ddad // fmul v13.4s, v13.4s, v25.4s
 	WORD $0x4e30cd9c // fmla v28.4s, v12.4s, v16.4s
-	WORD $0x4eafbdce // addp v14.4s, v14.4s, v15.4s
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x6e39ddce // fmul v14.4s, v14.4s, v25.4s
-	WORD $0x4e30cddd // fmla v29.4s, v14.4s, v16.4s
+	WORD $0x4e30cdbd // fmla v29.4s, v13.4s, v16.4s
 	VST1.P [V28.S4, V29.S4], (R0)(R8)
 	ADD $32, R13
-	CMP R12, R13
+	CMP $128, R13
 	BLT rows4_columns
 	RET
 
@@ -166,6 +347,8 @@ rows3_columns:
 	ADD R13, R4
 	ADD $256, R4, R5
 	MOVD depth+144(FP), R6
+	MOVD ahead+160(FP), R7
+	ADD R4, R7
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
 	VEOR V2.B16, V2.B16, V2.B16
@@ -178,53 +361,200 @@ rows3_columns:
 	VEOR V9.B16, V9.B16, V9.B16
 	VEOR V10.B16, V10.B16, V10.B16
 	VEOR V11.B16, V11.B16, V11.B16
+	MOVD $128, R12
+	VEOR V28.B16, V28.B16, V28.B16
+	VEOR V29.B16, V29.B16, V29.B16
+	VEOR V30.B16, V30.B16, V30.B16
+	VEOR V31.B16, V31.B16, V31.B16
+	VLD2R.P 8(R0), [V16.S4, V17.S4]
+	PRFM 768(R5), PLDL1KEEP
+	PRFM 896(R5), PLDL1KEEP
+	VLD1.P (R5)(R12), [V20.B16, V21.B16]
+	SUB $16, R6
 
 rows3:
-	VLD1.P (R5)(R12), [V24.B16, V25.B16]
-	VLD1.P (R5)(R12), [V26.B16, V27.B16]
-	VLD2R.P 8(R0), [V16.S4, V17.S4]
-	VLD2R.P 8(R1), [V18.S4, V19.S4]
-	VLD2R.P 8(R2), [V20.S4, V21.S4]
-	PRFM 512(R5), PLDL1KEEP
-	PRFM 640(R5), PLDL1KEEP
-	WORD $0x0e30c31c // smull v28.8h, v24.8b, v16.8b
-	WORD $0x4e30c31d // smull2 v29.8h, v24.16b, v16.16b
-	WORD $0x0e30c33e // smull v30.8h, v25.8b, v16.8b
-	WORD $0x4e30c33f // smull2 v31.8h, v25.16b, v16.16b
-	WORD $0x0e31835c // smlal v28.8h, v26.8b, v17.8b
-	WORD $0x4e31835d // smlal2 v29.8h, v26.16b, v17.16b
-	WORD $0x0e31837e // smlal v30.8h, v27.8b, v17.8b
-	WORD $0x4e31837f // smlal2 v31.8h, v27.16b, v17.16b
-	WORD $0x4e606b80 // sadalp v0.4s, v28.8h
-	WORD $0x4e606ba1 // sadalp v1.4s, v29.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e606be3 // sadalp v3.4s, v31.8h
-	WORD $0x0e32c31c // smull v28.8h, v24.8b, v18.8b
-	WORD $0x4e32c31d // smull2 v29.8h, v24.16b, v18.16b
-	WORD $0x0e32c33e // smull v30.8h, v25.8b, v18.8b
-	WORD $0x4e32c33f // smull2 v31.8h, v25.16b, v18.16b
-	WORD $0x0e33835c // smlal v28.8h, v26.8b, v19.8b
-	WORD $0x4e33835d // smlal2 v29.8h, v26.16b, v19.16b
-	WORD $0x0e33837e // smlal v30.8h, v27.8b, v19.8b
-	WORD $0x4e33837f // smlal2 v31.8h, v27.16b, v19.16b
-	WORD $0x4e606b84 // sadalp v4.4s, v28.8h
-	WORD $0x4e606ba5 // sadalp v5.4s, v29.8h
-	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
-	WORD $0x4e606be7 // sadalp v7.4s, v31.8h
-	WORD $0x0e34c31c // smull v28.8h, v24.8b, v20.8b
-	WORD $0x4e34c31d // smull2 v29.8h, v24.16b, v20.16b
-	WORD $0x0e34c33e // smull v30.8h, v25.8b, v20.8b
-	WORD $0x4e34c33f // smull2 v31.8h, v25.16b, v20.16b
-	WORD $0x0e35835c // smlal v28.8h, v26.8b, v21.8b
-	WORD $0x4e35835d // smlal2 v29.8h, v26.16b, v21.16b
-	WORD $0x0e35837e // smlal v30.8h, v27.8b, v21.8b
-	WORD $0x4e35837f // smlal2 v31.8h, v27.16b, v21.16b
+	PRFM (R7), PLDL2KEEP
+	ADD $64, R7
+	VLD1.P (R5)(R12), [V22.B16, V23.B16]
+	WORD $0x0e30c298 // smull v24.8h, v20.8b, v16.8b
+	WORD $0x4e30c299 // smull2 v25.8h, v20.16b, v16.16b
+	WORD $0x0e30c2ba // smull v26.8h, v21.8b, v16.8b
+	WORD $0x4e30c2bb // smull2 v27.8h, v21.16b, v16.16b
 	WORD $0x4e606b88 // sadalp v8.4s, v28.8h
 	WORD $0x4e606ba9 // sadalp v9.4s, v29.8h
 	WORD $0x4e606bca // sadalp v10.4s, v30.8h
 	WORD $0x4e606beb // sadalp v11.4s, v31.8h
-	SUBS $8, R6
+	WORD $0x0e3182d8 // smlal v24.8h, v22.8b, v17.8b
+	VLD2R.P 8(R1), [V18.S4, V19.S4]
+	WORD $0x4e3182d9 // smlal2 v25.8h, v22.16b, v17.16b
+	WORD $0x0e3182fa // smlal v26.8h, v23.8b, v17.8b
+	WORD $0x4e3182fb // smlal2 v27.8h, v23.16b, v17.16b
+	WORD $0x0e32c29c // smull v28.8h, v20.8b, v18.8b
+	WORD $0x4e32c29d // smull2 v29.8h, v20.16b, v18.16b
+	WORD $0x0e32c2be // smull v30.8h, v21.8b, v18.8b
+	WORD $0x4e32c2bf // smull2 v31.8h, v21.16b, v18.16b
+	WORD $0x4e606b00 // sadalp v0.4s, v24.8h
+	WORD $0x4e606b21 // sadalp v1.4s, v25.8h
+	WORD $0x4e606b42 // sadalp v2.4s, v26.8h
+	WORD $0x4e606b63 // sadalp v3.4s, v27.8h
+	WORD $0x0e3382dc // smlal v28.8h, v22.8b, v19.8b
+	VLD2R.P 8(R2), [V16.S4, V17.S4]
+	WORD $0x4e3382dd // smlal2 v29.8h, v22.16b, v19.16b
+	WORD $0x0e3382fe // smlal v30.8h, v23.8b, v19.8b
+	WORD $0x4e3382ff // smlal2 v31.8h, v23.16b, v19.16b
+	WORD $0x0e30c298 // smull v24.8h, v20.8b, v16.8b
+	WORD $0x4e30c299 // smull2 v25.8h, v20.16b, v16.16b
+	WORD $0x0e30c2ba // smull v26.8h, v21.8b, v16.8b
+	VLD2R.P 8(R0), [V18.S4, V19.S4]
+	WORD $0x4e30c2bb // smull2 v27.8h, v21.16b, v16.16b
+	WORD $0x4e606b84 // sadalp v4.4s, v28.8h
+	PRFM 768(R5), PLDL1KEEP
+	WORD $0x4e606ba5 // sadalp v5.4s, v29.8h
+	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
+	PRFM 896(R5), PLDL1KEEP
+	WORD $0x4e606be7 // sadalp v7.4s, v31.8h
+	WORD $0x0e3182d8 // smlal v24.8h, v22.8b, v17.8b
+	VLD1.P (R5)(R12), [V20.B16, V21.B16]
+	WORD $0x4e3182d9 // smlal2 v25.8h, v22.16b, v17.16b
+	WORD $0x0e3182fa // smlal v26.8h, v23.8b, v17.8b
+	WORD $0x4e3182fb // smlal2 v27.8h, v23.16b, v17.16b
+	VLD1.P (R5)(R12), [V22.B16, V23.B16]
+	WORD $0x0e32c29c // smull v28.8h, v20.8b, v18.8b
+	WORD $0x4e32c29d // smull2 v29.8h, v20.16b, v18.16b
+	WORD $0x0e32c2be // smull v30.8h, v21.8b, v18.8b
+	WORD $0x4e32c2bf // smull2 v31.8h, v21.16b, v18.16b
+	WORD $0x4e606b08 // sadalp v8.4s, v24.8h
+	WORD $0x4e606b29 // sadalp v9.4s, v25.8h
+	WORD $0x4e606b4a // sadalp v10.4s, v26.8h
+	WORD $0x4e606b6b // sadalp v11.4s, v27.8h
+	WORD $0x0e3382dc // smlal v28.8h, v22.8b, v19.8b
+	VLD2R.P 8(R1), [V16.S4, V17.S4]
+	WORD $0x4e3382dd // smlal2 v29.8h, v22.16b, v19.16b
+	WORD $0x0e3382fe // smlal v30.8h, v23.8b, v19.8b
+	WORD $0x4e3382ff // smlal2 v31.8h, v23.16b, v19.16b
+	WORD $0x0e30c298 // smull v24.8h, v20.8b, v16.8b
+	WORD $0x4e30c299 // smull2 v25.8h, v20.16b, v16.16b
+	WORD $0x0e30c2ba // smull v26.8h, v21.8b, v16.8b
+	WORD $0x4e30c2bb // smull2 v27.8h, v21.16b, v16.16b
+	WORD $0x4e606b80 // sadalp v0.4s, v28.8h
+	WORD $0x4e606ba1 // sadalp v1.4s, v29.8h
+	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
+	WORD $0x4e606be3 // sadalp v3.4s, v31.8h
+	WORD $0x0e3182d8 // smlal v24.8h, v22.8b, v17.8b
+	VLD2R.P 8(R2), [V18.S4, V19.S4]
+	WORD $0x4e3182d9 // smlal2 v25.8h, v22.16b, v17.16b
+	WORD $0x0e3182fa // smlal v26.8h, v23.8b, v17.8b
+	WORD $0x4e3182fb // smlal2 v27.8h, v23.16b, v17.16b
+	WORD $0x0e32c29c // smull v28.8h, v20.8b, v18.8b
+	WORD $0x4e32c29d // smull2 v29.8h, v20.16b, v18.16b
+	WORD $0x0e32c2be // smull v30.8h, v21.8b, v18.8b
+	VLD2R.P 8(R0), [V16.S4, V17.S4]
+	WORD $0x4e32c2bf // smull2 v31.8h, v21.16b, v18.16b
+	WORD $0x4e606b04 // sadalp v4.4s, v24.8h
+	PRFM 768(R5), PLDL1KEEP
+	WORD $0x4e606b25 // sadalp v5.4s, v25.8h
+	WORD $0x4e606b46 // sadalp v6.4s, v26.8h
+	PRFM 896(R5), PLDL1KEEP
+	WORD $0x4e606b67 // sadalp v7.4s, v27.8h
+	WORD $0x0e3382dc // smlal v28.8h, v22.8b, v19.8b
+	VLD1.P (R5)(R12), [V20.B16, V21.B16]
+	WORD $0x4e3382dd // smlal2 v29.8h, v22.16b, v19.16b
+	WORD $0x0e3382fe // smlal v30.8h, v23.8b, v19.8b
+	WORD $0x4e3382ff // smlal2 v31.8h, v23.16b, v19.16b
+	SUBS $16, R6
 	BGT rows3
+	VLD1.P (R5)(R12), [V22.B16, V23.B16]
+	WORD $0x0e30c298 // smull v24.8h, v20.8b, v16.8b
+	WORD $0x4e30c299 // smull2 v25.8h, v20.16b, v16.16b
+	WORD $0x0e30c2ba // smull v26.8h, v21.8b, v16.8b
+	WORD $0x4e30c2bb // smull2 v27.8h, v21.16b, v16.16b
+	WORD $0x4e606b88 // sadalp v8.4s, v28.8h
+	WORD $0x4e606ba9 // sadalp v9.4s, v29.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e606beb // sadalp v11.4s, v31.8h
+	WORD $0x0e3182d8 // smlal v24.8h, v22.8b, v17.8b
+	VLD2R.P 8(R1), [V18.S4, V19.S4]
+	WORD $0x4e3182d9 // smlal2 v25.8h, v22.16b, v17.16b
+	WORD $0x0e3182fa // smlal v26.8h, v23.8b, v17.8b
+	WORD $0x4e3182fb // smlal2 v27.8h, v23.16b, v17.16b
+	WORD $0x0e32c29c // smull v28.8h, v20.8b, v18.8b
+	WORD $0x4e32c29d // smull2 v29.8h, v20.16b, v18.16b
+	WORD $0x0e32c2be // smull v30.8h, v21.8b, v18.8b
+	WORD $0x4e32c2bf // smull2 v31.8h, v21.16b, v18.16b
+	WORD $0x4e606b00 // sadalp v0.4s, v24.8h
+	WORD $0x4e606b21 // sadalp v1.4s, v25.8h
+	WORD $0x4e606b42 // sadalp v2.4s, v26.8h
+	WORD $0x4e606b63 // sadalp v3.4s, v27.8h
+	WORD $0x0e3382dc // smlal v28.8h, v22.8b, v19.8b
+	VLD2R.P 8(R2), [V16.S4, V17.S4]
+	WORD $0x4e3382dd // smlal2 v29.8h, v22.16b, v19.16b
+	WORD $0x0e3382fe // smlal v30.8h, v23.8b, v19.8b
+	WORD $0x4e3382ff // smlal2 v31.8h, v23.16b, v19.16b
+	WORD $0x0e30c298 // smull v24.8h, v20.8b, v16.8b
+	WORD $0x4e30c299 // smull2 v25.8h, v20.16b, v16.16b
+	WORD $0x0e30c2ba // smull v26.8h, v21.8b, v16.8b
+	VLD2R.P 8(R0), [V18.S4, V19.S4]
+	WORD $0x4e30c2bb // smull2 v27.8h, v21.16b, v16.16b
+	WORD $0x4e606b84 // sadalp v4.4s, v28.8h
+	PRFM 768(R5), PLDL1KEEP
+	WORD $0x4e606ba5 // sadalp v5.4s, v29.8h
+	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
+	PRFM 896(R5), PLDL1KEEP
+	WORD $0x4e606be7 // sadalp v7.4s, v31.8h
+	WORD $0x0e3182d8 // smlal v24.8h, v22.8b, v17.8b
+	VLD1.P (R5)(R12), [V20.B16, V21.B16]
+	WORD $0x4e3182d9 // smlal2 v25.8h, v22.16b, v17.16b
+	WORD $0x0e3182fa // smlal v26.8h, v23.8b, v17.8b
+	WORD $0x4e3182fb // smlal2 v27.8h, v23.16b, v17.16b
+	VLD1.P (R5)(R12), [V22.B16, V23.B16]
+	WORD $0x0e32c29c // smull v28.8h, v20.8b, v18.8b
+	WORD $0x4e32c29d // smull2 v29.8h, v20.16b, v18.16b
+	WORD $0x0e32c2be // smull v30.8h, v21.8b, v18.8b
+	WORD $0x4e32c2bf // smull2 v31.8h, v21.16b, v18.16b
+	WORD $0x4e606b08 // sadalp v8.4s, v24.8h
+	WORD $0x4e606b29 // sadalp v9.4s, v25.8h
+	WORD $0x4e606b4a // sadalp v10.4s, v26.8h
+	WORD $0x4e606b6b // sadalp v11.4s, v27.8h
+	WORD $0x0e3382dc // smlal v28.8h, v22.8b, v19.8b
+	VLD2R.P 8(R1), [V16.S4, V17.S4]
+	WORD $0x4e3382dd // smlal2 v29.8h, v22.16b, v19.16b
+	WORD $0x0e3382fe // smlal v30.8h, v23.8b, v19.8b
+	WORD $0x4e3382ff // smlal2 v31.8h, v23.16b, v19.16b
+	WORD $0x0e30c298 // smull v24.8h, v20.8b, v16.8b
+	WORD $0x4e30c299 // smull2 v25.8h, v20.16b, v16.16b
+	WORD $0x0e30c2ba // smull v26.8h, v21.8b, v16.8b
+	WORD $0x4e30c2bb // smull2 v27.8h, v21.16b, v16.16b
+	WORD $0x4e606b80 // sadalp v0.4s, v28.8h
+	WORD $0x4e606ba1 // sadalp v1.4s, v29.8h
+	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
+	WORD $0x4e606be3 // sadalp v3.4s, v31.8h
+	WORD $0x0e3182d8 // smlal v24.8h, v22.8b, v17.8b
+	VLD2R.P 8(R2), [V18.S4, V19.S4]
+	WORD $0x4e3182d9 // smlal2 v25.8h, v22.16b, v17.16b
+	WORD $0x0e3182fa // smlal v26.8h, v23.8b, v17.8b
+	WORD $0x4e3182fb // smlal2 v27.8h, v23.16b, v17.16b
+	WORD $0x0e32c29c // smull v28.8h, v20.8b, v18.8b
+	WORD $0x4e32c29d // smull2 v29.8h, v20.16b, v18.16b
+	WORD $0x0e32c2be // smull v30.8h, v21.8b, v18.8b
+	WORD $0x4e32c2bf // smull2 v31.8h, v21.16b, v18.16b
+	WORD $0x4e606b04 // sadalp v4.4s, v24.8h
+	WORD $0x4e606b25 // sadalp v5.4s, v25.8h
+	WORD $0x4e606b46 // sadalp v6.4s, v26.8h
+	WORD $0x4e606b67 // sadalp v7.4s, v27.8h
+	WORD $0x0e3382dc // smlal v28.8h, v22.8b, v19.8b
+	WORD $0x4e3382dd // smlal2 v29.8h, v22.16b, v19.16b
+	WORD $0x0e3382fe // smlal v30.8h, v23.8b, v19.8b
+	WORD $0x4e3382ff // smlal2 v31.8h, v23.16b, v19.16b
+	WORD $0x4e606b88 // sadalp v8.4s, v28.8h
+	WORD $0x4e606ba9 // sadalp v9.4s, v29.8h
+	WORD $0x4e606bca // sadalp v10.4s, v30.8h
+	WORD $0x4e606beb // sadalp v11.4s, v31.8h
+	WORD $0x4ea1bc00 // addp v0.4s, v0.4s, v1.4s
+	WORD $0x4ea3bc41 // addp v1.4s, v2.4s, v3.4s
+	WORD $0x4ea5bc84 // addp v4.4s, v4.4s, v5.4s
+	WORD $0x4ea7bcc5 // addp v5.4s, v6.4s, v7.4s
+	WORD $0x4ea9bd08 // addp v8.4s, v8.4s, v9.4s
+	WORD $0x4eabbd49 // addp v9.4s, v10.4s, v11.4s
 	MOVD out_base+0(FP), R0
 	ADD R13, R0
 	MOVD add_base+32(FP), R1
@@ -233,39 +563,33 @@ rows3:
 	VLD1 (R4), [V24.S4, V25.S4]
 	VLD1R.P 4(R2), [V16.S4]
 	VLD1.P (R1)(R9), [V28.S4, V29.S4]
-	WORD $0x4ea1bc00 // addp v0.4s, v0.4s, v1.4s
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
 	WORD $0x6e38dc00 // fmul v0.4s, v0.4s, v24.4s
+	WORD $0x6e39dc21 // fmul v1.4s, v1.4s, v25.4s
 	WORD $0x4e30cc1c // fmla v28.4s, v0.4s, v16.4s
-	WORD $0x4ea3bc42 // addp v2.4s, v2.4s, v3.4s
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e39dc42 // fmul v2.4s, v2.4s, v25.4s
-	WORD $0x4e30cc5d // fmla v29.4s, v2.4s, v16.4s
+	WORD $0x4e30cc3d // fmla v29.4s, v1.4s, v16.4s
 	VST1.P [V28.S4, V29.S4], (R0)(R8)
 	VLD1R.P 4(R2), [V16.S4]
 	VLD1.P (R1)(R9), [V28.S4, V29.S4]
-	WORD $0x4ea5bc84 // addp v4.4s, v4.4s, v5.4s
 	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
 	WORD $0x6e38dc84 // fmul v4.4s, v4.4s, v24.4s
+	WORD $0x6e39dca5 // fmul v5.4s, v5.4s, v25.4s
 	WORD $0x4e30cc9c // fmla v28.4s, v4.4s, v16.4s
-	WORD $0x4ea7bcc6 // addp v6.4s, v6.4s, v7.4s
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e39dcc6 // fmul v6.4s, v6.4s, v25.4s
-	WORD $0x4e30ccdd // fmla v29.4s, v6.4s, v16.4s
+	WORD $0x4e30ccbd // fmla v29.4s, v5.4s, v16.4s
 	VST1.P [V28.S4, V29.S4], (R0)(R8)
 	VLD1R.P 4(R2), [V16.S4]
 	VLD1.P (R1)(R9), [V28.S4, V29.S4]
-	WORD $0x4ea9bd08 // addp v8.4s, v8.4s, v9.4s
 	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
 	WORD $0x6e38dd08 // fmul v8.4s, v8.4s, v24.4s
+	WORD $0x6e39dd29 // fmul v9.4s, v9.4s, v25.4s
 	WORD $0x4e30cd1c // fmla v28.4s, v8.4s, v16.4s
-	WORD $0x4eabbd4a // addp v10.4s, v10.4s, v11.4s
-	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
-	WORD $0x6e39dd4a // fmul v10.4s, v10.4s, v25.4s
-	WORD $0x4e30cd5d // fmla v29.4s, v10.4s, v16.4s
+	WORD $0x4e30cd3d // fmla v29.4s, v9.4s, v16.4s
 	VST1.P [V28.S4, V29.S4], (R0)(R8)
 	ADD $32, R13
-	CMP R12, R13
+	CMP $128, R13
 	BLT rows3_columns
 	RET
 
@@ -280,6 +604,8 @@ rows2_columns:
 	ADD R13, R4
 	ADD $256, R4, R5
 	MOVD depth+144(FP), R6
+	MOVD ahead+160(FP), R7
+	ADD R4, R7
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
 	VEOR V2.B16, V2.B16, V2.B16
@@ -288,40 +614,146 @@ rows2_columns:
 	VEOR V5.B16, V5.B16, V5.B16
 	VEOR V6.B16, V6.B16, V6.B16
 	VEOR V7.B16, V7.B16, V7.B16
+	MOVD $128, R12
+	VEOR V28.B16, V28.B16, V28.B16
+	VEOR V29.B16, V29.B16, V29.B16
+	VEOR V30.B16, V30.B16, V30.B16
+	VEOR V31.B16, V31.B16, V31.B16
+	VLD2R.P 8(R0), [V16.S4, V17.S4]
+	PRFM 768(R5), PLDL1KEEP
+	PRFM 896(R5), PLDL1KEEP
+	VLD1.P (R5)(R12), [V20.B16, V21.B16]
+	SUB $16, R6
 
 rows2:
-	VLD1.P (R5)(R12), [V24.B16, V25.B16]
-	VLD1.P (R5)(R12), [V26.B16, V27.B16]
-	VLD2R.P 8(R0), [V16.S4, V17.S4]
-	VLD2R.P 8(R1), [V18.S4, V19.S4]
-	PRFM 512(R5), PLDL1KEEP
-	PRFM 640(R5), PLDL1KEEP
-	WORD $0x0e30c31c // smull v28.8h, v24.8b, v16.8b
-	WORD $0x4e30c31d // smull2 v29.8h, v24.16b, v16.16b
-	WORD $0x0e30c33e // smull v30.8h, v25.8b, v16.8b
-	WORD $0x4e30c33f // smull2 v31.8h, v25.16b, v16.16b
-	WORD $0x0e31835c // smlal v28.8h, v26.8b, v17.8b
-	WORD $0x4e31835d // smlal2 v29.8h, v26.16b, v17.16b
-	WORD $0x0e31837e // smlal v30.8h, v27.8b, v17.8b
-	WORD $0x4e31837f // smlal2 v31.8h, v27.16b, v17.16b
-	WORD $0x4e606b80 // sadalp v0.4s, v28.8h
-	WORD $0x4e606ba1 // sadalp v1.4s, v29.8h
-	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
-	WORD $0x4e606be3 // sadalp v3.4s, v31.8h
-	WORD $0x0e32c31c // smull v28.8h, v24.8b, v18.8b
-	WORD $0x4e32c31d // smull2 v29.8h, v24.16b, v18.16b
-	WORD $0x0e32c33e // smull v30.8h, v25.8b, v18.8b
-	WORD $0x4e32c33f // smull2 v31.8h, v25.16b, v18.16b
-	WORD $0x0e33835c // smlal v28.8h, v26.8b, v19.8b
-	WORD $0x4e33835d // smlal2 v29.8h, v26.16b, v19.16b
-	WORD $0x0e33837e // smlal v30.8h, v27.8b, v19.8b
-	WORD $0x4e33837f // smlal2 v31.8h, v27.16b, v19.16b
+	PRFM (R7), PLDL2KEEP
+	ADD $64, R7
+	VLD1.P (R5)(R12), [V22.B16, V23.B16]
+	WORD $0x0e30c298 // smull v24.8h, v20.8b, v16.8b
+	WORD $0x4e30c299 // smull2 v25.8h, v20.16b, v16.16b
+	WORD $0x0e30c2ba // smull v26.8h, v21.8b, v16.8b
+	WORD $0x4e30c2bb // smull2 v27.8h, v21.16b, v16.16b
 	WORD $0x4e606b84 // sadalp v4.4s, v28.8h
 	WORD $0x4e606ba5 // sadalp v5.4s, v29.8h
 	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
 	WORD $0x4e606be7 // sadalp v7.4s, v31.8h
-	SUBS $8, R6
+	WORD $0x0e3182d8 // smlal v24.8h, v22.8b, v17.8b
+	VLD2R.P 8(R1), [V18.S4, V19.S4]
+	WORD $0x4e3182d9 // smlal2 v25.8h, v22.16b, v17.16b
+	WORD $0x0e3182fa // smlal v26.8h, v23.8b, v17.8b
+	WORD $0x4e3182fb // smlal2 v27.8h, v23.16b, v17.16b
+	WORD $0x0e32c29c // smull v28.8h, v20.8b, v18.8b
+	WORD $0x4e32c29d // smull2 v29.8h, v20.16b, v18.16b
+	WORD $0x0e32c2be // smull v30.8h, v21.8b, v18.8b
+	VLD2R.P 8(R0), [V16.S4, V17.S4]
+	WORD $0x4e32c2bf // smull2 v31.8h, v21.16b, v18.16b
+	WORD $0x4e606b00 // sadalp v0.4s, v24.8h
+	PRFM 768(R5), PLDL1KEEP
+	WORD $0x4e606b21 // sadalp v1.4s, v25.8h
+	WORD $0x4e606b42 // sadalp v2.4s, v26.8h
+	PRFM 896(R5), PLDL1KEEP
+	WORD $0x4e606b63 // sadalp v3.4s, v27.8h
+	WORD $0x0e3382dc // smlal v28.8h, v22.8b, v19.8b
+	VLD1.P (R5)(R12), [V20.B16, V21.B16]
+	WORD $0x4e3382dd // smlal2 v29.8h, v22.16b, v19.16b
+	WORD $0x0e3382fe // smlal v30.8h, v23.8b, v19.8b
+	WORD $0x4e3382ff // smlal2 v31.8h, v23.16b, v19.16b
+	VLD1.P (R5)(R12), [V22.B16, V23.B16]
+	WORD $0x0e30c298 // smull v24.8h, v20.8b, v16.8b
+	WORD $0x4e30c299 // smull2 v25.8h, v20.16b, v16.16b
+	WORD $0x0e30c2ba // smull v26.8h, v21.8b, v16.8b
+	WORD $0x4e30c2bb // smull2 v27.8h, v21.16b, v16.16b
+	WORD $0x4e606b84 // sadalp v4.4s, v28.8h
+	WORD $0x4e606ba5 // sadalp v5.4s, v29.8h
+	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
+	WORD $0x4e606be7 // sadalp v7.4s, v31.8h
+	WORD $0x0e3182d8 // smlal v24.8h, v22.8b, v17.8b
+	VLD2R.P 8(R1), [V18.S4, V19.S4]
+	WORD $0x4e3182d9 // smlal2 v25.8h, v22.16b, v17.16b
+	WORD $0x0e3182fa // smlal v26.8h, v23.8b, v17.8b
+	WORD $0x4e3182fb // smlal2 v27.8h, v23.16b, v17.16b
+	WORD $0x0e32c29c // smull v28.8h, v20.8b, v18.8b
+	WORD $0x4e32c29d // smull2 v29.8h, v20.16b, v18.16b
+	WORD $0x0e32c2be // smull v30.8h, v21.8b, v18.8b
+	VLD2R.P 8(R0), [V16.S4, V17.S4]
+	WORD $0x4e32c2bf // smull2 v31.8h, v21.16b, v18.16b
+	WORD $0x4e606b00 // sadalp v0.4s, v24.8h
+	PRFM 768(R5), PLDL1KEEP
+	WORD $0x4e606b21 // sadalp v1.4s, v25.8h
+	WORD $0x4e606b42 // sadalp v2.4s, v26.8h
+	PRFM 896(R5), PLDL1KEEP
+	WORD $0x4e606b63 // sadalp v3.4s, v27.8h
+	WORD $0x0e3382dc // smlal v28.8h, v22.8b, v19.8b
+	VLD1.P (R5)(R12), [V20.B16, V21.B16]
+	WORD $0x4e3382dd // smlal2 v29.8h, v22.16b, v19.16b
+	WORD $0x0e3382fe // smlal v30.8h, v23.8b, v19.8b
+	WORD $0x4e3382ff // smlal2 v31.8h, v23.16b, v19.16b
+	SUBS $16, R6
 	BGT rows2
+	VLD1.P (R5)(R12), [V22.B16, V23.B16]
+	WORD $0x0e30c298 // smull v24.8h, v20.8b, v16.8b
+	WORD $0x4e30c299 // smull2 v25.8h, v20.16b, v16.16b
+	WORD $0x0e30c2ba // smull v26.8h, v21.8b, v16.8b
+	WORD $0x4e30c2bb // smull2 v27.8h, v21.16b, v16.16b
+	WORD $0x4e606b84 // sadalp v4.4s, v28.8h
+	WORD $0x4e606ba5 // sadalp v5.4s, v29.8h
+	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
+	WORD $0x4e606be7 // sadalp v7.4s, v31.8h
+	WORD $0x0e3182d8 // smlal v24.8h, v22.8b, v17.8b
+	VLD2R.P 8(R1), [V18.S4, V19.S4]
+	WORD $0x4e3182d9 // smlal2 v25.8h, v22.16b, v17.16b
+	WORD $0x0e3182fa // smlal v26.8h, v23.8b, v17.8b
+	WORD $0x4e3182fb // smlal2 v27.8h, v23.16b, v17.16b
+	WORD $0x0e32c29c // smull v28.8h, v20.8b, v18.8b
+	WORD $0x4e32c29d // smull2 v29.8h, v20.16b, v18.16b
+	WORD $0x0e32c2be // smull v30.8h, v21.8b, v18.8b
+	VLD2R.P 8(R0), [V16.S4, V17.S4]
+	WORD $0x4e32c2bf // smull2 v31.8h, v21.16b, v18.16b
+	WORD $0x4e606b00 // sadalp v0.4s, v24.8h
+	PRFM 768(R5), PLDL1KEEP
+	WORD $0x4e606b21 // sadalp v1.4s, v25.8h
+	WORD $0x4e606b42 // sadalp v2.4s, v26.8h
+	PRFM 896(R5), PLDL1KEEP
+	WORD $0x4e606b63 // sadalp v3.4s, v27.8h
+	WORD $0x0e3382dc // smlal v28.8h, v22.8b, v19.8b
+	VLD1.P (R5)(R12), [V20.B16, V21.B16]
+	WORD $0x4e3382dd // smlal2 v29.8h, v22.16b, v19.16b
+	WORD $0x0e3382fe // smlal v30.8h, v23.8b, v19.8b
+	WORD $0x4e3382ff // smlal2 v31.8h, v23.16b, v19.16b
+	VLD1.P (R5)(R12), [V22.B16, V23.B16]
+	WORD $0x0e30c298 // smull v24.8h, v20.8b, v16.8b
+	WORD $0x4e30c299 // smull2 v25.8h, v20.16b, v16.16b
+	WORD $0x0e30c2ba // smull v26.8h, v21.8b, v16.8b
+	WORD $0x4e30c2bb // smull2 v27.8h, v21.16b, v16.16b
+	WORD $0x4e606b84 // sadalp v4.4s, v28.8h
+	WORD $0x4e606ba5 // sadalp v5.4s, v29.8h
+	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
+	WORD $0x4e606be7 // sadalp v7.4s, v31.8h
+	WORD $0x0e3182d8 // smlal v24.8h, v22.8b, v17.8b
+	VLD2R.P 8(R1), [V18.S4, V19.S4]
+	WORD $0x4e3182d9 // smlal2 v25.8h, v22.16b, v17.16b
+	WORD $0x0e3182fa // smlal v26.8h, v23.8b, v17.8b
+	WORD $0x4e3182fb // smlal2 v27.8h, v23.16b, v17.16b
+	WORD $0x0e32c29c // smull v28.8h, v20.8b, v18.8b
+	WORD $0x4e32c29d // smull2 v29.8h, v20.16b, v18.16b
+	WORD $0x0e32c2be // smull v30.8h, v21.8b, v18.8b
+	WORD $0x4e32c2bf // smull2 v31.8h, v21.16b, v18.16b
+	WORD $0x4e606b00 // sadalp v0.4s, v24.8h
+	WORD $0x4e606b21 // sadalp v1.4s, v25.8h
+	WORD $0x4e606b42 // sadalp v2.4s, v26.8h
+	WORD $0x4e606b63 // sadalp v3.4s, v27.8h
+	WORD $0x0e3382dc // smlal v28.8h, v22.8b, v19.8b
+	WORD $0x4e3382dd // smlal2 v29.8h, v22.16b, v19.16b
+	WORD $0x0e3382fe // smlal v30.8h, v23.8b, v19.8b
+	WORD $0x4e3382ff // smlal2 v31.8h, v23.16b, v19.16b
+	WORD $0x4e606b84 // sadalp v4.4s, v28.8h
+	WORD $0x4e606ba5 // sadalp v5.4s, v29.8h
+	WORD $0x4e606bc6 // sadalp v6.4s, v30.8h
+	WORD $0x4e606be7 // sadalp v7.4s, v31.8h
+	WORD $0x4ea1bc00 // addp v0.4s, v0.4s, v1.4s
+	WORD $0x4ea3bc41 // addp v1.4s, v2.4s, v3.4s
+	WORD $0x4ea5bc84 // addp v4.4s, v4.4s, v5.4s
+	WORD $0x4ea7bcc5 // addp v5.4s, v6.4s, v7.4s
 	MOVD out_base+0(FP), R0
 	ADD R13, R0
 	MOVD add_base+32(FP), R1
@@ -330,28 +762,24 @@ rows2:
 	VLD1 (R4), [V24.S4, V25.S4]
 	VLD1R.P 4(R2), [V16.S4]
 	VLD1.P (R1)(R9), [V28.S4, V29.S4]
-	WORD $0x4ea1bc00 // addp v0.4s, v0.4s, v1.4s
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
 	WORD $0x6e38dc00 // fmul v0.4s, v0.4s, v24.4s
+	WORD $0x6e39dc21 // fmul v1.4s, v1.4s, v25.4s
 	WORD $0x4e30cc1c // fmla v28.4s, v0.4s, v16.4s
-	WORD $0x4ea3bc42 // addp v2.4s, v2.4s, v3.4s
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e39dc42 // fmul v2.4s, v2.4s, v25.4s
-	WORD $0x4e30cc5d // fmla v29.4s, v2.4s, v16.4s
+	WORD $0x4e30cc3d // fmla v29.4s, v1.4s, v16.4s
 	VST1.P [V28.S4, V29.S4], (R0)(R8)
 	VLD1R.P 4(R2), [V16.S4]
 	VLD1.P (R1)(R9), [V28.S4, V29.S4]
-	WORD $0x4ea5bc84 // addp v4.4s, v4.4s, v5.4s
 	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
 	WORD $0x6e38dc84 // fmul v4.4s, v4.4s, v24.4s
+	WORD $0x6e39dca5 // fmul v5.4s, v5.4s, v25.4s
 	WORD $0x4e30cc9c // fmla v28.4s, v4.4s, v16.4s
-	WORD $0x4ea7bcc6 // addp v6.4s, v6.4s, v7.4s
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e39dcc6 // fmul v6.4s, v6.4s, v25.4s
-	WORD $0x4e30ccdd // fmla v29.4s, v6.4s, v16.4s
+	WORD $0x4e30ccbd // fmla v29.4s, v5.4s, v16.4s
 	VST1.P [V28.S4, V29.S4], (R0)(R8)
 	ADD $32, R13
-	CMP R12, R13
+	CMP $128, R13
 	BLT rows2_columns
 	RET
 
@@ -363,31 +791,98 @@ rows1_columns:
 	ADD R13, R4
 	ADD $256, R4, R5
 	MOVD depth+144(FP), R6
+	MOVD ahead+160(FP), R7
+	ADD R4, R7
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
 	VEOR V2.B16, V2.B16, V2.B16
 	VEOR V3.B16, V3.B16, V3.B16
+	MOVD $128, R12
+	VEOR V28.B16, V28.B16, V28.B16
+	VEOR V29.B16, V29.B16, V29.B16
+	VEOR V30.B16, V30.B16, V30.B16
+	VEOR V31.B16, V31.B16, V31.B16
+	VLD2R.P 8(R0), [V16.S4, V17.S4]
+	PRFM 768(R5), PLDL1KEEP
+	PRFM 896(R5), PLDL1KEEP
+	VLD1.P (R5)(R12), [V20.B16, V21.B16]
+	SUB $16, R6
 
 rows1:
-	VLD1.P (R5)(R12), [V24.B16, V25.B16]
-	VLD1.P (R5)(R12), [V26.B16, V27.B16]
+	PRFM (R7), PLDL2KEEP
+	ADD $64, R7
+	VLD1.P (R5)(R12), [V22.B16, V23.B16]
+	WORD $0x0e30c298 // smull v24.8h, v20.8b, v16.8b
+	WORD $0x4e30c299 // smull2 v25.8h, v20.16b, v16.16b
+	VLD2R.P 8(R0), [V18.S4, V19.S4]
+	WORD $0x0e30c2ba // smull v26.8h, v21.8b, v16.8b
+	WORD $0x4e30c2bb // smull2 v27.8h, v21.16b, v16.16b
+	PRFM 768(R5), PLDL1KEEP
+	WORD $0x4e606b80 // sadalp v0.4s, v28.8h
+	WORD $0x4e606ba1 // sadalp v1.4s, v29.8h
+	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
+	PRFM 896(R5), PLDL1KEEP
+	WORD $0x4e606be3 // sadalp v3.4s, v31.8h
+	WORD $0x0e3182d8 // smlal v24.8h, v22.8b, v17.8b
+	VLD1.P (R5)(R12), [V20.B16, V21.B16]
+	WORD $0x4e3182d9 // smlal2 v25.8h, v22.16b, v17.16b
+	WORD $0x0e3182fa // smlal v26.8h, v23.8b, v17.8b
+	WORD $0x4e3182fb // smlal2 v27.8h, v23.16b, v17.16b
+	VLD1.P (R5)(R12), [V22.B16, V23.B16]
+	WORD $0x0e32c29c // smull v28.8h, v20.8b, v18.8b
+	WORD $0x4e32c29d // smull2 v29.8h, v20.16b, v18.16b
 	VLD2R.P 8(R0), [V16.S4, V17.S4]
-	PRFM 512(R5), PLDL1KEEP
-	PRFM 640(R5), PLDL1KEEP
-	WORD $0x0e30c31c // smull v28.8h, v24.8b, v16.8b
-	WORD $0x4e30c31d // smull2 v29.8h, v24.16b, v16.16b
-	WORD $0x0e30c33e // smull v30.8h, v25.8b, v16.8b
-	WORD $0x4e30c33f // smull2 v31.8h, v25.16b, v16.16b
-	WORD $0x0e31835c // smlal v28.8h, v26.8b, v17.8b
-	WORD $0x4e31835d // smlal2 v29.8h, v26.16b, v17.16b
-	WORD $0x0e31837e // smlal v30.8h, v27.8b, v17.8b
-	WORD $0x4e31837f // smlal2 v31.8h, v27.16b, v17.16b
+	WORD $0x0e32c2be // smull v30.8h, v21.8b, v18.8b
+	WORD $0x4e32c2bf // smull2 v31.8h, v21.16b, v18.16b
+	PRFM 768(R5), PLDL1KEEP
+	WORD $0x4e606b00 // sadalp v0.4s, v24.8h
+	WORD $0x4e606b21 // sadalp v1.4s, v25.8h
+	WORD $0x4e606b42 // sadalp v2.4s, v26.8h
+	PRFM 896(R5), PLDL1KEEP
+	WORD $0x4e606b63 // sadalp v3.4s, v27.8h
+	WORD $0x0e3382dc // smlal v28.8h, v22.8b, v19.8b
+	VLD1.P (R5)(R12), [V20.B16, V21.B16]
+	WORD $0x4e3382dd // smlal2 v29.8h, v22.16b, v19.16b
+	WORD $0x0e3382fe // smlal v30.8h, v23.8b, v19.8b
+	WORD $0x4e3382ff // smlal2 v31.8h, v23.16b, v19.16b
+	SUBS $16, R6
+	BGT rows1
+	VLD1.P (R5)(R12), [V22.B16, V23.B16]
+	WORD $0x0e30c298 // smull v24.8h, v20.8b, v16.8b
+	WORD $0x4e30c299 // smull2 v25.8h, v20.16b, v16.16b
+	VLD2R.P 8(R0), [V18.S4, V19.S4]
+	WORD $0x0e30c2ba // smull v26.8h, v21.8b, v16.8b
+	WORD $0x4e30c2bb // smull2 v27.8h, v21.16b, v16.16b
+	PRFM 768(R5), PLDL1KEEP
+	WORD $0x4e606b80 // sadalp v0.4s, v28.8h
+	WORD $0x4e606ba1 // sadalp v1.4s, v29.8h
+	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
+	PRFM 896(R5), PLDL1KEEP
+	WORD $0x4e606be3 // sadalp v3.4s, v31.8h
+	WORD $0x0e3182d8 // smlal v24.8h, v22.8b, v17.8b
+	VLD1.P (R5)(R12), [V20.B16, V21.B16]
+	WORD $0x4e3182d9 // smlal2 v25.8h, v22.16b, v17.16b
+	WORD $0x0e3182fa // smlal v26.8h, v23.8b, v17.8b
+	WORD $0x4e3182fb // smlal2 v27.8h, v23.16b, v17.16b
+	VLD1.P (R5)(R12), [V22.B16, V23.B16]
+	WORD $0x0e32c29c // smull v28.8h, v20.8b, v18.8b
+	WORD $0x4e32c29d // smull2 v29.8h, v20.16b, v18.16b
+	WORD $0x0e32c2be // smull v30.8h, v21.8b, v18.8b
+	WORD $0x4e32c2bf // smull2 v31.8h, v21.16b, v18.16b
+	WORD $0x4e606b00 // sadalp v0.4s, v24.8h
+	WORD $0x4e606b21 // sadalp v1.4s, v25.8h
+	WORD $0x4e606b42 // sadalp v2.4s, v26.8h
+	WORD $0x4e606b63 // sadalp v3.4s, v27.8h
+	WORD $0x0e3382dc // smlal v28.8h, v22.8b, v19.8b
+	WORD $0x4e3382dd // smlal2 v29.8h, v22.16b, v19.16b
+	WORD $0x0e3382fe // smlal v30.8h, v23.8b, v19.8b
+	WORD $0x4e3382ff // smlal2 v31.8h, v23.16b, v19.16b
 	WORD $0x4e606b80 // sadalp v0.4s, v28.8h
 	WORD $0x4e606ba1 // sadalp v1.4s, v29.8h
 	WORD $0x4e606bc2 // sadalp v2.4s, v30.8h
 	WORD $0x4e606be3 // sadalp v3.4s, v31.8h
-	SUBS $8, R6
-	BGT rows1
+	WORD $0x4ea1bc00 // addp v0.4s, v0.4s, v1.4s
+	WORD $0x4ea3bc41 // addp v1.4s, v2.4s, v3.4s
 	MOVD out_base+0(FP), R0
 	ADD R13, R0
 	MOVD add_base+32(FP), R1
@@ -396,17 +891,1152 @@ rows1:
 	VLD1 (R4), [V24.S4, V25.S4]
 	VLD1R.P 4(R2), [V16.S4]
 	VLD1.P (R1)(R9), [V28.S4, V29.S4]
-	WORD $0x4ea1bc00 // addp v0.4s, v0.4s, v1.4s
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
 	WORD $0x6e38dc00 // fmul v0.4s, v0.4s, v24.4s
+	WORD $0x6e39dc21 // fmul v1.4s, v1.4s, v25.4s
 	WORD $0x4e30cc1c // fmla v28.4s, v0.4s, v16.4s
-	WORD $0x4ea3bc42 // addp v2.4s, v2.4s, v3.4s
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e39dc42 // fmul v2.4s, v2.4s, v25.4s
-	WORD $0x4e30cc5d // fmla v29.4s, v2.4s, v16.4s
+	WORD $0x4e30cc3d // fmla v29.4s, v1.4s, v16.4s
 	VST1.P [V28.S4, V29.S4], (R0)(R8)
 	ADD $32, R13
-	CMP R12, R13
+	CMP $128, R13
+	BLT rows1_columns
+	RET
+
+TEXT ·mulInt8DotNEON(SB), NOSPLIT, $0-168
+	MOVD outStride+24(FP), R8
+	LSL $2, R8
+	MOVD addStride+56(FP), R9
+	LSL $2, R9
+	MOVD inStride+88(FP), R10
+	MOVD rows+152(FP), R11
+	MOVD $0, R13 // the column, in bytes of the weights and of the output alike
+	CMP $4, R11
+	BLT rows4_lower
+
+rows4_columns:
+	MOVD in_base+64(FP), R0
+	ADD R10, R0, R1
+	ADD R10, R1, R2
+	ADD R10, R2, R3
+	MOVD panel_base+120(FP), R4
+	ADD R13, R4
+	ADD $256, R4, R5
+	MOVD depth+144(FP), R6
+	MOVD ahead+160(FP), R7
+	ADD R4, R7
+	VEOR V0.B16, V0.B16, V0.B16
+	VEOR V1.B16, V1.B16, V1.B16
+	VEOR V2.B16, V2.B16, V2.B16
+	VEOR V3.B16, V3.B16, V3.B16
+	VEOR V4.B16, V4.B16, V4.B16
+	VEOR V5.B16, V5.B16, V5.B16
+	VEOR V6.B16, V6.B16, V6.B16
+	VEOR V7.B16, V7.B16, V7.B16
+	VEOR V8.B16, V8.B16, V8.B16
+	VEOR V9.B16, V9.B16, V9.B16
+	VEOR V10.B16, V10.B16, V10.B16
+	VEOR V11.B16, V11.B16, V11.B16
+	VEOR V12.B16, V12.B16, V12.B16
+	VEOR V13.B16, V13.B16, V13.B16
+	VEOR V14.B16, V14.B16, V14.B16
+	VEOR V15.B16, V15.B16, V15.B16
+	FMOVQ.P 16(R0), F16
+	FMOVQ.P 16(R1), F17
+	FMOVQ.P 16(R2), F18
+	FMOVQ.P 16(R3), F19
+	FLDPQ 0(R5), (F24, F25)
+	FLDPQ 32(R5), (F26, F27)
+	SUB $32, R6
+
+rows4:
+	PRFM (R7), PLDL2KEEP
+	ADD $64, R7
+	WORD $0x4f90e300 // sdot v0.4s, v24.16b, v16.4b[0]
+	WORD $0x4f90e321 // sdot v1.4s, v25.16b, v16.4b[0]
+	WORD $0x4f90e342 // sdot v2.4s, v26.16b, v16.4b[0]
+	WORD $0x4f90e363 // sdot v3.4s, v27.16b, v16.4b[0]
+	WORD $0x4f91e304 // sdot v4.4s, v24.16b, v17.4b[0]
+	WORD $0x4f91e325 // sdot v5.4s, v25.16b, v17.4b[0]
+	FLDPQ 128(R5), (F28, F29)
+	WORD $0x4f91e346 // sdot v6.4s, v26.16b, v17.4b[0]
+	WORD $0x4f91e367 // sdot v7.4s, v27.16b, v17.4b[0]
+	WORD $0x4f92e308 // sdot v8.4s, v24.16b, v18.4b[0]
+	WORD $0x4f92e329 // sdot v9.4s, v25.16b, v18.4b[0]
+	WORD $0x4f92e34a // sdot v10.4s, v26.16b, v18.4b[0]
+	WORD $0x4f92e36b // sdot v11.4s, v27.16b, v18.4b[0]
+	FLDPQ 160(R5), (F30, F31)
+	WORD $0x4f93e30c // sdot v12.4s, v24.16b, v19.4b[0]
+	WORD $0x4f93e32d // sdot v13.4s, v25.16b, v19.4b[0]
+	WORD $0x4f93e34e // sdot v14.4s, v26.16b, v19.4b[0]
+	WORD $0x4f93e36f // sdot v15.4s, v27.16b, v19.4b[0]
+	WORD $0x4fb0e380 // sdot v0.4s, v28.16b, v16.4b[1]
+	WORD $0x4fb0e3a1 // sdot v1.4s, v29.16b, v16.4b[1]
+	WORD $0x4fb0e3c2 // sdot v2.4s, v30.16b, v16.4b[1]
+	WORD $0x4fb0e3e3 // sdot v3.4s, v31.16b, v16.4b[1]
+	WORD $0x4fb1e384 // sdot v4.4s, v28.16b, v17.4b[1]
+	WORD $0x4fb1e3a5 // sdot v5.4s, v29.16b, v17.4b[1]
+	FLDPQ 256(R5), (F24, F25)
+	WORD $0x4fb1e3c6 // sdot v6.4s, v30.16b, v17.4b[1]
+	WORD $0x4fb1e3e7 // sdot v7.4s, v31.16b, v17.4b[1]
+	WORD $0x4fb2e388 // sdot v8.4s, v28.16b, v18.4b[1]
+	WORD $0x4fb2e3a9 // sdot v9.4s, v29.16b, v18.4b[1]
+	WORD $0x4fb2e3ca // sdot v10.4s, v30.16b, v18.4b[1]
+	WORD $0x4fb2e3eb // sdot v11.4s, v31.16b, v18.4b[1]
+	FLDPQ 288(R5), (F26, F27)
+	WORD $0x4fb3e38c // sdot v12.4s, v28.16b, v19.4b[1]
+	WORD $0x4fb3e3ad // sdot v13.4s, v29.16b, v19.4b[1]
+	WORD $0x4fb3e3ce // sdot v14.4s, v30.16b, v19.4b[1]
+	WORD $0x4fb3e3ef // sdot v15.4s, v31.16b, v19.4b[1]
+	WORD $0x4f90eb00 // sdot v0.4s, v24.16b, v16.4b[2]
+	WORD $0x4f90eb21 // sdot v1.4s, v25.16b, v16.4b[2]
+	WORD $0x4f90eb42 // sdot v2.4s, v26.16b, v16.4b[2]
+	WORD $0x4f90eb63 // sdot v3.4s, v27.16b, v16.4b[2]
+	WORD $0x4f91eb04 // sdot v4.4s, v24.16b, v17.4b[2]
+	WORD $0x4f91eb25 // sdot v5.4s, v25.16b, v17.4b[2]
+	FLDPQ 384(R5), (F28, F29)
+	WORD $0x4f91eb46 // sdot v6.4s, v26.16b, v17.4b[2]
+	WORD $0x4f91eb67 // sdot v7.4s, v27.16b, v17.4b[2]
+	WORD $0x4f92eb08 // sdot v8.4s, v24.16b, v18.4b[2]
+	WORD $0x4f92eb29 // sdot v9.4s, v25.16b, v18.4b[2]
+	WORD $0x4f92eb4a // sdot v10.4s, v26.16b, v18.4b[2]
+	WORD $0x4f92eb6b // sdot v11.4s, v27.16b, v18.4b[2]
+	FLDPQ 416(R5), (F30, F31)
+	WORD $0x4f93eb0c // sdot v12.4s, v24.16b, v19.4b[2]
+	WORD $0x4f93eb2d // sdot v13.4s, v25.16b, v19.4b[2]
+	WORD $0x4f93eb4e // sdot v14.4s, v26.16b, v19.4b[2]
+	WORD $0x4f93eb6f // sdot v15.4s, v27.16b, v19.4b[2]
+	WORD $0x4fb0eb80 // sdot v0.4s, v28.16b, v16.4b[3]
+	WORD $0x4fb0eba1 // sdot v1.4s, v29.16b, v16.4b[3]
+	FMOVQ.P 16(R0), F20
+	WORD $0x4fb0ebc2 // sdot v2.4s, v30.16b, v16.4b[3]
+	WORD $0x4fb0ebe3 // sdot v3.4s, v31.16b, v16.4b[3]
+	FMOVQ.P 16(R1), F21
+	WORD $0x4fb1eb84 // sdot v4.4s, v28.16b, v17.4b[3]
+	WORD $0x4fb1eba5 // sdot v5.4s, v29.16b, v17.4b[3]
+	FMOVQ.P 16(R2), F22
+	WORD $0x4fb1ebc6 // sdot v6.4s, v30.16b, v17.4b[3]
+	WORD $0x4fb1ebe7 // sdot v7.4s, v31.16b, v17.4b[3]
+	FMOVQ.P 16(R3), F23
+	WORD $0x4fb2eb88 // sdot v8.4s, v28.16b, v18.4b[3]
+	WORD $0x4fb2eba9 // sdot v9.4s, v29.16b, v18.4b[3]
+	FLDPQ 512(R5), (F24, F25)
+	WORD $0x4fb2ebca // sdot v10.4s, v30.16b, v18.4b[3]
+	WORD $0x4fb2ebeb // sdot v11.4s, v31.16b, v18.4b[3]
+	FLDPQ 544(R5), (F26, F27)
+	WORD $0x4fb3eb8c // sdot v12.4s, v28.16b, v19.4b[3]
+	WORD $0x4fb3ebad // sdot v13.4s, v29.16b, v19.4b[3]
+	WORD $0x4fb3ebce // sdot v14.4s, v30.16b, v19.4b[3]
+	WORD $0x4fb3ebef // sdot v15.4s, v31.16b, v19.4b[3]
+	WORD $0x4f94e300 // sdot v0.4s, v24.16b, v20.4b[0]
+	WORD $0x4f94e321 // sdot v1.4s, v25.16b, v20.4b[0]
+	WORD $0x4f94e342 // sdot v2.4s, v26.16b, v20.4b[0]
+	WORD $0x4f94e363 // sdot v3.4s, v27.16b, v20.4b[0]
+	WORD $0x4f95e304 // sdot v4.4s, v24.16b, v21.4b[0]
+	WORD $0x4f95e325 // sdot v5.4s, v25.16b, v21.4b[0]
+	FLDPQ 640(R5), (F28, F29)
+	WORD $0x4f95e346 // sdot v6.4s, v26.16b, v21.4b[0]
+	WORD $0x4f95e367 // sdot v7.4s, v27.16b, v21.4b[0]
+	WORD $0x4f96e308 // sdot v8.4s, v24.16b, v22.4b[0]
+	WORD $0x4f96e329 // sdot v9.4s, v25.16b, v22.4b[0]
+	WORD $0x4f96e34a // sdot v10.4s, v26.16b, v22.4b[0]
+	WORD $0x4f96e36b // sdot v11.4s, v27.16b, v22.4b[0]
+	FLDPQ 672(R5), (F30, F31)
+	WORD $0x4f97e30c // sdot v12.4s, v24.16b, v23.4b[0]
+	WORD $0x4f97e32d // sdot v13.4s, v25.16b, v23.4b[0]
+	WORD $0x4f97e34e // sdot v14.4s, v26.16b, v23.4b[0]
+	WORD $0x4f97e36f // sdot v15.4s, v27.16b, v23.4b[0]
+	WORD $0x4fb4e380 // sdot v0.4s, v28.16b, v20.4b[1]
+	WORD $0x4fb4e3a1 // sdot v1.4s, v29.16b, v20.4b[1]
+	WORD $0x4fb4e3c2 // sdot v2.4s, v30.16b, v20.4b[1]
+	WORD $0x4fb4e3e3 // sdot v3.4s, v31.16b, v20.4b[1]
+	WORD $0x4fb5e384 // sdot v4.4s, v28.16b, v21.4b[1]
+	WORD $0x4fb5e3a5 // sdot v5.4s, v29.16b, v21.4b[1]
+	FLDPQ 768(R5), (F24, F25)
+	WORD $0x4fb5e3c6 // sdot v6.4s, v30.16b, v21.4b[1]
+	WORD $0x4fb5e3e7 // sdot v7.4s, v31.16b, v21.4b[1]
+	WORD $0x4fb6e388 // sdot v8.4s, v28.16b, v22.4b[1]
+	WORD $0x4fb6e3a9 // sdot v9.4s, v29.16b, v22.4b[1]
+	WORD $0x4fb6e3ca // sdot v10.4s, v30.16b, v22.4b[1]
+	WORD $0x4fb6e3eb // sdot v11.4s, v31.16b, v22.4b[1]
+	FLDPQ 800(R5), (F26, F27)
+	WORD $0x4fb7e38c // sdot v12.4s, v28.16b, v23.4b[1]
+	WORD $0x4fb7e3ad // sdot v13.4s, v29.16b, v23.4b[1]
+	WORD $0x4fb7e3ce // sdot v14.4s, v30.16b, v23.4b[1]
+	WORD $0x4fb7e3ef // sdot v15.4s, v31.16b, v23.4b[1]
+	WORD $0x4f94eb00 // sdot v0.4s, v24.16b, v20.4b[2]
+	WORD $0x4f94eb21 // sdot v1.4s, v25.16b, v20.4b[2]
+	WORD $0x4f94eb42 // sdot v2.4s, v26.16b, v20.4b[2]
+	WORD $0x4f94eb63 // sdot v3.4s, v27.16b, v20.4b[2]
+	FLDPQ 896(R5), (F28, F29)
+	WORD $0x4f95eb04 // sdot v4.4s, v24.16b, v21.4b[2]
+	WORD $0x4f95eb25 // sdot v5.4s, v25.16b, v21.4b[2]
+	WORD $0x4f95eb46 // sdot v6.4s, v26.16b, v21.4b[2]
+	WORD $0x4f95eb67 // sdot v7.4s, v27.16b, v21.4b[2]
+	FLDPQ 928(R5), (F30, F31)
+	WORD $0x4f96eb08 // sdot v8.4s, v24.16b, v22.4b[2]
+	WORD $0x4f96eb29 // sdot v9.4s, v25.16b, v22.4b[2]
+	WORD $0x4f96eb4a // sdot v10.4s, v26.16b, v22.4b[2]
+	WORD $0x4f96eb6b // sdot v11.4s, v27.16b, v22.4b[2]
+	ADD $1024, R5
+	WORD $0x4f97eb0c // sdot v12.4s, v24.16b, v23.4b[2]
+	WORD $0x4f97eb2d // sdot v13.4s, v25.16b, v23.4b[2]
+	WORD $0x4f97eb4e // sdot v14.4s, v26.16b, v23.4b[2]
+	WORD $0x4f97eb6f // sdot v15.4s, v27.16b, v23.4b[2]
+	WORD $0x4fb4eb80 // sdot v0.4s, v28.16b, v20.4b[3]
+	WORD $0x4fb4eba1 // sdot v1.4s, v29.16b, v20.4b[3]
+	FMOVQ.P 16(R0), F16
+	WORD $0x4fb4ebc2 // sdot v2.4s, v30.16b, v20.4b[3]
+	WORD $0x4fb4ebe3 // sdot v3.4s, v31.16b, v20.4b[3]
+	FMOVQ.P 16(R1), F17
+	WORD $0x4fb5eb84 // sdot v4.4s, v28.16b, v21.4b[3]
+	WORD $0x4fb5eba5 // sdot v5.4s, v29.16b, v21.4b[3]
+	FMOVQ.P 16(R2), F18
+	WORD $0x4fb5ebc6 // sdot v6.4s, v30.16b, v21.4b[3]
+	WORD $0x4fb5ebe7 // sdot v7.4s, v31.16b, v21.4b[3]
+	FMOVQ.P 16(R3), F19
+	WORD $0x4fb6eb88 // sdot v8.4s, v28.16b, v22.4b[3]
+	WORD $0x4fb6eba9 // sdot v9.4s, v29.16b, v22.4b[3]
+	FLDPQ 0(R5), (F24, F25)
+	WORD $0x4fb6ebca // sdot v10.4s, v30.16b, v22.4b[3]
+	WORD $0x4fb6ebeb // sdot v11.4s, v31.16b, v22.4b[3]
+	FLDPQ 32(R5), (F26, F27)
+	WORD $0x4fb7eb8c // sdot v12.4s, v28.16b, v23.4b[3]
+	WORD $0x4fb7ebad // sdot v13.4s, v29.16b, v23.4b[3]
+	WORD $0x4fb7ebce // sdot v14.4s, v30.16b, v23.4b[3]
+	WORD $0x4fb7ebef // sdot v15.4s, v31.16b, v23.4b[3]
+	SUBS $32, R6
+	BGT rows4
+	WORD $0x4f90e300 // sdot v0.4s, v24.16b, v16.4b[0]
+	WORD $0x4f90e321 // sdot v1.4s, v25.16b, v16.4b[0]
+	WORD $0x4f90e342 // sdot v2.4s, v26.16b, v16.4b[0]
+	WORD $0x4f90e363 // sdot v3.4s, v27.16b, v16.4b[0]
+	WORD $0x4f91e304 // sdot v4.4s, v24.16b, v17.4b[0]
+	WORD $0x4f91e325 // sdot v5.4s, v25.16b, v17.4b[0]
+	FLDPQ 128(R5), (F28, F29)
+	WORD $0x4f91e346 // sdot v6.4s, v26.16b, v17.4b[0]
+	WORD $0x4f91e367 // sdot v7.4s, v27.16b, v17.4b[0]
+	WORD $0x4f92e308 // sdot v8.4s, v24.16b, v18.4b[0]
+	WORD $0x4f92e329 // sdot v9.4s, v25.16b, v18.4b[0]
+	WORD $0x4f92e34a // sdot v10.4s, v26.16b, v18.4b[0]
+	WORD $0x4f92e36b // sdot v11.4s, v27.16b, v18.4b[0]
+	FLDPQ 160(R5), (F30, F31)
+	WORD $0x4f93e30c // sdot v12.4s, v24.16b, v19.4b[0]
+	WORD $0x4f93e32d // sdot v13.4s, v25.16b, v19.4b[0]
+	WORD $0x4f93e34e // sdot v14.4s, v26.16b, v19.4b[0]
+	WORD $0x4f93e36f // sdot v15.4s, v27.16b, v19.4b[0]
+	WORD $0x4fb0e380 // sdot v0.4s, v28.16b, v16.4b[1]
+	WORD $0x4fb0e3a1 // sdot v1.4s, v29.16b, v16.4b[1]
+	WORD $0x4fb0e3c2 // sdot v2.4s, v30.16b, v16.4b[1]
+	WORD $0x4fb0e3e3 // sdot v3.4s, v31.16b, v16.4b[1]
+	WORD $0x4fb1e384 // sdot v4.4s, v28.16b, v17.4b[1]
+	WORD $0x4fb1e3a5 // sdot v5.4s, v29.16b, v17.4b[1]
+	FLDPQ 256(R5), (F24, F25)
+	WORD $0x4fb1e3c6 // sdot v6.4s, v30.16b, v17.4b[1]
+	WORD $0x4fb1e3e7 // sdot v7.4s, v31.16b, v17.4b[1]
+	WORD $0x4fb2e388 // sdot v8.4s, v28.16b, v18.4b[1]
+	WORD $0x4fb2e3a9 // sdot v9.4s, v29.16b, v18.4b[1]
+	WORD $0x4fb2e3ca // sdot v10.4s, v30.16b, v18.4b[1]
+	WORD $0x4fb2e3eb // sdot v11.4s, v31.16b, v18.4b[1]
+	FLDPQ 288(R5), (F26, F27)
+	WORD $0x4fb3e38c // sdot v12.4s, v28.16b, v19.4b[1]
+	WORD $0x4fb3e3ad // sdot v13.4s, v29.16b, v19.4b[1]
+	WORD $0x4fb3e3ce // sdot v14.4s, v30.16b, v19.4b[1]
+	WORD $0x4fb3e3ef // sdot v15.4s, v31.16b, v19.4b[1]
+	WORD $0x4f90eb00 // sdot v0.4s, v24.16b, v16.4b[2]
+	WORD $0x4f90eb21 // sdot v1.4s, v25.16b, v16.4b[2]
+	WORD $0x4f90eb42 // sdot v2.4s, v26.16b, v16.4b[2]
+	WORD $0x4f90eb63 // sdot v3.4s, v27.16b, v16.4b[2]
+	WORD $0x4f91eb04 // sdot v4.4s, v24.16b, v17.4b[2]
+	WORD $0x4f91eb25 // sdot v5.4s, v25.16b, v17.4b[2]
+	FLDPQ 384(R5), (F28, F29)
+	WORD $0x4f91eb46 // sdot v6.4s, v26.16b, v17.4b[2]
+	WORD $0x4f91eb67 // sdot v7.4s, v27.16b, v17.4b[2]
+	WORD $0x4f92eb08 // sdot v8.4s, v24.16b, v18.4b[2]
+	WORD $0x4f92eb29 // sdot v9.4s, v25.16b, v18.4b[2]
+	WORD $0x4f92eb4a // sdot v10.4s, v26.16b, v18.4b[2]
+	WORD $0x4f92eb6b // sdot v11.4s, v27.16b, v18.4b[2]
+	FLDPQ 416(R5), (F30, F31)
+	WORD $0x4f93eb0c // sdot v12.4s, v24.16b, v19.4b[2]
+	WORD $0x4f93eb2d // sdot v13.4s, v25.16b, v19.4b[2]
+	WORD $0x4f93eb4e // sdot v14.4s, v26.16b, v19.4b[2]
+	WORD $0x4f93eb6f // sdot v15.4s, v27.16b, v19.4b[2]
+	WORD $0x4fb0eb80 // sdot v0.4s, v28.16b, v16.4b[3]
+	WORD $0x4fb0eba1 // sdot v1.4s, v29.16b, v16.4b[3]
+	FMOVQ.P 16(R0), F20
+	WORD $0x4fb0ebc2 // sdot v2.4s, v30.16b, v16.4b[3]
+	WORD $0x4fb0ebe3 // sdot v3.4s, v31.16b, v16.4b[3]
+	FMOVQ.P 16(R1), F21
+	WORD $0x4fb1eb84 // sdot v4.4s, v28.16b, v17.4b[3]
+	WORD $0x4fb1eba5 // sdot v5.4s, v29.16b, v17.4b[3]
+	FMOVQ.P 16(R2), F22
+	WORD $0x4fb1ebc6 // sdot v6.4s, v30.16b, v17.4b[3]
+	WORD $0x4fb1ebe7 // sdot v7.4s, v31.16b, v17.4b[3]
+	FMOVQ.P 16(R3), F23
+	WORD $0x4fb2eb88 // sdot v8.4s, v28.16b, v18.4b[3]
+	WORD $0x4fb2eba9 // sdot v9.4s, v29.16b, v18.4b[3]
+	FLDPQ 512(R5), (F24, F25)
+	WORD $0x4fb2ebca // sdot v10.4s, v30.16b, v18.4b[3]
+	WORD $0x4fb2ebeb // sdot v11.4s, v31.16b, v18.4b[3]
+	FLDPQ 544(R5), (F26, F27)
+	WORD $0x4fb3eb8c // sdot v12.4s, v28.16b, v19.4b[3]
+	WORD $0x4fb3ebad // sdot v13.4s, v29.16b, v19.4b[3]
+	WORD $0x4fb3ebce // sdot v14.4s, v30.16b, v19.4b[3]
+	WORD $0x4fb3ebef // sdot v15.4s, v31.16b, v19.4b[3]
+	WORD $0x4f94e300 // sdot v0.4s, v24.16b, v20.4b[0]
+	WORD $0x4f94e321 // sdot v1.4s, v25.16b, v20.4b[0]
+	WORD $0x4f94e342 // sdot v2.4s, v26.16b, v20.4b[0]
+	WORD $0x4f94e363 // sdot v3.4s, v27.16b, v20.4b[0]
+	WORD $0x4f95e304 // sdot v4.4s, v24.16b, v21.4b[0]
+	WORD $0x4f95e325 // sdot v5.4s, v25.16b, v21.4b[0]
+	FLDPQ 640(R5), (F28, F29)
+	WORD $0x4f95e346 // sdot v6.4s, v26.16b, v21.4b[0]
+	WORD $0x4f95e367 // sdot v7.4s, v27.16b, v21.4b[0]
+	WORD $0x4f96e308 // sdot v8.4s, v24.16b, v22.4b[0]
+	WORD $0x4f96e329 // sdot v9.4s, v25.16b, v22.4b[0]
+	WORD $0x4f96e34a // sdot v10.4s, v26.16b, v22.4b[0]
+	WORD $0x4f96e36b // sdot v11.4s, v27.16b, v22.4b[0]
+	FLDPQ 672(R5), (F30, F31)
+	WORD $0x4f97e30c // sdot v12.4s, v24.16b, v23.4b[0]
+	WORD $0x4f97e32d // sdot v13.4s, v25.16b, v23.4b[0]
+	WORD $0x4f97e34e // sdot v14.4s, v26.16b, v23.4b[0]
+	WORD $0x4f97e36f // sdot v15.4s, v27.16b, v23.4b[0]
+	WORD $0x4fb4e380 // sdot v0.4s, v28.16b, v20.4b[1]
+	WORD $0x4fb4e3a1 // sdot v1.4s, v29.16b, v20.4b[1]
+	WORD $0x4fb4e3c2 // sdot v2.4s, v30.16b, v20.4b[1]
+	WORD $0x4fb4e3e3 // sdot v3.4s, v31.16b, v20.4b[1]
+	WORD $0x4fb5e384 // sdot v4.4s, v28.16b, v21.4b[1]
+	WORD $0x4fb5e3a5 // sdot v5.4s, v29.16b, v21.4b[1]
+	FLDPQ 768(R5), (F24, F25)
+	WORD $0x4fb5e3c6 // sdot v6.4s, v30.16b, v21.4b[1]
+	WORD $0x4fb5e3e7 // sdot v7.4s, v31.16b, v21.4b[1]
+	WORD $0x4fb6e388 // sdot v8.4s, v28.16b, v22.4b[1]
+	WORD $0x4fb6e3a9 // sdot v9.4s, v29.16b, v22.4b[1]
+	WORD $0x4fb6e3ca // sdot v10.4s, v30.16b, v22.4b[1]
+	WORD $0x4fb6e3eb // sdot v11.4s, v31.16b, v22.4b[1]
+	FLDPQ 800(R5), (F26, F27)
+	WORD $0x4fb7e38c // sdot v12.4s, v28.16b, v23.4b[1]
+	WORD $0x4fb7e3ad // sdot v13.4s, v29.16b, v23.4b[1]
+	WORD $0x4fb7e3ce // sdot v14.4s, v30.16b, v23.4b[1]
+	WORD $0x4fb7e3ef // sdot v15.4s, v31.16b, v23.4b[1]
+	WORD $0x4f94eb00 // sdot v0.4s, v24.16b, v20.4b[2]
+	WORD $0x4f94eb21 // sdot v1.4s, v25.16b, v20.4b[2]
+	WORD $0x4f94eb42 // sdot v2.4s, v26.16b, v20.4b[2]
+	WORD $0x4f94eb63 // sdot v3.4s, v27.16b, v20.4b[2]
+	FLDPQ 896(R5), (F28, F29)
+	WORD $0x4f95eb04 // sdot v4.4s, v24.16b, v21.4b[2]
+	WORD $0x4f95eb25 // sdot v5.4s, v25.16b, v21.4b[2]
+	WORD $0x4f95eb46 // sdot v6.4s, v26.16b, v21.4b[2]
+	WORD $0x4f95eb67 // sdot v7.4s, v27.16b, v21.4b[2]
+	FLDPQ 928(R5), (F30, F31)
+	WORD $0x4f96eb08 // sdot v8.4s, v24.16b, v22.4b[2]
+	WORD $0x4f96eb29 // sdot v9.4s, v25.16b, v22.4b[2]
+	WORD $0x4f96eb4a // sdot v10.4s, v26.16b, v22.4b[2]
+	WORD $0x4f96eb6b // sdot v11.4s, v27.16b, v22.4b[2]
+	ADD $1024, R5
+	WORD $0x4f97eb0c // sdot v12.4s, v24.16b, v23.4b[2]
+	WORD $0x4f97eb2d // sdot v13.4s, v25.16b, v23.4b[2]
+	WORD $0x4f97eb4e // sdot v14.4s, v26.16b, v23.4b[2]
+	WORD $0x4f97eb6f // sdot v15.4s, v27.16b, v23.4b[2]
+	WORD $0x4fb4eb80 // sdot v0.4s, v28.16b, v20.4b[3]
+	WORD $0x4fb4eba1 // sdot v1.4s, v29.16b, v20.4b[3]
+	WORD $0x4fb4ebc2 // sdot v2.4s, v30.16b, v20.4b[3]
+	WORD $0x4fb4ebe3 // sdot v3.4s, v31.16b, v20.4b[3]
+	WORD $0x4fb5eb84 // sdot v4.4s, v28.16b, v21.4b[3]
+	WORD $0x4fb5eba5 // sdot v5.4s, v29.16b, v21.4b[3]
+	WORD $0x4fb5ebc6 // sdot v6.4s, v30.16b, v21.4b[3]
+	WORD $0x4fb5ebe7 // sdot v7.4s, v31.16b, v21.4b[3]
+	WORD $0x4fb6eb88 // sdot v8.4s, v28.16b, v22.4b[3]
+	WORD $0x4fb6eba9 // sdot v9.4s, v29.16b, v22.4b[3]
+	WORD $0x4fb6ebca // sdot v10.4s, v30.16b, v22.4b[3]
+	WORD $0x4fb6ebeb // sdot v11.4s, v31.16b, v22.4b[3]
+	WORD $0x4fb7eb8c // sdot v12.4s, v28.16b, v23.4b[3]
+	WORD $0x4fb7ebad // sdot v13.4s, v29.16b, v23.4b[3]
+	WORD $0x4fb7ebce // sdot v14.4s, v30.16b, v23.4b[3]
+	WORD $0x4fb7ebef // sdot v15.4s, v31.16b, v23.4b[3]
+	MOVD out_base+0(FP), R0
+	ADD R13, R0
+	MOVD add_base+32(FP), R1
+	ADD R13, R1
+	MOVD scales_base+96(FP), R2
+	VLD1 (R4), [V24.S4, V25.S4, V26.S4, V27.S4]
+	VLD1R.P 4(R2), [V16.S4]
+	VLD1.P (R1)(R9), [V28.S4, V29.S4, V30.S4, V31.S4]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e38dc00 // fmul v0.4s, v0.4s, v24.4s
+	WORD $0x6e39dc21 // fmul v1.4s, v1.4s, v25.4s
+	WORD $0x6e3adc42 // fmul v2.4s, v2.4s, v26.4s
+	WORD $0x6e3bdc63 // fmul v3.4s, v3.4s, v27.4s
+	WORD $0x4e30cc1c // fmla v28.4s, v0.4s, v16.4s
+	WORD $0x4e30cc3d // fmla v29.4s, v1.4s, v16.4s
+	WORD $0x4e30cc5e // fmla v30.4s, v2.4s, v16.4s
+	WORD $0x4e30cc7f // fmla v31.4s, v3.4s, v16.4s
+	VST1.P [V28.S4, V29.S4, V30.S4, V31.S4], (R0)(R8)
+	VLD1R.P 4(R2), [V16.S4]
+	VLD1.P (R1)(R9), [V28.S4, V29.S4, V30.S4, V31.S4]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e38dc84 // fmul v4.4s, v4.4s, v24.4s
+	WORD $0x6e39dca5 // fmul v5.4s, v5.4s, v25.4s
+	WORD $0x6e3adcc6 // fmul v6.4s, v6.4s, v26.4s
+	WORD $0x6e3bdce7 // fmul v7.4s, v7.4s, v27.4s
+	WORD $0x4e30cc9c // fmla v28.4s, v4.4s, v16.4s
+	WORD $0x4e30ccbd // fmla v29.4s, v5.4s, v16.4s
+	WORD $0x4e30ccde // fmla v30.4s, v6.4s, v16.4s
+	WORD $0x4e30ccff // fmla v31.4s, v7.4s, v16.4s
+	VST1.P [V28.S4, V29.S4, V30.S4, V31.S4], (R0)(R8)
+	VLD1R.P 4(R2), [V16.S4]
+	VLD1.P (R1)(R9), [V28.S4, V29.S4, V30.S4, V31.S4]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e38dd08 // fmul v8.4s, v8.4s, v24.4s
+	WORD $0x6e39dd29 // fmul v9.4s, v9.4s, v25.4s
+	WORD $0x6e3add4a // fmul v10.4s, v10.4s, v26.4s
+	WORD $0x6e3bdd6b // fmul v11.4s, v11.4s, v27.4s
+	WORD $0x4e30cd1c // fmla v28.4s, v8.4s, v16.4s
+	WORD $0x4e30cd3d // fmla v29.4s, v9.4s, v16.4s
+	WORD $0x4e30cd5e // fmla v30.4s, v10.4s, v16.4s
+	WORD $0x4e30cd7f // fmla v31.4s, v11.4s, v16.4s
+	VST1.P [V28.S4, V29.S4, V30.S4, V31.S4], (R0)(R8)
+	VLD1R.P 4(R2), [V16.S4]
+	VLD1.P (R1)(R9), [V28.S4, V29.S4, V30.S4, V31.S4]
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	WORD $0x6e38dd8c // fmul v12.4s, v12.4s, v24.4s
+	WORD $0x6e39ddad // fmul v13.4s, v13.4s, v25.4s
+	WORD $0x6e3addce // fmul v14.4s, v14.4s, v26.4s
+	WORD $0x6e3bddef // fmul v15.4s, v15.4s, v27.4s
+	WORD $0x4e30cd9c // fmla v28.4s, v12.4s, v16.4s
+	WORD $0x4e30cdbd // fmla v29.4s, v13.4s, v16.4s
+	WORD $0x4e30cdde // fmla v30.4s, v14.4s, v16.4s
+	WORD $0x4e30cdff // fmla v31.4s, v15.4s, v16.4s
+	VST1.P [V28.S4, V29.S4, V30.S4, V31.S4], (R0)(R8)
+	ADD $64, R13
+	CMP $128, R13
+	BLT rows4_columns
+	RET
+
+rows4_lower:
+	CMP $3, R11
+	BLT rows3_lower
+
+rows3_columns:
+	MOVD in_base+64(FP), R0
+	ADD R10, R0, R1
+	ADD R10, R1, R2
+	MOVD panel_base+120(FP), R4
+	ADD R13, R4
+	ADD $256, R4, R5
+	MOVD depth+144(FP), R6
+	MOVD ahead+160(FP), R7
+	ADD R4, R7
+	VEOR V0.B16, V0.B16, V0.B16
+	VEOR V1.B16, V1.B16, V1.B16
+	VEOR V2.B16, V2.B16, V2.B16
+	VEOR V3.B16, V3.B16, V3.B16
+	VEOR V4.B16, V4.B16, V4.B16
+	VEOR V5.B16, V5.B16, V5.B16
+	VEOR V6.B16, V6.B16, V6.B16
+	VEOR V7.B16, V7.B16, V7.B16
+	VEOR V8.B16, V8.B16, V8.B16
+	VEOR V9.B16, V9.B16, V9.B16
+	VEOR V10.B16, V10.B16, V10.B16
+	VEOR V11.B16, V11.B16, V11.B16
+	FMOVQ.P 16(R0), F16
+	FMOVQ.P 16(R1), F17
+	FMOVQ.P 16(R2), F18
+	FLDPQ 0(R5), (F24, F25)
+	FLDPQ 32(R5), (F26, F27)
+	SUB $32, R6
+
+rows3:
+	PRFM (R7), PLDL2KEEP
+	ADD $64, R7
+	WORD $0x4f90e300 // sdot v0.4s, v24.16b, v16.4b[0]
+	WORD $0x4f90e321 // sdot v1.4s, v25.16b, v16.4b[0]
+	WORD $0x4f90e342 // sdot v2.4s, v26.16b, v16.4b[0]
+	WORD $0x4f90e363 // sdot v3.4s, v27.16b, v16.4b[0]
+	WORD $0x4f91e304 // sdot v4.4s, v24.16b, v17.4b[0]
+	FLDPQ 128(R5), (F28, F29)
+	WORD $0x4f91e325 // sdot v5.4s, v25.16b, v17.4b[0]
+	WORD $0x4f91e346 // sdot v6.4s, v26.16b, v17.4b[0]
+	WORD $0x4f91e367 // sdot v7.4s, v27.16b, v17.4b[0]
+	WORD $0x4f92e308 // sdot v8.4s, v24.16b, v18.4b[0]
+	FLDPQ 160(R5), (F30, F31)
+	WORD $0x4f92e329 // sdot v9.4s, v25.16b, v18.4b[0]
+	WORD $0x4f92e34a // sdot v10.4s, v26.16b, v18.4b[0]
+	WORD $0x4f92e36b // sdot v11.4s, v27.16b, v18.4b[0]
+	WORD $0x4fb0e380 // sdot v0.4s, v28.16b, v16.4b[1]
+	WORD $0x4fb0e3a1 // sdot v1.4s, v29.16b, v16.4b[1]
+	WORD $0x4fb0e3c2 // sdot v2.4s, v30.16b, v16.4b[1]
+	WORD $0x4fb0e3e3 // sdot v3.4s, v31.16b, v16.4b[1]
+	WORD $0x4fb1e384 // sdot v4.4s, v28.16b, v17.4b[1]
+	FLDPQ 256(R5), (F24, F25)
+	WORD $0x4fb1e3a5 // sdot v5.4s, v29.16b, v17.4b[1]
+	WORD $0x4fb1e3c6 // sdot v6.4s, v30.16b, v17.4b[1]
+	WORD $0x4fb1e3e7 // sdot v7.4s, v31.16b, v17.4b[1]
+	WORD $0x4fb2e388 // sdot v8.4s, v28.16b, v18.4b[1]
+	FLDPQ 288(R5), (F26, F27)
+	WORD $0x4fb2e3a9 // sdot v9.4s, v29.16b, v18.4b[1]
+	WORD $0x4fb2e3ca // sdot v10.4s, v30.16b, v18.4b[1]
+	WORD $0x4fb2e3eb // sdot v11.4s, v31.16b, v18.4b[1]
+	WORD $0x4f90eb00 // sdot v0.4s, v24.16b, v16.4b[2]
+	WORD $0x4f90eb21 // sdot v1.4s, v25.16b, v16.4b[2]
+	WORD $0x4f90eb42 // sdot v2.4s, v26.16b, v16.4b[2]
+	WORD $0x4f90eb63 // sdot v3.4s, v27.16b, v16.4b[2]
+	WORD $0x4f91eb04 // sdot v4.4s, v24.16b, v17.4b[2]
+	FLDPQ 384(R5), (F28, F29)
+	WORD $0x4f91eb25 // sdot v5.4s, v25.16b, v17.4b[2]
+	WORD $0x4f91eb46 // sdot v6.4s, v26.16b, v17.4b[2]
+	WORD $0x4f91eb67 // sdot v7.4s, v27.16b, v17.4b[2]
+	WORD $0x4f92eb08 // sdot v8.4s, v24.16b, v18.4b[2]
+	FLDPQ 416(R5), (F30, F31)
+	WORD $0x4f92eb29 // sdot v9.4s, v25.16b, v18.4b[2]
+	WORD $0x4f92eb4a // sdot v10.4s, v26.16b, v18.4b[2]
+	WORD $0x4f92eb6b // sdot v11.4s, v27.16b, v18.4b[2]
+	WORD $0x4fb0eb80 // sdot v0.4s, v28.16b, v16.4b[3]
+	WORD $0x4fb0eba1 // sdot v1.4s, v29.16b, v16.4b[3]
+	FMOVQ.P 16(R0), F20
+	WORD $0x4fb0ebc2 // sdot v2.4s, v30.16b, v16.4b[3]
+	WORD $0x4fb0ebe3 // sdot v3.4s, v31.16b, v16.4b[3]
+	FMOVQ.P 16(R1), F21
+	WORD $0x4fb1eb84 // sdot v4.4s, v28.16b, v17.4b[3]
+	WORD $0x4fb1eba5 // sdot v5.4s, v29.16b, v17.4b[3]
+	FMOVQ.P 16(R2), F22
+	WORD $0x4fb1ebc6 // sdot v6.4s, v30.16b, v17.4b[3]
+	WORD $0x4fb1ebe7 // sdot v7.4s, v31.16b, v17.4b[3]
+	FLDPQ 512(R5), (F24, F25)
+	WORD $0x4fb2eb88 // sdot v8.4s, v28.16b, v18.4b[3]
+	FLDPQ 544(R5), (F26, F27)
+	WORD $0x4fb2eba9 // sdot v9.4s, v29.16b, v18.4b[3]
+	WORD $0x4fb2ebca // sdot v10.4s, v30.16b, v18.4b[3]
+	WORD $0x4fb2ebeb // sdot v11.4s, v31.16b, v18.4b[3]
+	WORD $0x4f94e300 // sdot v0.4s, v24.16b, v20.4b[0]
+	WORD $0x4f94e321 // sdot v1.4s, v25.16b, v20.4b[0]
+	WORD $0x4f94e342 // sdot v2.4s, v26.16b, v20.4b[0]
+	WORD $0x4f94e363 // sdot v3.4s, v27.16b, v20.4b[0]
+	WORD $0x4f95e304 // sdot v4.4s, v24.16b, v21.4b[0]
+	FLDPQ 640(R5), (F28, F29)
+	WORD $0x4f95e325 // sdot v5.4s, v25.16b, v21.4b[0]
+	WORD $0x4f95e346 // sdot v6.4s, v26.16b, v21.4b[0]
+	WORD $0x4f95e367 // sdot v7.4s, v27.16b, v21.4b[0]
+	WORD $0x4f96e308 // sdot v8.4s, v24.16b, v22.4b[0]
+	FLDPQ 672(R5), (F30, F31)
+	WORD $0x4f96e329 // sdot v9.4s, v25.16b, v22.4b[0]
+	WORD $0x4f96e34a // sdot v10.4s, v26.16b, v22.4b[0]
+	WORD $0x4f96e36b // sdot v11.4s, v27.16b, v22.4b[0]
+	WORD $0x4fb4e380 // sdot v0.4s, v28.16b, v20.4b[1]
+	WORD $0x4fb4e3a1 // sdot v1.4s, v29.16b, v20.4b[1]
+	WORD $0x4fb4e3c2 // sdot v2.4s, v30.16b, v20.4b[1]
+	WORD $0x4fb4e3e3 // sdot v3.4s, v31.16b, v20.4b[1]
+	WORD $0x4fb5e384 // sdot v4.4s, v28.16b, v21.4b[1]
+	FLDPQ 768(R5), (F24, F25)
+	WORD $0x4fb5e3a5 // sdot v5.4s, v29.16b, v21.4b[1]
+	WORD $0x4fb5e3c6 // sdot v6.4s, v30.16b, v21.4b[1]
+	WORD $0x4fb5e3e7 // sdot v7.4s, v31.16b, v21.4b[1]
+	WORD $0x4fb6e388 // sdot v8.4s, v28.16b, v22.4b[1]
+	FLDPQ 800(R5), (F26, F27)
+	WORD $0x4fb6e3a9 // sdot v9.4s, v29.16b, v22.4b[1]
+	WORD $0x4fb6e3ca // sdot v10.4s, v30.16b, v22.4b[1]
+	WORD $0x4fb6e3eb // sdot v11.4s, v31.16b, v22.4b[1]
+	WORD $0x4f94eb00 // sdot v0.4s, v24.16b, v20.4b[2]
+	WORD $0x4f94eb21 // sdot v1.4s, v25.16b, v20.4b[2]
+	WORD $0x4f94eb42 // sdot v2.4s, v26.16b, v20.4b[2]
+	FLDPQ 896(R5), (F28, F29)
+	WORD $0x4f94eb63 // sdot v3.4s, v27.16b, v20.4b[2]
+	WORD $0x4f95eb04 // sdot v4.4s, v24.16b, v21.4b[2]
+	WORD $0x4f95eb25 // sdot v5.4s, v25.16b, v21.4b[2]
+	FLDPQ 928(R5), (F30, F31)
+	WORD $0x4f95eb46 // sdot v6.4s, v26.16b, v21.4b[2]
+	WORD $0x4f95eb67 // sdot v7.4s, v27.16b, v21.4b[2]
+	WORD $0x4f96eb08 // sdot v8.4s, v24.16b, v22.4b[2]
+	ADD $1024, R5
+	WORD $0x4f96eb29 // sdot v9.4s, v25.16b, v22.4b[2]
+	WORD $0x4f96eb4a // sdot v10.4s, v26.16b, v22.4b[2]
+	WORD $0x4f96eb6b // sdot v11.4s, v27.16b, v22.4b[2]
+	WORD $0x4fb4eb80 // sdot v0.4s, v28.16b, v20.4b[3]
+	WORD $0x4fb4eba1 // sdot v1.4s, v29.16b, v20.4b[3]
+	FMOVQ.P 16(R0), F16
+	WORD $0x4fb4ebc2 // sdot v2.4s, v30.16b, v20.4b[3]
+	WORD $0x4fb4ebe3 // sdot v3.4s, v31.16b, v20.4b[3]
+	FMOVQ.P 16(R1), F17
+	WORD $0x4fb5eb84 // sdot v4.4s, v28.16b, v21.4b[3]
+	WORD $0x4fb5eba5 // sdot v5.4s, v29.16b, v21.4b[3]
+	FMOVQ.P 16(R2), F18
+	WORD $0x4fb5ebc6 // sdot v6.4s, v30.16b, v21.4b[3]
+	WORD $0x4fb5ebe7 // sdot v7.4s, v31.16b, v21.4b[3]
+	FLDPQ 0(R5), (F24, F25)
+	WORD $0x4fb6eb88 // sdot v8.4s, v28.16b, v22.4b[3]
+	FLDPQ 32(R5), (F26, F27)
+	WORD $0x4fb6eba9 // sdot v9.4s, v29.16b, v22.4b[3]
+	WORD $0x4fb6ebca // sdot v10.4s, v30.16b, v22.4b[3]
+	WORD $0x4fb6ebeb // sdot v11.4s, v31.16b, v22.4b[3]
+	SUBS $32, R6
+	BGT rows3
+	WORD $0x4f90e300 // sdot v0.4s, v24.16b, v16.4b[0]
+	WORD $0x4f90e321 // sdot v1.4s, v25.16b, v16.4b[0]
+	WORD $0x4f90e342 // sdot v2.4s, v26.16b, v16.4b[0]
+	WORD $0x4f90e363 // sdot v3.4s, v27.16b, v16.4b[0]
+	WORD $0x4f91e304 // sdot v4.4s, v24.16b, v17.4b[0]
+	FLDPQ 128(R5), (F28, F29)
+	WORD $0x4f91e325 // sdot v5.4s, v25.16b, v17.4b[0]
+	WORD $0x4f91e346 // sdot v6.4s, v26.16b, v17.4b[0]
+	WORD $0x4f91e367 // sdot v7.4s, v27.16b, v17.4b[0]
+	WORD $0x4f92e308 // sdot v8.4s, v24.16b, v18.4b[0]
+	FLDPQ 160(R5), (F30, F31)
+	WORD $0x4f92e329 // sdot v9.4s, v25.16b, v18.4b[0]
+	WORD $0x4f92e34a // sdot v10.4s, v26.16b, v18.4b[0]
+	WORD $0x4f92e36b // sdot v11.4s, v27.16b, v18.4b[0]
+	WORD $0x4fb0e380 // sdot v0.4s, v28.16b, v16.4b[1]
+	WORD $0x4fb0e3a1 // sdot v1.4s, v29.16b, v16.4b[1]
+	WORD $0x4fb0e3c2 // sdot v2.4s, v30.16b, v16.4b[1]
+	WORD $0x4fb0e3e3 // sdot v3.4s, v31.16b, v16.4b[1]
+	WORD $0x4fb1e384 // sdot v4.4s, v28.16b, v17.4b[1]
+	FLDPQ 256(R5), (F24, F25)
+	WORD $0x4fb1e3a5 // sdot v5.4s, v29.16b, v17.4b[1]
+	WORD $0x4fb1e3c6 // sdot v6.4s, v30.16b, v17.4b[1]
+	WORD $0x4fb1e3e7 // sdot v7.4s, v31.16b, v17.4b[1]
+	WORD $0x4fb2e388 // sdot v8.4s, v28.16b, v18.4b[1]
+	FLDPQ 288(R5), (F26, F27)
+	WORD $0x4fb2e3a9 // sdot v9.4s, v29.16b, v18.4b[1]
+	WORD $0x4fb2e3ca // sdot v10.4s, v30.16b, v18.4b[1]
+	WORD $0x4fb2e3eb // sdot v11.4s, v31.16b, v18.4b[1]
+	WORD $0x4f90eb00 // sdot v0.4s, v24.16b, v16.4b[2]
+	WORD $0x4f90eb21 // sdot v1.4s, v25.16b, v16.4b[2]
+	WORD $0x4f90eb42 // sdot v2.4s, v26.16b, v16.4b[2]
+	WORD $0x4f90eb63 // sdot v3.4s, v27.16b, v16.4b[2]
+	WORD $0x4f91eb04 // sdot v4.4s, v24.16b, v17.4b[2]
+	FLDPQ 384(R5), (F28, F29)
+	WORD $0x4f91eb25 // sdot v5.4s, v25.16b, v17.4b[2]
+	WORD $0x4f91eb46 // sdot v6.4s, v26.16b, v17.4b[2]
+	WORD $0x4f91eb67 // sdot v7.4s, v27.16b, v17.4b[2]
+	WORD $0x4f92eb08 // sdot v8.4s, v24.16b, v18.4b[2]
+	FLDPQ 416(R5), (F30, F31)
+	WORD $0x4f92eb29 // sdot v9.4s, v25.16b, v18.4b[2]
+	WORD $0x4f92eb4a // sdot v10.4s, v26.16b, v18.4b[2]
+	WORD $0x4f92eb6b // sdot v11.4s, v27.16b, v18.4b[2]
+	WORD $0x4fb0eb80 // sdot v0.4s, v28.16b, v16.4b[3]
+	WORD $0x4fb0eba1 // sdot v1.4s, v29.16b, v16.4b[3]
+	FMOVQ.P 16(R0), F20
+	WORD $0x4fb0ebc2 // sdot v2.4s, v30.16b, v16.4b[3]
+	WORD $0x4fb0ebe3 // sdot v3.4s, v31.16b, v16.4b[3]
+	FMOVQ.P 16(R1), F21
+	WORD $0x4fb1eb84 // sdot v4.4s, v28.16b, v17.4b[3]
+	WORD $0x4fb1eba5 // sdot v5.4s, v29.16b, v17.4b[3]
+	FMOVQ.P 16(R2), F22
+	WORD $0x4fb1ebc6 // sdot v6.4s, v30.16b, v17.4b[3]
+	WORD $0x4fb1ebe7 // sdot v7.4s, v31.16b, v17.4b[3]
+	FLDPQ 512(R5), (F24, F25)
+	WORD $0x4fb2eb88 // sdot v8.4s, v28.16b, v18.4b[3]
+	FLDPQ 544(R5), (F26, F27)
+	WORD $0x4fb2eba9 // sdot v9.4s, v29.16b, v18.4b[3]
+	WORD $0x4fb2ebca // sdot v10.4s, v30.16b, v18.4b[3]
+	WORD $0x4fb2ebeb // sdot v11.4s, v31.16b, v18.4b[3]
+	WORD $0x4f94e300 // sdot v0.4s, v24.16b, v20.4b[0]
+	WORD $0x4f94e321 // sdot v1.4s, v25.16b, v20.4b[0]
+	WORD $0x4f94e342 // sdot v2.4s, v26.16b, v20.4b[0]
+	WORD $0x4f94e363 // sdot v3.4s, v27.16b, v20.4b[0]
+	WORD $0x4f95e304 // sdot v4.4s, v24.16b, v21.4b[0]
+	FLDPQ 640(R5), (F28, F29)
+	WORD $0x4f95e325 // sdot v5.4s, v25.16b, v21.4b[0]
+	WORD $0x4f95e346 // sdot v6.4s, v26.16b, v21.4b[0]
+	WORD $0x4f95e367 // sdot v7.4s, v27.16b, v21.4b[0]
+	WORD $0x4f96e308 // sdot v8.4s, v24.16b, v22.4b[0]
+	FLDPQ 672(R5), (F30, F31)
+	WORD $0x4f96e329 // sdot v9.4s, v25.16b, v22.4b[0]
+	WORD $0x4f96e34a // sdot v10.4s, v26.16b, v22.4b[0]
+	WORD $0x4f96e36b // sdot v11.4s, v27.16b, v22.4b[0]
+	WORD $0x4fb4e380 // sdot v0.4s, v28.16b, v20.4b[1]
+	WORD $0x4fb4e3a1 // sdot v1.4s, v29.16b, v20.4b[1]
+	WORD $0x4fb4e3c2 // sdot v2.4s, v30.16b, v20.4b[1]
+	WORD $0x4fb4e3e3 // sdot v3.4s, v31.16b, v20.4b[1]
+	WORD $0x4fb5e384 // sdot v4.4s, v28.16b, v21.4b[1]
+	FLDPQ 768(R5), (F24, F25)
+	WORD $0x4fb5e3a5 // sdot v5.4s, v29.16b, v21.4b[1]
+	WORD $0x4fb5e3c6 // sdot v6.4s, v30.16b, v21.4b[1]
+	WORD $0x4fb5e3e7 // sdot v7.4s, v31.16b, v21.4b[1]
+	WORD $0x4fb6e388 // sdot v8.4s, v28.16b, v22.4b[1]
+	FLDPQ 800(R5), (F26, F27)
+	WORD $0x4fb6e3a9 // sdot v9.4s, v29.16b, v22.4b[1]
+	WORD $0x4fb6e3ca // sdot v10.4s, v30.16b, v22.4b[1]
+	WORD $0x4fb6e3eb // sdot v11.4s, v31.16b, v22.4b[1]
+	WORD $0x4f94eb00 // sdot v0.4s, v24.16b, v20.4b[2]
+	WORD $0x4f94eb21 // sdot v1.4s, v25.16b, v20.4b[2]
+	WORD $0x4f94eb42 // sdot v2.4s, v26.16b, v20.4b[2]
+	FLDPQ 896(R5), (F28, F29)
+	WORD $0x4f94eb63 // sdot v3.4s, v27.16b, v20.4b[2]
+	WORD $0x4f95eb04 // sdot v4.4s, v24.16b, v21.4b[2]
+	WORD $0x4f95eb25 // sdot v5.4s, v25.16b, v21.4b[2]
+	FLDPQ 928(R5), (F30, F31)
+	WORD $0x4f95eb46 // sdot v6.4s, v26.16b, v21.4b[2]
+	WORD $0x4f95eb67 // sdot v7.4s, v27.16b, v21.4b[2]
+	WORD $0x4f96eb08 // sdot v8.4s, v24.16b, v22.4b[2]
+	ADD $1024, R5
+	WORD $0x4f96eb29 // sdot v9.4s, v25.16b, v22.4b[2]
+	WORD $0x4f96eb4a // sdot v10.4s, v26.16b, v22.4b[2]
+	WORD $0x4f96eb6b // sdot v11.4s, v27.16b, v22.4b[2]
+	WORD $0x4fb4eb80 // sdot v0.4s, v28.16b, v20.4b[3]
+	WORD $0x4fb4eba1 // sdot v1.4s, v29.16b, v20.4b[3]
+	WORD $0x4fb4ebc2 // sdot v2.4s, v30.16b, v20.4b[3]
+	WORD $0x4fb4ebe3 // sdot v3.4s, v31.16b, v20.4b[3]
+	WORD $0x4fb5eb84 // sdot v4.4s, v28.16b, v21.4b[3]
+	WORD $0x4fb5eba5 // sdot v5.4s, v29.16b, v21.4b[3]
+	WORD $0x4fb5ebc6 // sdot v6.4s, v30.16b, v21.4b[3]
+	WORD $0x4fb5ebe7 // sdot v7.4s, v31.16b, v21.4b[3]
+	WORD $0x4fb6eb88 // sdot v8.4s, v28.16b, v22.4b[3]
+	WORD $0x4fb6eba9 // sdot v9.4s, v29.16b, v22.4b[3]
+	WORD $0x4fb6ebca // sdot v10.4s, v30.16b, v22.4b[3]
+	WORD $0x4fb6ebeb // sdot v11.4s, v31.16b, v22.4b[3]
+	MOVD out_base+0(FP), R0
+	ADD R13, R0
+	MOVD add_base+32(FP), R1
+	ADD R13, R1
+	MOVD scales_base+96(FP), R2
+	VLD1 (R4), [V24.S4, V25.S4, V26.S4, V27.S4]
+	VLD1R.P 4(R2), [V16.S4]
+	VLD1.P (R1)(R9), [V28.S4, V29.S4, V30.S4, V31.S4]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e38dc00 // fmul v0.4s, v0.4s, v24.4s
+	WORD $0x6e39dc21 // fmul v1.4s, v1.4s, v25.4s
+	WORD $0x6e3adc42 // fmul v2.4s, v2.4s, v26.4s
+	WORD $0x6e3bdc63 // fmul v3.4s, v3.4s, v27.4s
+	WORD $0x4e30cc1c // fmla v28.4s, v0.4s, v16.4s
+	WORD $0x4e30cc3d // fmla v29.4s, v1.4s, v16.4s
+	WORD $0x4e30cc5e // fmla v30.4s, v2.4s, v16.4s
+	WORD $0x4e30cc7f // fmla v31.4s, v3.4s, v16.4s
+	VST1.P [V28.S4, V29.S4, V30.S4, V31.S4], (R0)(R8)
+	VLD1R.P 4(R2), [V16.S4]
+	VLD1.P (R1)(R9), [V28.S4, V29.S4, V30.S4, V31.S4]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e38dc84 // fmul v4.4s, v4.4s, v24.4s
+	WORD $0x6e39dca5 // fmul v5.4s, v5.4s, v25.4s
+	WORD $0x6e3adcc6 // fmul v6.4s, v6.4s, v26.4s
+	WORD $0x6e3bdce7 // fmul v7.4s, v7.4s, v27.4s
+	WORD $0x4e30cc9c // fmla v28.4s, v4.4s, v16.4s
+	WORD $0x4e30ccbd // fmla v29.4s, v5.4s, v16.4s
+	WORD $0x4e30ccde // fmla v30.4s, v6.4s, v16.4s
+	WORD $0x4e30ccff // fmla v31.4s, v7.4s, v16.4s
+	VST1.P [V28.S4, V29.S4, V30.S4, V31.S4], (R0)(R8)
+	VLD1R.P 4(R2), [V16.S4]
+	VLD1.P (R1)(R9), [V28.S4, V29.S4, V30.S4, V31.S4]
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e38dd08 // fmul v8.4s, v8.4s, v24.4s
+	WORD $0x6e39dd29 // fmul v9.4s, v9.4s, v25.4s
+	WORD $0x6e3add4a // fmul v10.4s, v10.4s, v26.4s
+	WORD $0x6e3bdd6b // fmul v11.4s, v11.4s, v27.4s
+	WORD $0x4e30cd1c // fmla v28.4s, v8.4s, v16.4s
+	WORD $0x4e30cd3d // fmla v29.4s, v9.4s, v16.4s
+	WORD $0x4e30cd5e // fmla v30.4s, v10.4s, v16.4s
+	WORD $0x4e30cd7f // fmla v31.4s, v11.4s, v16.4s
+	VST1.P [V28.S4, V29.S4, V30.S4, V31.S4], (R0)(R8)
+	ADD $64, R13
+	CMP $128, R13
+	BLT rows3_columns
+	RET
+
+rows3_lower:
+	CMP $2, R11
+	BLT rows2_lower
+
+rows2_columns:
+	MOVD in_base+64(FP), R0
+	ADD R10, R0, R1
+	MOVD panel_base+120(FP), R4
+	ADD R13, R4
+	ADD $256, R4, R5
+	MOVD depth+144(FP), R6
+	MOVD ahead+160(FP), R7
+	ADD R4, R7
+	VEOR V0.B16, V0.B16, V0.B16
+	VEOR V1.B16, V1.B16, V1.B16
+	VEOR V2.B16, V2.B16, V2.B16
+	VEOR V3.B16, V3.B16, V3.B16
+	VEOR V4.B16, V4.B16, V4.B16
+	VEOR V5.B16, V5.B16, V5.B16
+	VEOR V6.B16, V6.B16, V6.B16
+	VEOR V7.B16, V7.B16, V7.B16
+	FMOVQ.P 16(R0), F16
+	FMOVQ.P 16(R1), F17
+	FLDPQ 0(R5), (F24, F25)
+	FLDPQ 32(R5), (F26, F27)
+	SUB $32, R6
+
+rows2:
+	PRFM (R7), PLDL2KEEP
+	ADD $64, R7
+	WORD $0x4f90e300 // sdot v0.4s, v24.16b, v16.4b[0]
+	WORD $0x4f90e321 // sdot v1.4s, v25.16b, v16.4b[0]
+	WORD $0x4f90e342 // sdot v2.4s, v26.16b, v16.4b[0]
+	FLDPQ 128(R5), (F28, F29)
+	WORD $0x4f90e363 // sdot v3.4s, v27.16b, v16.4b[0]
+	WORD $0x4f91e304 // sdot v4.4s, v24.16b, v17.4b[0]
+	WORD $0x4f91e325 // sdot v5.4s, v25.16b, v17.4b[0]
+	FLDPQ 160(R5), (F30, F31)
+	WORD $0x4f91e346 // sdot v6.4s, v26.16b, v17.4b[0]
+	WORD $0x4f91e367 // sdot v7.4s, v27.16b, v17.4b[0]
+	WORD $0x4fb0e380 // sdot v0.4s, v28.16b, v16.4b[1]
+	WORD $0x4fb0e3a1 // sdot v1.4s, v29.16b, v16.4b[1]
+	WORD $0x4fb0e3c2 // sdot v2.4s, v30.16b, v16.4b[1]
+	FLDPQ 256(R5), (F24, F25)
+	WORD $0x4fb0e3e3 // sdot v3.4s, v31.16b, v16.4b[1]
+	WORD $0x4fb1e384 // sdot v4.4s, v28.16b, v17.4b[1]
+	WORD $0x4fb1e3a5 // sdot v5.4s, v29.16b, v17.4b[1]
+	FLDPQ 288(R5), (F26, F27)
+	WORD $0x4fb1e3c6 // sdot v6.4s, v30.16b, v17.4b[1]
+	WORD $0x4fb1e3e7 // sdot v7.4s, v31.16b, v17.4b[1]
+	WORD $0x4f90eb00 // sdot v0.4s, v24.16b, v16.4b[2]
+	WORD $0x4f90eb21 // sdot v1.4s, v25.16b, v16.4b[2]
+	WORD $0x4f90eb42 // sdot v2.4s, v26.16b, v16.4b[2]
+	FLDPQ 384(R5), (F28, F29)
+	WORD $0x4f90eb63 // sdot v3.4s, v27.16b, v16.4b[2]
+	WORD $0x4f91eb04 // sdot v4.4s, v24.16b, v17.4b[2]
+	WORD $0x4f91eb25 // sdot v5.4s, v25.16b, v17.4b[2]
+	FLDPQ 416(R5), (F30, F31)
+	WORD $0x4f91eb46 // sdot v6.4s, v26.16b, v17.4b[2]
+	WORD $0x4f91eb67 // sdot v7.4s, v27.16b, v17.4b[2]
+	WORD $0x4fb0eb80 // sdot v0.4s, v28.16b, v16.4b[3]
+	WORD $0x4fb0eba1 // sdot v1.4s, v29.16b, v16.4b[3]
+	FMOVQ.P 16(R0), F20
+	WORD $0x4fb0ebc2 // sdot v2.4s, v30.16b, v16.4b[3]
+	FMOVQ.P 16(R1), F21
+	WORD $0x4fb0ebe3 // sdot v3.4s, v31.16b, v16.4b[3]
+	WORD $0x4fb1eb84 // sdot v4.4s, v28.16b, v17.4b[3]
+	FLDPQ 512(R5), (F24, F25)
+	WORD $0x4fb1eba5 // sdot v5.4s, v29.16b, v17.4b[3]
+	FLDPQ 544(R5), (F26, F27)
+	WORD $0x4fb1ebc6 // sdot v6.4s, v30.16b, v17.4b[3]
+	WORD $0x4fb1ebe7 // sdot v7.4s, v31.16b, v17.4b[3]
+	WORD $0x4f94e300 // sdot v0.4s, v24.16b, v20.4b[0]
+	WORD $0x4f94e321 // sdot v1.4s, v25.16b, v20.4b[0]
+	WORD $0x4f94e342 // sdot v2.4s, v26.16b, v20.4b[0]
+	FLDPQ 640(R5), (F28, F29)
+	WORD $0x4f94e363 // sdot v3.4s, v27.16b, v20.4b[0]
+	WORD $0x4f95e304 // sdot v4.4s, v24.16b, v21.4b[0]
+	WORD $0x4f95e325 // sdot v5.4s, v25.16b, v21.4b[0]
+	FLDPQ 672(R5), (F30, F31)
+	WORD $0x4f95e346 // sdot v6.4s, v26.16b, v21.4b[0]
+	WORD $0x4f95e367 // sdot v7.4s, v27.16b, v21.4b[0]
+	WORD $0x4fb4e380 // sdot v0.4s, v28.16b, v20.4b[1]
+	WORD $0x4fb4e3a1 // sdot v1.4s, v29.16b, v20.4b[1]
+	WORD $0x4fb4e3c2 // sdot v2.4s, v30.16b, v20.4b[1]
+	FLDPQ 768(R5), (F24, F25)
+	WORD $0x4fb4e3e3 // sdot v3.4s, v31.16b, v20.4b[1]
+	WORD $0x4fb5e384 // sdot v4.4s, v28.16b, v21.4b[1]
+	WORD $0x4fb5e3a5 // sdot v5.4s, v29.16b, v21.4b[1]
+	FLDPQ 800(R5), (F26, F27)
+	WORD $0x4fb5e3c6 // sdot v6.4s, v30.16b, v21.4b[1]
+	WORD $0x4fb5e3e7 // sdot v7.4s, v31.16b, v21.4b[1]
+	WORD $0x4f94eb00 // sdot v0.4s, v24.16b, v20.4b[2]
+	WORD $0x4f94eb21 // sdot v1.4s, v25.16b, v20.4b[2]
+	FLDPQ 896(R5), (F28, F29)
+	WORD $0x4f94eb42 // sdot v2.4s, v26.16b, v20.4b[2]
+	WORD $0x4f94eb63 // sdot v3.4s, v27.16b, v20.4b[2]
+	FLDPQ 928(R5), (F30, F31)
+	WORD $0x4f95eb04 // sdot v4.4s, v24.16b, v21.4b[2]
+	WORD $0x4f95eb25 // sdot v5.4s, v25.16b, v21.4b[2]
+	ADD $1024, R5
+	WORD $0x4f95eb46 // sdot v6.4s, v26.16b, v21.4b[2]
+	WORD $0x4f95eb67 // sdot v7.4s, v27.16b, v21.4b[2]
+	WORD $0x4fb4eb80 // sdot v0.4s, v28.16b, v20.4b[3]
+	WORD $0x4fb4eba1 // sdot v1.4s, v29.16b, v20.4b[3]
+	FMOVQ.P 16(R0), F16
+	WORD $0x4fb4ebc2 // sdot v2.4s, v30.16b, v20.4b[3]
+	FMOVQ.P 16(R1), F17
+	WORD $0x4fb4ebe3 // sdot v3.4s, v31.16b, v20.4b[3]
+	WORD $0x4fb5eb84 // sdot v4.4s, v28.16b, v21.4b[3]
+	FLDPQ 0(R5), (F24, F25)
+	WORD $0x4fb5eba5 // sdot v5.4s, v29.16b, v21.4b[3]
+	FLDPQ 32(R5), (F26, F27)
+	WORD $0x4fb5ebc6 // sdot v6.4s, v30.16b, v21.4b[3]
+	WORD $0x4fb5ebe7 // sdot v7.4s, v31.16b, v21.4b[3]
+	SUBS $32, R6
+	BGT rows2
+	WORD $0x4f90e300 // sdot v0.4s, v24.16b, v16.4b[0]
+	WORD $0x4f90e321 // sdot v1.4s, v25.16b, v16.4b[0]
+	WORD $0x4f90e342 // sdot v2.4s, v26.16b, v16.4b[0]
+	FLDPQ 128(R5), (F28, F29)
+	WORD $0x4f90e363 // sdot v3.4s, v27.16b, v16.4b[0]
+	WORD $0x4f91e304 // sdot v4.4s, v24.16b, v17.4b[0]
+	WORD $0x4f91e325 // sdot v5.4s, v25.16b, v17.4b[0]
+	FLDPQ 160(R5), (F30, F31)
+	WORD $0x4f91e346 // sdot v6.4s, v26.16b, v17.4b[0]
+	WORD $0x4f91e367 // sdot v7.4s, v27.16b, v17.4b[0]
+	WORD $0x4fb0e380 // sdot v0.4s, v28.16b, v16.4b[1]
+	WORD $0x4fb0e3a1 // sdot v1.4s, v29.16b, v16.4b[1]
+	WORD $0x4fb0e3c2 // sdot v2.4s, v30.16b, v16.4b[1]
+	FLDPQ 256(R5), (F24, F25)
+	WORD $0x4fb0e3e3 // sdot v3.4s, v31.16b, v16.4b[1]
+	WORD $0x4fb1e384 // sdot v4.4s, v28.16b, v17.4b[1]
+	WORD $0x4fb1e3a5 // sdot v5.4s, v29.16b, v17.4b[1]
+	FLDPQ 288(R5), (F26, F27)
+	WORD $0x4fb1e3c6 // sdot v6.4s, v30.16b, v17.4b[1]
+	WORD $0x4fb1e3e7 // sdot v7.4s, v31.16b, v17.4b[1]
+	WORD $0x4f90eb00 // sdot v0.4s, v24.16b, v16.4b[2]
+	WORD $0x4f90eb21 // sdot v1.4s, v25.16b, v16.4b[2]
+	WORD $0x4f90eb42 // sdot v2.4s, v26.16b, v16.4b[2]
+	FLDPQ 384(R5), (F28, F29)
+	WORD $0x4f90eb63 // sdot v3.4s, v27.16b, v16.4b[2]
+	WORD $0x4f91eb04 // sdot v4.4s, v24.16b, v17.4b[2]
+	WORD $0x4f91eb25 // sdot v5.4s, v25.16b, v17.4b[2]
+	FLDPQ 416(R5), (F30, F31)
+	WORD $0x4f91eb46 // sdot v6.4s, v26.16b, v17.4b[2]
+	WORD $0x4f91eb67 // sdot v7.4s, v27.16b, v17.4b[2]
+	WORD $0x4fb0eb80 // sdot v0.4s, v28.16b, v16.4b[3]
+	WORD $0x4fb0eba1 // sdot v1.4s, v29.16b, v16.4b[3]
+	FMOVQ.P 16(R0), F20
+	WORD $0x4fb0ebc2 // sdot v2.4s, v30.16b, v16.4b[3]
+	FMOVQ.P 16(R1), F21
+	WORD $0x4fb0ebe3 // sdot v3.4s, v31.16b, v16.4b[3]
+	WORD $0x4fb1eb84 // sdot v4.4s, v28.16b, v17.4b[3]
+	FLDPQ 512(R5), (F24, F25)
+	WORD $0x4fb1eba5 // sdot v5.4s, v29.16b, v17.4b[3]
+	FLDPQ 544(R5), (F26, F27)
+	WORD $0x4fb1ebc6 // sdot v6.4s, v30.16b, v17.4b[3]
+	WORD $0x4fb1ebe7 // sdot v7.4s, v31.16b, v17.4b[3]
+	WORD $0x4f94e300 // sdot v0.4s, v24.16b, v20.4b[0]
+	WORD $0x4f94e321 // sdot v1.4s, v25.16b, v20.4b[0]
+	WORD $0x4f94e342 // sdot v2.4s, v26.16b, v20.4b[0]
+	FLDPQ 640(R5), (F28, F29)
+	WORD $0x4f94e363 // sdot v3.4s, v27.16b, v20.4b[0]
+	WORD $0x4f95e304 // sdot v4.4s, v24.16b, v21.4b[0]
+	WORD $0x4f95e325 // sdot v5.4s, v25.16b, v21.4b[0]
+	FLDPQ 672(R5), (F30, F31)
+	WORD $0x4f95e346 // sdot v6.4s, v26.16b, v21.4b[0]
+	WORD $0x4f95e367 // sdot v7.4s, v27.16b, v21.4b[0]
+	WORD $0x4fb4e380 // sdot v0.4s, v28.16b, v20.4b[1]
+	WORD $0x4fb4e3a1 // sdot v1.4s, v29.16b, v20.4b[1]
+	WORD $0x4fb4e3c2 // sdot v2.4s, v30.16b, v20.4b[1]
+	FLDPQ 768(R5), (F24, F25)
+	WORD $0x4fb4e3e3 // sdot v3.4s, v31.16b, v20.4b[1]
+	WORD $0x4fb5e384 // sdot v4.4s, v28.16b, v21.4b[1]
+	WORD $0x4fb5e3a5 // sdot v5.4s, v29.16b, v21.4b[1]
+	FLDPQ 800(R5), (F26, F27)
+	WORD $0x4fb5e3c6 // sdot v6.4s, v30.16b, v21.4b[1]
+	WORD $0x4fb5e3e7 // sdot v7.4s, v31.16b, v21.4b[1]
+	WORD $0x4f94eb00 // sdot v0.4s, v24.16b, v20.4b[2]
+	WORD $0x4f94eb21 // sdot v1.4s, v25.16b, v20.4b[2]
+	FLDPQ 896(R5), (F28, F29)
+	WORD $0x4f94eb42 // sdot v2.4s, v26.16b, v20.4b[2]
+	WORD $0x4f94eb63 // sdot v3.4s, v27.16b, v20.4b[2]
+	FLDPQ 928(R5), (F30, F31)
+	WORD $0x4f95eb04 // sdot v4.4s, v24.16b, v21.4b[2]
+	WORD $0x4f95eb25 // sdot v5.4s, v25.16b, v21.4b[2]
+	ADD $1024, R5
+	WORD $0x4f95eb46 // sdot v6.4s, v26.16b, v21.4b[2]
+	WORD $0x4f95eb67 // sdot v7.4s, v27.16b, v21.4b[2]
+	WORD $0x4fb4eb80 // sdot v0.4s, v28.16b, v20.4b[3]
+	WORD $0x4fb4eba1 // sdot v1.4s, v29.16b, v20.4b[3]
+	WORD $0x4fb4ebc2 // sdot v2.4s, v30.16b, v20.4b[3]
+	WORD $0x4fb4ebe3 // sdot v3.4s, v31.16b, v20.4b[3]
+	WORD $0x4fb5eb84 // sdot v4.4s, v28.16b, v21.4b[3]
+	WORD $0x4fb5eba5 // sdot v5.4s, v29.16b, v21.4b[3]
+	WORD $0x4fb5ebc6 // sdot v6.4s, v30.16b, v21.4b[3]
+	WORD $0x4fb5ebe7 // sdot v7.4s, v31.16b, v21.4b[3]
+	MOVD out_base+0(FP), R0
+	ADD R13, R0
+	MOVD add_base+32(FP), R1
+	ADD R13, R1
+	MOVD scales_base+96(FP), R2
+	VLD1 (R4), [V24.S4, V25.S4, V26.S4, V27.S4]
+	VLD1R.P 4(R2), [V16.S4]
+	VLD1.P (R1)(R9), [V28.S4, V29.S4, V30.S4, V31.S4]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e38dc00 // fmul v0.4s, v0.4s, v24.4s
+	WORD $0x6e39dc21 // fmul v1.4s, v1.4s, v25.4s
+	WORD $0x6e3adc42 // fmul v2.4s, v2.4s, v26.4s
+	WORD $0x6e3bdc63 // fmul v3.4s, v3.4s, v27.4s
+	WORD $0x4e30cc1c // fmla v28.4s, v0.4s, v16.4s
+	WORD $0x4e30cc3d // fmla v29.4s, v1.4s, v16.4s
+	WORD $0x4e30cc5e // fmla v30.4s, v2.4s, v16.4s
+	WORD $0x4e30cc7f // fmla v31.4s, v3.4s, v16.4s
+	VST1.P [V28.S4, V29.S4, V30.S4, V31.S4], (R0)(R8)
+	VLD1R.P 4(R2), [V16.S4]
+	VLD1.P (R1)(R9), [V28.S4, V29.S4, V30.S4, V31.S4]
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e38dc84 // fmul v4.4s, v4.4s, v24.4s
+	WORD $0x6e39dca5 // fmul v5.4s, v5.4s, v25.4s
+	WORD $0x6e3adcc6 // fmul v6.4s, v6.4s, v26.4s
+	WORD $0x6e3bdce7 // fmul v7.4s, v7.4s, v27.4s
+	WORD $0x4e30cc9c // fmla v28.4s, v4.4s, v16.4s
+	WORD $0x4e30ccbd // fmla v29.4s, v5.4s, v16.4s
+	WORD $0x4e30ccde // fmla v30.4s, v6.4s, v16.4s
+	WORD $0x4e30ccff // fmla v31.4s, v7.4s, v16.4s
+	VST1.P [V28.S4, V29.S4, V30.S4, V31.S4], (R0)(R8)
+	ADD $64, R13
+	CMP $128, R13
+	BLT rows2_columns
+	RET
+
+rows2_lower:
+
+rows1_columns:
+	MOVD in_base+64(FP), R0
+	MOVD panel_base+120(FP), R4
+	ADD R13, R4
+	ADD $256, R4, R5
+	MOVD depth+144(FP), R6
+	MOVD ahead+160(FP), R7
+	ADD R4, R7
+	VEOR V0.B16, V0.B16, V0.B16
+	VEOR V1.B16, V1.B16, V1.B16
+	VEOR V2.B16, V2.B16, V2.B16
+	VEOR V3.B16, V3.B16, V3.B16
+	FMOVQ.P 16(R0), F16
+	FLDPQ 0(R5), (F24, F25)
+	FLDPQ 32(R5), (F26, F27)
+	SUB $32, R6
+
+rows1:
+	PRFM (R7), PLDL2KEEP
+	ADD $64, R7
+	WORD $0x4f90e300 // sdot v0.4s, v24.16b, v16.4b[0]
+	WORD $0x4f90e321 // sdot v1.4s, v25.16b, v16.4b[0]
+	FLDPQ 128(R5), (F28, F29)
+	WORD $0x4f90e342 // sdot v2.4s, v26.16b, v16.4b[0]
+	FLDPQ 160(R5), (F30, F31)
+	WORD $0x4f90e363 // sdot v3.4s, v27.16b, v16.4b[0]
+	WORD $0x4fb0e380 // sdot v0.4s, v28.16b, v16.4b[1]
+	WORD $0x4fb0e3a1 // sdot v1.4s, v29.16b, v16.4b[1]
+	FLDPQ 256(R5), (F24, F25)
+	WORD $0x4fb0e3c2 // sdot v2.4s, v30.16b, v16.4b[1]
+	FLDPQ 288(R5), (F26, F27)
+	WORD $0x4fb0e3e3 // sdot v3.4s, v31.16b, v16.4b[1]
+	WORD $0x4f90eb00 // sdot v0.4s, v24.16b, v16.4b[2]
+	WORD $0x4f90eb21 // sdot v1.4s, v25.16b, v16.4b[2]
+	FLDPQ 384(R5), (F28, F29)
+	WORD $0x4f90eb42 // sdot v2.4s, v26.16b, v16.4b[2]
+	FLDPQ 416(R5), (F30, F31)
+	WORD $0x4f90eb63 // sdot v3.4s, v27.16b, v16.4b[2]
+	WORD $0x4fb0eb80 // sdot v0.4s, v28.16b, v16.4b[3]
+	FMOVQ.P 16(R0), F20
+	WORD $0x4fb0eba1 // sdot v1.4s, v29.16b, v16.4b[3]
+	FLDPQ 512(R5), (F24, F25)
+	WORD $0x4fb0ebc2 // sdot v2.4s, v30.16b, v16.4b[3]
+	FLDPQ 544(R5), (F26, F27)
+	WORD $0x4fb0ebe3 // sdot v3.4s, v31.16b, v16.4b[3]
+	WORD $0x4f94e300 // sdot v0.4s, v24.16b, v20.4b[0]
+	WORD $0x4f94e321 // sdot v1.4s, v25.16b, v20.4b[0]
+	FLDPQ 640(R5), (F28, F29)
+	WORD $0x4f94e342 // sdot v2.4s, v26.16b, v20.4b[0]
+	FLDPQ 672(R5), (F30, F31)
+	WORD $0x4f94e363 // sdot v3.4s, v27.16b, v20.4b[0]
+	WORD $0x4fb4e380 // sdot v0.4s, v28.16b, v20.4b[1]
+	WORD $0x4fb4e3a1 // sdot v1.4s, v29.16b, v20.4b[1]
+	FLDPQ 768(R5), (F24, F25)
+	WORD $0x4fb4e3c2 // sdot v2.4s, v30.16b, v20.4b[1]
+	FLDPQ 800(R5), (F26, F27)
+	WORD $0x4fb4e3e3 // sdot v3.4s, v31.16b, v20.4b[1]
+	WORD $0x4f94eb00 // sdot v0.4s, v24.16b, v20.4b[2]
+	FLDPQ 896(R5), (F28, F29)
+	WORD $0x4f94eb21 // sdot v1.4s, v25.16b, v20.4b[2]
+	FLDPQ 928(R5), (F30, F31)
+	WORD $0x4f94eb42 // sdot v2.4s, v26.16b, v20.4b[2]
+	ADD $1024, R5
+	WORD $0x4f94eb63 // sdot v3.4s, v27.16b, v20.4b[2]
+	WORD $0x4fb4eb80 // sdot v0.4s, v28.16b, v20.4b[3]
+	FMOVQ.P 16(R0), F16
+	WORD $0x4fb4eba1 // sdot v1.4s, v29.16b, v20.4b[3]
+	FLDPQ 0(R5), (F24, F25)
+	WORD $0x4fb4ebc2 // sdot v2.4s, v30.16b, v20.4b[3]
+	FLDPQ 32(R5), (F26, F27)
+	WORD $0x4fb4ebe3 // sdot v3.4s, v31.16b, v20.4b[3]
+	SUBS $32, R6
+	BGT rows1
+	WORD $0x4f90e300 // sdot v0.4s, v24.16b, v16.4b[0]
+	WORD $0x4f90e321 // sdot v1.4s, v25.16b, v16.4b[0]
+	FLDPQ 128(R5), (F28, F29)
+	WORD $0x4f90e342 // sdot v2.4s, v26.16b, v16.4b[0]
+	FLDPQ 160(R5), (F30, F31)
+	WORD $0x4f90e363 // sdot v3.4s, v27.16b, v16.4b[0]
+	WORD $0x4fb0e380 // sdot v0.4s, v28.16b, v16.4b[1]
+	WORD $0x4fb0e3a1 // sdot v1.4s, v29.16b, v16.4b[1]
+	FLDPQ 256(R5), (F24, F25)
+	WORD $0x4fb0e3c2 // sdot v2.4s, v30.16b, v16.4b[1]
+	FLDPQ 288(R5), (F26, F27)
+	WORD $0x4fb0e3e3 // sdot v3.4s, v31.16b, v16.4b[1]
+	WORD $0x4f90eb00 // sdot v0.4s, v24.16b, v16.4b[2]
+	WORD $0x4f90eb21 // sdot v1.4s, v25.16b, v16.4b[2]
+	FLDPQ 384(R5), (F28, F29)
+	WORD $0x4f90eb42 // sdot v2.4s, v26.16b, v16.4b[2]
+	FLDPQ 416(R5), (F30, F31)
+	WORD $0x4f90eb63 // sdot v3.4s, v27.16b, v16.4b[2]
+	WORD $0x4fb0eb80 // sdot v0.4s, v28.16b, v16.4b[3]
+	FMOVQ.P 16(R0), F20
+	WORD $0x4fb0eba1 // sdot v1.4s, v29.16b, v16.4b[3]
+	FLDPQ 512(R5), (F24, F25)
+	WORD $0x4fb0ebc2 // sdot v2.4s, v30.16b, v16.4b[3]
+	FLDPQ 544(R5), (F26, F27)
+	WORD $0x4fb0ebe3 // sdot v3.4s, v31.16b, v16.4b[3]
+	WORD $0x4f94e300 // sdot v0.4s, v24.16b, v20.4b[0]
+	WORD $0x4f94e321 // sdot v1.4s, v25.16b, v20.4b[0]
+	FLDPQ 640(R5), (F28, F29)
+	WORD $0x4f94e342 // sdot v2.4s, v26.16b, v20.4b[0]
+	FLDPQ 672(R5), (F30, F31)
+	WORD $0x4f94e363 // sdot v3.4s, v27.16b, v20.4b[0]
+	WORD $0x4fb4e380 // sdot v0.4s, v28.16b, v20.4b[1]
+	WORD $0x4fb4e3a1 // sdot v1.4s, v29.16b, v20.4b[1]
+	FLDPQ 768(R5), (F24, F25)
+	WORD $0x4fb4e3c2 // sdot v2.4s, v30.16b, v20.4b[1]
+	FLDPQ 800(R5), (F26, F27)
+	WORD $0x4fb4e3e3 // sdot v3.4s, v31.16b, v20.4b[1]
+	WORD $0x4f94eb00 // sdot v0.4s, v24.16b, v20.4b[2]
+	FLDPQ 896(R5), (F28, F29)
+	WORD $0x4f94eb21 // sdot v1.4s, v25.16b, v20.4b[2]
+	FLDPQ 928(R5), (F30, F31)
+	WORD $0x4f94eb42 // sdot v2.4s, v26.16b, v20.4b[2]
+	ADD $1024, R5
+	WORD $0x4f94eb63 // sdot v3.4s, v27.16b, v20.4b[2]
+	WORD $0x4fb4eb80 // sdot v0.4s, v28.16b, v20.4b[3]
+	WORD $0x4fb4eba1 // sdot v1.4s, v29.16b, v20.4b[3]
+	WORD $0x4fb4ebc2 // sdot v2.4s, v30.16b, v20.4b[3]
+	WORD $0x4fb4ebe3 // sdot v3.4s, v31.16b, v20.4b[3]
+	MOVD out_base+0(FP), R0
+	ADD R13, R0
+	MOVD add_base+32(FP), R1
+	ADD R13, R1
+	MOVD scales_base+96(FP), R2
+	VLD1 (R4), [V24.S4, V25.S4, V26.S4, V27.S4]
+	VLD1R.P 4(R2), [V16.S4]
+	VLD1.P (R1)(R9), [V28.S4, V29.S4, V30.S4, V31.S4]
+	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e38dc00 // fmul v0.4s, v0.4s, v24.4s
+	WORD $0x6e39dc21 // fmul v1.4s, v1.4s, v25.4s
+	WORD $0x6e3adc42 // fmul v2.4s, v2.4s, v26.4s
+	WORD $0x6e3bdc63 // fmul v3.4s, v3.4s, v27.4s
+	WORD $0x4e30cc1c // fmla v28.4s, v0.4s, v16.4s
+	WORD $0x4e30cc3d // fmla v29.4s, v1.4s, v16.4s
+	WORD $0x4e30cc5e // fmla v30.4s, v2.4s, v16.4s
+	WORD $0x4e30cc7f // fmla v31.4s, v3.4s, v16.4s
+	VST1.P [V28.S4, V29.S4, V30.S4, V31.S4], (R0)(R8)
+	ADD $64, R13
+	CMP $128, R13
 	BLT rows1_columns
 	RET
 
@@ -443,6 +2073,88 @@ TEXT ·mulFloatNEON(SB), NOSPLIT, $0-120
 	VEOR V13.B16, V13.B16, V13.B16
 	VEOR V14.B16, V14.B16, V14.B16
 	VEOR V15.B16, V15.B16, V15.B16
+	SUBS $3, R6
+	BLE rows4_rest
+
+rows4_fours:
+	VLD1.P (R5)(R10), [V20.S4, V21.S4, V22.S4, V23.S4]
+	FMOVQ.P 16(R0), F16
+	FMOVQ.P 16(R1), F17
+	FMOVQ.P 16(R2), F18
+	FMOVQ.P 16(R3), F19
+	VLD1.P (R5)(R10), [V24.S4, V25.S4, V26.S4, V27.S4]
+	WORD $0x4f901280 // fmla v0.4s, v20.4s, v16.s[0]
+	WORD $0x4f9012a1 // fmla v1.4s, v21.4s, v16.s[0]
+	WORD $0x4f9012c2 // fmla v2.4s, v22.4s, v16.s[0]
+	WORD $0x4f9012e3 // fmla v3.4s, v23.4s, v16.s[0]
+	WORD $0x4f911284 // fmla v4.4s, v20.4s, v17.s[0]
+	WORD $0x4f9112a5 // fmla v5.4s, v21.4s, v17.s[0]
+	WORD $0x4f9112c6 // fmla v6.4s, v22.4s, v17.s[0]
+	WORD $0x4f9112e7 // fmla v7.4s, v23.4s, v17.s[0]
+	WORD $0x4f921288 // fmla v8.4s, v20.4s, v18.s[0]
+	WORD $0x4f9212a9 // fmla v9.4s, v21.4s, v18.s[0]
+	WORD $0x4f9212ca // fmla v10.4s, v22.4s, v18.s[0]
+	WORD $0x4f9212eb // fmla v11.4s, v23.4s, v18.s[0]
+	WORD $0x4f93128c // fmla v12.4s, v20.4s, v19.s[0]
+	WORD $0x4f9312ad // fmla v13.4s, v21.4s, v19.s[0]
+	WORD $0x4f9312ce // fmla v14.4s, v22.4s, v19.s[0]
+	WORD $0x4f9312ef // fmla v15.4s, v23.4s, v19.s[0]
+	VLD1.P (R5)(R10), [V20.S4, V21.S4, V22.S4, V23.S4]
+	WORD $0x4fb01300 // fmla v0.4s, v24.4s, v16.s[1]
+	WORD $0x4fb01321 // fmla v1.4s, v25.4s, v16.s[1]
+	WORD $0x4fb01342 // fmla v2.4s, v26.4s, v16.s[1]
+	WORD $0x4fb01363 // fmla v3.4s, v27.4s, v16.s[1]
+	WORD $0x4fb11304 // fmla v4.4s, v24.4s, v17.s[1]
+	WORD $0x4fb11325 // fmla v5.4s, v25.4s, v17.s[1]
+	WORD $0x4fb11346 // fmla v6.4s, v26.4s, v17.s[1]
+	WORD $0x4fb11367 // fmla v7.4s, v27.4s, v17.s[1]
+	WORD $0x4fb21308 // fmla v8.4s, v24.4s, v18.s[1]
+	WORD $0x4fb21329 // fmla v9.4s, v25.4s, v18.s[1]
+	WORD $0x4fb2134a // fmla v10.4s, v26.4s, v18.s[1]
+	WORD $0x4fb2136b // fmla v11.4s, v27.4s, v18.s[1]
+	WORD $0x4fb3130c // fmla v12.4s, v24.4s, v19.s[1]
+	WORD $0x4fb3132d // fmla v13.4s, v25.4s, v19.s[1]
+	WORD $0x4fb3134e // fmla v14.4s, v26.4s, v19.s[1]
+	WORD $0x4fb3136f // fmla v15.4s, v27.4s, v19.s[1]
+	VLD1.P (R5)(R10), [V24.S4, V25.S4, V26.S4, V27.S4]
+	WORD $0x4f901a80 // fmla v0.4s, v20.4s, v16.s[2]
+	WORD $0x4f901aa1 // fmla v1.4s, v21.4s, v16.s[2]
+	WORD $0x4f901ac2 // fmla v2.4s, v22.4s, v16.s[2]
+	WORD $0x4f901ae3 // fmla v3.4s, v23.4s, v16.s[2]
+	WORD $0x4f911a84 // fmla v4.4s, v20.4s, v17.s[2]
+	WORD $0x4f911aa5 // fmla v5.4s, v21.4s, v17.s[2]
+	WORD $0x4f911ac6 // fmla v6.4s, v22.4s, v17.s[2]
+	WORD $0x4f911ae7 // fmla v7.4s, v23.4s, v17.s[2]
+	WORD $0x4f921a88 // fmla v8.4s, v20.4s, v18.s[2]
+	WORD $0x4f921aa9 // fmla v9.4s, v21.4s, v18.s[2]
+	WORD $0x4f921aca // fmla v10.4s, v22.4s, v18.s[2]
+	WORD $0x4f921aeb // fmla v11.4s, v23.4s, v18.s[2]
+	WORD $0x4f931a8c // fmla v12.4s, v20.4s, v19.s[2]
+	WORD $0x4f931aad // fmla v13.4s, v21.4s, v19.s[2]
+	WORD $0x4f931ace // fmla v14.4s, v22.4s, v19.s[2]
+	WORD $0x4f931aef // fmla v15.4s, v23.4s, v19.s[2]
+	WORD $0x4fb01b00 // fmla v0.4s, v24.4s, v16.s[3]
+	WORD $0x4fb01b21 // fmla v1.4s, v25.4s, v16.s[3]
+	WORD $0x4fb01b42 // fmla v2.4s, v26.4s, v16.s[3]
+	WORD $0x4fb01b63 // fmla v3.4s, v27.4s, v16.s[3]
+	WORD $0x4fb11b04 // fmla v4.4s, v24.4s, v17.s[3]
+	WORD $0x4fb11b25 // fmla v5.4s, v25.4s, v17.s[3]
+	WORD $0x4fb11b46 // fmla v6.4s, v26.4s, v17.s[3]
+	WORD $0x4fb11b67 // fmla v7.4s, v27.4s, v17.s[3]
+	WORD $0x4fb21b08 // fmla v8.4s, v24.4s, v18.s[3]
+	WORD $0x4fb21b29 // fmla v9.4s, v25.4s, v18.s[3]
+	WORD $0x4fb21b4a // fmla v10.4s, v26.4s, v18.s[3]
+	WORD $0x4fb21b6b // fmla v11.4s, v27.4s, v18.s[3]
+	WORD $0x4fb31b0c // fmla v12.4s, v24.4s, v19.s[3]
+	WORD $0x4fb31b2d // fmla v13.4s, v25.4s, v19.s[3]
+	WORD $0x4fb31b4e // fmla v14.4s, v26.4s, v19.s[3]
+	WORD $0x4fb31b6f // fmla v15.4s, v27.4s, v19.s[3]
+	SUBS $4, R6
+	BGT rows4_fours
+
+rows4_rest:
+	ADDS $3, R6
+	BEQ rows4_done
 
 rows4:
 	VLD1.P (R5)(R10), [V20.S4, V21.S4, V22.S4, V23.S4]
@@ -468,6 +2180,8 @@ rows4:
 	WORD $0x4e33ceef // fmla v15.4s, v23.4s, v19.4s
 	SUBS $1, R6
 	BGT rows4
+
+rows4_done:
 	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], (R4)(R8)
 	VST1.P [V4.S4, V5.S4, V6.S4, V7.S4], (R4)(R8)
 	VST1.P [V8.S4, V9.S4, V10.S4, V11.S4], (R4)(R8)
@@ -492,6 +2206,71 @@ rows4_lower:
 	VEOR V9.B16, V9.B16, V9.B16
 	VEOR V10.B16, V10.B16, V10.B16
 	VEOR V11.B16, V11.B16, V11.B16
+	SUBS $3, R6
+	BLE rows3_rest
+
+rows3_fours:
+	VLD1.P (R5)(R10), [V20.S4, V21.S4, V22.S4, V23.S4]
+	FMOVQ.P 16(R0), F16
+	FMOVQ.P 16(R1), F17
+	FMOVQ.P 16(R2), F18
+	VLD1.P (R5)(R10), [V24.S4, V25.S4, V26.S4, V27.S4]
+	WORD $0x4f901280 // fmla v0.4s, v20.4s, v16.s[0]
+	WORD $0x4f9012a1 // fmla v1.4s, v21.4s, v16.s[0]
+	WORD $0x4f9012c2 // fmla v2.4s, v22.4s, v16.s[0]
+	WORD $0x4f9012e3 // fmla v3.4s, v23.4s, v16.s[0]
+	WORD $0x4f911284 // fmla v4.4s, v20.4s, v17.s[0]
+	WORD $0x4f9112a5 // fmla v5.4s, v21.4s, v17.s[0]
+	WORD $0x4f9112c6 // fmla v6.4s, v22.4s, v17.s[0]
+	WORD $0x4f9112e7 // fmla v7.4s, v23.4s, v17.s[0]
+	WORD $0x4f921288 // fmla v8.4s, v20.4s, v18.s[0]
+	WORD $0x4f9212a9 // fmla v9.4s, v21.4s, v18.s[0]
+	WORD $0x4f9212ca // fmla v10.4s, v22.4s, v18.s[0]
+	WORD $0x4f9212eb // fmla v11.4s, v23.4s, v18.s[0]
+	VLD1.P (R5)(R10), [V20.S4, V21.S4, V22.S4, V23.S4]
+	WORD $0x4fb01300 // fmla v0.4s, v24.4s, v16.s[1]
+	WORD $0x4fb01321 // fmla v1.4s, v25.4s, v16.s[1]
+	WORD $0x4fb01342 // fmla v2.4s, v26.4s, v16.s[1]
+	WORD $0x4fb01363 // fmla v3.4s, v27.4s, v16.s[1]
+	WORD $0x4fb11304 // fmla v4.4s, v24.4s, v17.s[1]
+	WORD $0x4fb11325 // fmla v5.4s, v25.4s, v17.s[1]
+	WORD $0x4fb11346 // fmla v6.4s, v26.4s, v17.s[1]
+	WORD $0x4fb11367 // fmla v7.4s, v27.4s, v17.s[1]
+	WORD $0x4fb21308 // fmla v8.4s, v24.4s, v18.s[1]
+	WORD $0x4fb21329 // fmla v9.4s, v25.4s, v18.s[1]
+	WORD $0x4fb2134a // fmla v10.4s, v26.4s, v18.s[1]
+	WORD $0x4fb2136b // fmla v11.4s, v27.4s, v18.s[1]
+	VLD1.P (R5)(R10), [V24.S4, V25.S4, V26.S4, V27.S4]
+	WORD $0x4f901a80 // fmla v0.4s, v20.4s, v16.s[2]
+	WORD $0x4f901aa1 // fmla v1.4s, v21.4s, v16.s[2]
+	WORD $0x4f901ac2 // fmla v2.4s, v22.4s, v16.s[2]
+	WORD $0x4f901ae3 // fmla v3.4s, v23.4s, v16.s[2]
+	WORD $0x4f911a84 // fmla v4.4s, v20.4s, v17.s[2]
+	WORD $0x4f911aa5 // fmla v5.4s, v21.4s, v17.s[2]
+	WORD $0x4f911ac6 // fmla v6.4s, v22.4s, v17.s[2]
+	WORD $0x4f911ae7 // fmla v7.4s, v23.4s, v17.s[2]
+	WORD $0x4f921a88 // fmla v8.4s, v20.4s, v18.s[2]
+	WORD $0x4f921aa9 // fmla v9.4s, v21.4s, v18.s[2]
+	WORD $0x4f921aca // fmla v10.4s, v22.4s, v18.s[2]
+	WORD $0x4f921aeb // fmla v11.4s, v23.4s, v18.s[2]
+	WORD $0x4fb01b00 // fmla v0.4s, v24.4s, v16.s[3]
+	WORD $0x4fb01b21 // fmla v1.4s, v25.4s, v16.s[3]
+	WORD $0x4fb01b42 // fmla v2.4s, v26.4s, v16.s[3]
+	WORD $0x4fb01b63 // fmla v3.4s, v27.4s, v16.s[3]
+	WORD $0x4fb11b04 // fmla v4.4s, v24.4s, v17.s[3]
+	WORD $0x4fb11b25 // fmla v5.4s, v25.4s, v17.s[3]
+	WORD $0x4fb11b46 // fmla v6.4s, v26.4s, v17.s[3]
+	WORD $0x4fb11b67 // fmla v7.4s, v27.4s, v17.s[3]
+	WORD $0x4fb21b08 // fmla v8.4s, v24.4s, v18.s[3]
+	WORD $0x4fb21b29 // fmla v9.4s, v25.4s, v18.s[3]
+	WORD $0x4fb21b4a // fmla v10.4s, v26.4s, v18.s[3]
+	WORD $0x4fb21b6b // fmla v11.4s, v27.4s, v18.s[3]
+	SUBS $4, R6
+	BGT rows3_fours
+
+rows3_rest:
+	ADDS $3, R6
+	BEQ rows3_done
 
 rows3:
 	VLD1.P (R5)(R10), [V20.S4, V21.S4, V22.S4, V23.S4]
@@ -512,6 +2291,8 @@ rows3:
 	WORD $0x4e32ceeb // fmla v11.4s, v23.4s, v18.4s
 	SUBS $1, R6
 	BGT rows3
+
+rows3_done:
 	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], (R4)(R8)
 	VST1.P [V4.S4, V5.S4, V6.S4, V7.S4], (R4)(R8)
 	VST1.P [V8.S4, V9.S4, V10.S4, V11.S4], (R4)(R8)
@@ -530,6 +2311,54 @@ rows3_lower:
 	VEOR V5.B16, V5.B16, V5.B16
 	VEOR V6.B16, V6.B16, V6.B16
 	VEOR V7.B16, V7.B16, V7.B16
+	SUBS $3, R6
+	BLE rows2_rest
+
+rows2_fours:
+	VLD1.P (R5)(R10), [V20.S4, V21.S4, V22.S4, V23.S4]
+	FMOVQ.P 16(R0), F16
+	FMOVQ.P 16(R1), F17
+	VLD1.P (R5)(R10), [V24.S4, V25.S4, V26.S4, V27.S4]
+	WORD $0x4f901280 // fmla v0.4s, v20.4s, v16.s[0]
+	WORD $0x4f9012a1 // fmla v1.4s, v21.4s, v16.s[0]
+	WORD $0x4f9012c2 // fmla v2.4s, v22.4s, v16.s[0]
+	WORD $0x4f9012e3 // fmla v3.4s, v23.4s, v16.s[0]
+	WORD $0x4f911284 // fmla v4.4s, v20.4s, v17.s[0]
+	WORD $0x4f9112a5 // fmla v5.4s, v21.4s, v17.s[0]
+	WORD $0x4f9112c6 // fmla v6.4s, v22.4s, v17.s[0]
+	WORD $0x4f9112e7 // fmla v7.4s, v23.4s, v17.s[0]
+	VLD1.P (R5)(R10), [V20.S4, V21.S4, V22.S4, V23.S4]
+	WORD $0x4fb01300 // fmla v0.4s, v24.4s, v16.s[1]
+	WORD $0x4fb01321 // fmla v1.4s, v25.4s, v16.s[1]
+	WORD $0x4fb01342 // fmla v2.4s, v26.4s, v16.s[1]
+	WORD $0x4fb01363 // fmla v3.4s, v27.4s, v16.s[1]
+	WORD $0x4fb11304 // fmla v4.4s, v24.4s, v17.s[1]
+	WORD $0x4fb11325 // fmla v5.4s, v25.4s, v17.s[1]
+	WORD $0x4fb11346 // fmla v6.4s, v26.4s, v17.s[1]
+	WORD $0x4fb11367 // fmla v7.4s, v27.4s, v17.s[1]
+	VLD1.P (R5)(R10), [V24.S4, V25.S4, V26.S4, V27.S4]
+	WORD $0x4f901a80 // fmla v0.4s, v20.4s, v16.s[2]
+	WORD $0x4f901aa1 // fmla v1.4s, v21.4s, v16.s[2]
+	WORD $0x4f901ac2 // fmla v2.4s, v22.4s, v16.s[2]
+	WORD $0x4f901ae3 // fmla v3.4s, v23.4s, v16.s[2]
+	WORD $0x4f911a84 // fmla v4.4s, v20.4s, v17.s[2]
+	WORD $0x4f911aa5 // fmla v5.4s, v21.4s, v17.s[2]
+	WORD $0x4f911ac6 // fmla v6.4s, v22.4s, v17.s[2]
+	WORD $0x4f911ae7 // fmla v7.4s, v23.4s, v17.s[2]
+	WORD $0x4fb01b00 // fmla v0.4s, v24.4s, v16.s[3]
+	WORD $0x4fb01b21 // fmla v1.4s, v25.4s, v16.s[3]
+	WORD $0x4fb01b42 // fmla v2.4s, v26.4s, v16.s[3]
+	WORD $0x4fb01b63 // fmla v3.4s, v27.4s, v16.s[3]
+	WORD $0x4fb11b04 // fmla v4.4s, v24.4s, v17.s[3]
+	WORD $0x4fb11b25 // fmla v5.4s, v25.4s, v17.s[3]
+	WORD $0x4fb11b46 // fmla v6.4s, v26.4s, v17.s[3]
+	WORD $0x4fb11b67 // fmla v7.4s, v27.4s, v17.s[3]
+	SUBS $4, R6
+	BGT rows2_fours
+
+rows2_rest:
+	ADDS $3, R6
+	BEQ rows2_done
 
 rows2:
 	VLD1.P (R5)(R10), [V20.S4, V21.S4, V22.S4, V23.S4]
@@ -545,6 +2374,8 @@ rows2:
 	WORD $0x4e31cee7 // fmla v7.4s, v23.4s, v17.4s
 	SUBS $1, R6
 	BGT rows2
+
+rows2_done:
 	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], (R4)(R8)
 	VST1.P [V4.S4, V5.S4, V6.S4, V7.S4], (R4)(R8)
 	RET
@@ -555,6 +2386,37 @@ rows2_lower:
 	VEOR V1.B16, V1.B16, V1.B16
 	VEOR V2.B16, V2.B16, V2.B16
 	VEOR V3.B16, V3.B16, V3.B16
+	SUBS $3, R6
+	BLE rows1_rest
+
+rows1_fours:
+	VLD1.P (R5)(R10), [V20.S4, V21.S4, V22.S4, V23.S4]
+	FMOVQ.P 16(R0), F16
+	VLD1.P (R5)(R10), [V24.S4, V25.S4, V26.S4, V27.S4]
+	WORD $0x4f901280 // fmla v0.4s, v20.4s, v16.s[0]
+	WORD $0x4f9012a1 // fmla v1.4s, v21.4s, v16.s[0]
+	WORD $0x4f9012c2 // fmla v2.4s, v22.4s, v16.s[0]
+	WORD $0x4f9012e3 // fmla v3.4s, v23.4s, v16.s[0]
+	VLD1.P (R5)(R10), [V20.S4, V21.S4, V22.S4, V23.S4]
+	WORD $0x4fb01300 // fmla v0.4s, v24.4s, v16.s[1]
+	WORD $0x4fb01321 // fmla v1.4s, v25.4s, v16.s[1]
+	WORD $0x4fb01342 // fmla v2.4s, v26.4s, v16.s[1]
+	WORD $0x4fb01363 // fmla v3.4s, v27.4s, v16.s[1]
+	VLD1.P (R5)(R10), [V24.S4, V25.S4, V26.S4, V27.S4]
+	WORD $0x4f901a80 // fmla v0.4s, v20.4s, v16.s[2]
+	WORD $0x4f901aa1 // fmla v1.4s, v21.4s, v16.s[2]
+	WORD $0x4f901ac2 // fmla v2.4s, v22.4s, v16.s[2]
+	WORD $0x4f901ae3 // fmla v3.4s, v23.4s, v16.s[2]
+	WORD $0x4fb01b00 // fmla v0.4s, v24.4s, v16.s[3]
+	WORD $0x4fb01b21 // fmla v1.4s, v25.4s, v16.s[3]
+	WORD $0x4fb01b42 // fmla v2.4s, v26.4s, v16.s[3]
+	WORD $0x4fb01b63 // fmla v3.4s, v27.4s, v16.s[3]
+	SUBS $4, R6
+	BGT rows1_fours
+
+rows1_rest:
+	ADDS $3, R6
+	BEQ rows1_done
 
 rows1:
 	VLD1.P (R5)(R10), [V20.S4, V21.S4, V22.S4, V23.S4]
@@ -565,6 +2427,8 @@ rows1:
 	WORD $0x4e30cee3 // fmla v3.4s, v23.4s, v16.4s
 	SUBS $1, R6
 	BGT rows1
+
+rows1_done:
 	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], (R4)(R8)
 	RET
 

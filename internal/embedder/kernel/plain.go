@@ -9,7 +9,7 @@ import (
 // plainSet runs anywhere, and says what the assembly must compute.
 func plainSet() *Set {
 	return &Set{
-		Name: "go", tileRows: TileRows, floatCols: PanelWidth, inputBytes: 1,
+		Name: "go", tileRows: TileRows, floatCols: PanelWidth,
 		mulInt8: mulInt8Plain, mulFloat: mulFloatPlain, rotate: rotatePlain, round: roundPlain,
 		swiGLU: swiGLUPlain, softmax: softmaxPlain, rope: ropePlain, gelu: geluPlain, layerNorm: layerNormPlain,
 	}

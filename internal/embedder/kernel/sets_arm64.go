@@ -1,14 +1,24 @@
 package kernel
 
-import "math"
+import (
+	"math"
 
-// Every ARM64 CPU has NEON.
+	"golang.org/x/sys/cpu"
+)
+
+// Every ARM64 CPU has NEON, and most since 2018 have dot products too.
 func vectorSets() []*Set {
-	return []*Set{{
-		Name: "neon", tileRows: 4, floatCols: 16, inputBytes: 1,
+	neon := Set{
+		Name: "neon", tileRows: 4, floatCols: 16,
 		mulInt8: mulInt8NEON, mulFloat: mulFloatNEON, rotate: rotateNEON, round: roundNEON,
 		swiGLU: swiGLUNEON, softmax: softmaxPadded, rope: ropeNEON, gelu: geluNEON, layerNorm: layerNormNEON,
-	}}
+	}
+	if !cpu.ARM64.HasASIMDDP {
+		return []*Set{&neon}
+	}
+	dot := neon
+	dot.Name, dot.mulInt8 = "dotprod", mulInt8DotNEON
+	return []*Set{&dot, &neon}
 }
 
 func softmaxPadded(scores []float32) {
@@ -21,6 +31,10 @@ func softmaxPadded(scores []float32) {
 
 //go:noescape
 func mulInt8NEON(out []float32, outStride int, add []float32, addStride int,
+	in []byte, inStride int, scales []float32, panel []byte, depth, rows, ahead int)
+
+//go:noescape
+func mulInt8DotNEON(out []float32, outStride int, add []float32, addStride int,
 	in []byte, inStride int, scales []float32, panel []byte, depth, rows, ahead int)
 
 //go:noescape

@@ -6,7 +6,16 @@ package kernel
 func mulInt8AVX512(out []float32, outStride int, add []float32, addStride int, in []byte, inStride int, scales []float32, panel []byte, depth int, rows int, ahead int)
 
 //go:noescape
+func mulInt8AVXVNNI(out []float32, outStride int, add []float32, addStride int, in []byte, inStride int, scales []float32, panel []byte, depth int, rows int, ahead int)
+
+//go:noescape
 func mulInt8AVX2(out []float32, outStride int, add []float32, addStride int, in []byte, inStride int, scales []float32, panel []byte, depth int, rows int, ahead int)
+
+//go:noescape
+func spreadAVX2(x []float32) (peak float32)
+
+//go:noescape
+func groupSquaresAVX2(x []float32) float32
 
 //go:noescape
 func mulFloatAVX512(out []float32, outStride int, a []float32, aStride int, b []float32, bStride int, depth int, rows int, cols int)

@@ -15,6 +15,7 @@ const (
 	panelOffsets = 4 * panelWidth // where the columns' offsets start, after their scales
 	panelHeader  = 8 * panelWidth
 	panelStep    = 4 * panelWidth // bytes for four inputs of every column
+	groupSteps   = 8              // steps in one group of a narrow panel
 )
 
 // geluTerms are the coefficients, highest first, of a series in x² that was fitted so that
@@ -25,8 +26,11 @@ func main() {
 	if err := os.WriteFile("../neon_arm64.s", neonSource(), 0o644); err != nil {
 		log.Fatal(err)
 	}
-	mulInt8AVX512()
-	mulInt8AVX2()
+	avx512.mulInt8("AVX512", avx512.dotProducts)
+	avx2.mulInt8("AVXVNNI", avx2.dotProducts)
+	avx2.mulInt8("AVX2", avx2.shortSums)
+	avx2.spread()
+	avx2.groupSquares()
 	for _, set := range []isa{avx512, avx2} {
 		set.mulFloat()
 		set.rotate()
@@ -38,4 +42,7 @@ func main() {
 		set.layerNorm()
 	}
 	build.Generate()
+	if err := encodeAVXVNNI("../x86_amd64.s"); err != nil {
+		log.Fatal(err)
+	}
 }

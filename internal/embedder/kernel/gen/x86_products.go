@@ -1,6 +1,11 @@
 package main
 
 import (
+	"fmt"
+	"log"
+	"os"
+	"regexp"
+
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 )
@@ -12,58 +17,21 @@ const (
 		"b []float32, bStride, depth, rows, cols int)"
 )
 
-// mulInt8AVX512 multiplies up to 12 rows by a panel. VPDPBUSD wants one side unsigned, so
-// inputs come with 128 added, and the panel's offsets take that out again.
-func mulInt8AVX512() {
-	s := avx512
-	s.function("mulInt8", mulInt8Signature)
-	s.byHeight("rows", func(label string, height int) {
-		const unroll = 4
-		weights := pointer("panel").Offset(panelHeader)
-		ahead := Mem{Base: integer("ahead")}
-		ADDQ(weights.Base, ahead.Base)
-		in := newRowSet(pointer("in"), integer("inStride"), height)
-		sums := s.accumulators(height, 2)
-		countDown(label, integer("depth"), 4*unroll, func() {
-			PREFETCHT1(ahead)
-			for step := range unroll {
-				at := weights.Offset(step * panelStep)
-				left, right := s.load(at), s.load(at.Offset(64))
-				for row, sum := range sums {
-					four := s.vec()
-					VBROADCASTSS(in.row(row).Offset(4*step), four)
-					VPDPBUSD(left, four, sum[0])
-					VPDPBUSD(right, four, sum[1])
-				}
-			}
-			advance(ahead, 64)
-			advance(weights, unroll*panelStep)
-			in.advance(4 * unroll)
-		})
-
-		header, scales := pointer("panel"), pointer("scales")
-		out, outStride := pointer("out"), floatStride("outStride")
-		add, addStride := pointer("add"), floatStride("addStride")
-		s.storeRows(label, height, func(row int) {
-			scale := s.broadcast(scales.Offset(4 * row))
-			for half, sum := range sums[row] {
-				VPSUBD(header.Offset(panelOffsets+64*half), sum, sum)
-				rescale(sum, header.Offset(64*half), scale, add.Offset(64*half), out.Offset(64*half))
-			}
-			ADDQ(outStride, out.Base)
-			ADDQ(addStride, add.Base)
-		})
-		finish()
-	})
+// int8Tile is the operands of one tile of an int8 product, two vectors wide.
+type int8Tile struct {
+	label          string
+	height         int
+	weights, ahead Mem
+	in             rowSet
 }
 
-// mulInt8AVX2 multiplies up to 6 rows by a panel, eight columns at a time. It works on 16-bit
-// values: the byte multiply would saturate, and is no faster once its sums are widened.
-func mulInt8AVX2() {
-	s := avx2
-	s.function("mulInt8", mulInt8Signature)
+// mulInt8 emits a product of a tile of rows and a panel. The byte multiplications want one side
+// unsigned, so inputs come with 128 added. sums emits the loop over the depth, and returns an emitter
+// that gives each vector of 32-bit sums with that addition taken out.
+func (s isa) mulInt8(name string, sums func(t int8Tile) func(row, half int, header Mem) vec) {
+	TEXT("mulInt8"+name, 0, mulInt8Signature)
+	Pragma("noescape")
 	s.byHeight("rows", func(label string, height int) {
-		const unroll = 4
 		column := GP64() // in bytes, of the weights and of the output alike
 		XORQ(column, column)
 		atColumn := func(name string) Mem {
@@ -72,56 +40,121 @@ func mulInt8AVX2() {
 			return m
 		}
 		Label(label + "_columns")
-		weights := atColumn("panel").Offset(panelHeader)
-		ahead := Mem{Base: integer("ahead")}
-		ADDQ(weights.Base, ahead.Base)
-		in := newRowSet(pointer("in"), integer("inStride"), height)
-		sums := s.accumulators(height, 2) // each holds two partial sums of four columns
-		countDown(label, integer("depth"), 4*unroll, func() {
-			PREFETCHT1(ahead)
-			for step := range unroll {
-				wide := []vec{s.vec(), s.vec()}
-				for half := range wide {
-					VPMOVSXBW(weights.Offset(step*panelStep+16*half), wide[half])
-				}
-				for row, sum := range sums {
-					four, product := s.vec(), s.vec()
-					VBROADCASTSD(in.row(row).Offset(8*step), four)
-					for half := range wide {
-						VPMADDWD(wide[half], four, product)
-						VPADDD(product, sum[half], sum[half])
-					}
-				}
-			}
-			advance(ahead, 64)
-			advance(weights, unroll*panelStep)
-			in.advance(8 * unroll)
-		})
+		t := int8Tile{label: label, height: height, weights: atColumn("panel").Offset(panelHeader), ahead: Mem{Base: integer("ahead")}}
+		ADDQ(t.weights.Base, t.ahead.Base)
+		t.in = newRowSet(pointer("in"), integer("inStride"), height)
+		sumAt := sums(t)
 
 		header, scales := atColumn("panel"), pointer("scales")
 		out, outStride := atColumn("out"), floatStride("outStride")
 		add, addStride := atColumn("add"), floatStride("addStride")
 		s.storeRows(label, height, func(row int) {
-			sum := sums[row][0]
-			VPHADDD(sums[row][1], sum, sum)
-			VPERMQ(U8(0xd8), sum, sum)
-			rescale(sum, header, s.broadcast(scales.Offset(4*row)), add, out)
+			scale := s.broadcast(scales.Offset(4 * row))
+			for half := range 2 {
+				at := half * s.bytes()
+				sum := sumAt(row, half, header.Offset(at))
+				VCVTDQ2PS(sum, sum)
+				VMULPS(header.Offset(at), sum, sum)
+				VFMADD213PS(add.Offset(at), scale, sum)
+				VMOVUPS(sum, out.Offset(at))
+			}
 			ADDQ(outStride, out.Base)
 			ADDQ(addStride, add.Base)
 		})
-		ADDQ(U8(32), column)
-		CMPQ(column, U32(panelStep))
-		JL(LabelRef(label + "_columns"))
+		if 2*s.bytes() < panelStep {
+			ADDQ(U8(2*s.bytes()), column)
+			CMPQ(column, U32(panelStep))
+			JL(LabelRef(label + "_columns"))
+		}
 		finish()
 	})
 }
 
-// rescale stores sum*columnScales*rowScale + add.
-func rescale(sum vec, columnScales Mem, rowScale vec, add, out Mem) {
-	VCVTDQ2PS(sum, sum)
-	VMULPS(columnScales, sum, sum)
-	VFMADD213PS(add, rowScale, sum)
-	VMOVUPS(sum, out)
+// eachProduct emits multiply for every row and half of some steps, of four values each.
+func (s isa) eachProduct(t int8Tile, steps int, multiply func(weights, inputs vec, step, row, half int)) {
+	for step := range steps {
+		if step%4 == 0 {
+			PREFETCHT1(t.ahead.Offset(16 * step))
+		}
+		at := t.weights.Offset(step * panelStep)
+		halves := []vec{s.load(at), s.load(at.Offset(s.bytes()))}
+		for row := range t.height {
+			inputs := s.broadcast(t.in.row(row).Offset(4 * step))
+			for half, weights := range halves {
+				multiply(weights, inputs, step, row, half)
+			}
+		}
+	}
+	advance(t.ahead, 16*steps)
+	t.in.advance(4 * steps)
+}
+
+// dotProducts sums with VNNI's one instruction.
+func (s isa) dotProducts(t int8Tile) func(row, half int, header Mem) vec {
+	const steps = 4
+	sums := s.accumulators(t.height, 2)
+	countDown(t.label, integer("depth"), 4*steps, func() {
+		s.eachProduct(t, steps, func(weights, inputs vec, _, row, half int) { VPDPBUSD(weights, inputs, sums[row][half]) })
+		advance(t.weights, steps*panelStep)
+	})
+	return func(row, half int, header Mem) vec {
+		VPSUBD(header.Offset(panelOffsets), sums[row][half], sums[row][half])
+		return sums[row][half]
+	}
+}
+
+// shortSums works on a narrow panel. It sums each group's products in 16 bits, and only then widens
+// them, so that the multipliers spend eight of nine instructions on products. The wide sums stay on the stack.
+func (s isa) shortSums(t int8Tile) func(row, half int, header Mem) vec {
+	stack := Mem{Base: GP64()}
+	LEAQ(AllocLocal((2*t.height+1)*s.bytes()).Offset(s.bytes()), stack.Base)
+	ANDQ(I8(-s.bytes()), stack.Base)
+	wide := func(row, half int) Mem { return stack.Offset((2*row + half) * s.bytes()) }
+	zero := s.zero()
+	for i := range 2 * t.height {
+		VMOVUPS(zero, wide(i/2, i%2))
+	}
+	countDown(t.label, integer("depth"), 4*groupSteps, func() {
+		short := make([][2]vec, t.height)
+		s.eachProduct(t, groupSteps, func(weights, inputs vec, step, row, half int) {
+			product := s.vec()
+			VPMADDUBSW(weights, inputs, product)
+			if step == 0 {
+				VPADDW(t.weights.Offset(groupSteps*panelStep+half*s.bytes()), product, product)
+				short[row][half] = product
+			} else {
+				VPADDW(product, short[row][half], short[row][half])
+			}
+		})
+		ones := s.bits(0x00010001)
+		for row := range short {
+			for half, sum := range short[row] {
+				VPMADDWD(ones, sum, sum)
+				VPADDD(wide(row, half), sum, sum)
+				VMOVUPS(sum, wide(row, half))
+			}
+		}
+		advance(t.weights, (groupSteps+1)*panelStep)
+	})
+	return func(row, half int, _ Mem) vec { return s.load(wide(row, half)) }
+}
+
+// encodeAVXVNNI rewrites the 256-bit VPDPBUSD in a file as bytes. Go's assembler knows only its
+// AVX-512 encoding, which the CPUs that this is for do not have.
+func encodeAVXVNNI(path string) error {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	text = regexp.MustCompile(`VPDPBUSD +Y.*`).ReplaceAllFunc(text, func(line []byte) []byte {
+		var signed, unsigned, sum uint32
+		if _, err := fmt.Sscanf(string(line), "VPDPBUSD Y%d, Y%d, Y%d", &signed, &unsigned, &sum); err != nil || signed|unsigned|sum > 15 {
+			log.Fatalf("cannot encode %s", line)
+		}
+		prefixAndOpcode := 0x507de2c4 ^ sum>>3<<15 ^ signed>>3<<13 ^ unsigned<<19
+		return fmt.Appendf(nil, "LONG $0x%08x; BYTE $0x%02x // %s", prefixAndOpcode, 0xc0|sum&7<<3|signed&7, line)
+	})
+	return os.WriteFile(path, text, 0o644)
 }
 
 // mulFloat multiplies up to a tile of rows by 16 columns, or by 32 with AVX-512.

@@ -74,16 +74,7 @@ func (s isa) rotate() {
 			}
 			block[i] = x
 		}
-		for distance := 1; distance < len(block); distance *= 2 {
-			for i := range block {
-				if i&distance == 0 {
-					low, high, difference := block[i], block[i+distance], s.vec()
-					VSUBPS(high, low, difference)
-					VADDPS(high, low, low)
-					block[i+distance] = difference
-				}
-			}
-		}
+		s.butterflies(block)
 		for i, x := range block {
 			VMOVUPS(x, dst.Offset(i*s.bytes()))
 			VANDPS(magnitude, x, x)
@@ -101,7 +92,81 @@ func (s isa) rotate() {
 	RET()
 }
 
-// round writes inputs in the form that the same set's mulInt8 reads.
+// butterflies is a Hadamard transform across vectors.
+func (s isa) butterflies(block []vec) {
+	for distance := 1; distance < len(block); distance *= 2 {
+		for i := range block {
+			if i&distance == 0 {
+				low, high, difference := block[i], block[i+distance], s.vec()
+				VSUBPS(high, low, difference)
+				VADDPS(high, low, low)
+				block[i+distance] = difference
+			}
+		}
+	}
+}
+
+// spread is a Hadamard transform across the eighths of a row.
+func (s isa) spread() {
+	s.function("spread", "func(x []float32) (peak float32)")
+	eighth := length("x")
+	SHRQ(U8(1), eighth) // in bytes
+	parts, peak, magnitude, sign := newRowSet(pointer("x"), eighth, 8), s.zero(), s.bits(signBit-1), s.bits(signBit)
+	countDown("next", clone(eighth), s.bytes(), func() {
+		block := make([]vec, 8)
+		for i := range block {
+			block[i] = s.load(parts.row(i))
+			if i%4 == 3 { // Otherwise, in a short row, this transform would undo part of rotate's.
+				VXORPS(sign, block[i], block[i])
+			}
+		}
+		s.butterflies(block)
+		for i, x := range block {
+			VMOVUPS(x, parts.row(i))
+			VANDPS(magnitude, x, x)
+			if i > 0 {
+				VMAXPS(x, block[0], block[0])
+			}
+		}
+		VMAXPS(block[0], peak, peak)
+		parts.advance(s.bytes())
+	})
+	s.reduce(peak, VMAXPS)
+	VZEROUPPER()
+	Store(peak.AsX(), Return("peak"))
+	RET()
+}
+
+// groupSquares finds the largest sum of squares among the groups of a narrow product.
+func (s isa) groupSquares() {
+	s.function("groupSquares", "func(x []float32) float32")
+	x, largest := pointer("x"), s.zero()
+	countDown("group", length("x"), 4*groupSteps, func() {
+		sum := s.zero()
+		for offset := 0; offset < 16*groupSteps; offset += s.bytes() {
+			values := s.load(x.Offset(offset))
+			VFMADD231PS(values, values, sum)
+		}
+		VADDPS(s.swapped(sum, 1), sum, sum)
+		VADDPS(s.swapped(sum, 4), sum, sum)
+		VMAXPS(sum, largest, largest)
+		advance(x, 16*groupSteps)
+	})
+	s.reduce(largest, VMAXPS)
+	VZEROUPPER()
+	Store(largest.AsX(), ReturnIndex(0))
+	RET()
+}
+
+// dwordOrder undoes the order that packing four vectors leaves, since it works within 128 bits.
+func dwordOrder(lanes int) (order []uint32) {
+	for i := range lanes {
+		order = append(order, uint32(i%(lanes/4)*4+i/(lanes/4)))
+	}
+	return order
+}
+
+// round writes inputs as bytes with 128 added.
 func (s isa) round() {
 	s.function("round", "func(dst []byte, src []float32, factor float32)")
 	dst, src, factor := pointer("dst"), pointer("src"), s.floatParam("factor")
@@ -111,25 +176,19 @@ func (s isa) round() {
 		VCVTPS2DQ(x, x)
 		return x
 	}
-	if s == avx512 {
-		bias := s.bits(128)
-		countDown("next", length("src"), 16, func() {
-			x := rounded(0)
-			VPADDD(bias, x, x)
-			VPMOVDB(x, dst)
-			advance(dst, 16)
-			advance(src, 64)
-		})
-	} else {
-		countDown("next", length("src"), 16, func() {
-			x := rounded(0)
-			VPACKSSDW(rounded(32), x, x)
-			VPERMQ(U8(0xd8), x, x)
-			VMOVDQU(x, dst)
-			advance(dst, 32)
-			advance(src, 64)
-		})
-	}
+	bias := s.bits(0x80808080)
+	order := s.load(table("order"+s.name, dwordOrder(s.lanes)...))
+	countDown("next", length("src"), 4*s.lanes, func() {
+		x, y := rounded(0), rounded(2*s.bytes())
+		VPACKSSDW(rounded(s.bytes()), x, x)
+		VPACKSSDW(rounded(3*s.bytes()), y, y)
+		VPACKSSWB(y, x, x)
+		VPERMD(x, order, x)
+		VXORPS(bias, x, x)
+		VMOVUPS(x, dst)
+		advance(dst, s.bytes())
+		advance(src, 4*s.bytes())
+	})
 	finish()
 }
 
