@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 
+	"github.com/fhsnode/fhsnode/embedsat/search"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -18,6 +18,7 @@ type askCmd struct {
 	Model     string      `help:"Ask only a Star with this model, as fhsnode peers names it." env:"FHSNODE_ASK_MODEL"`
 	System    string      `help:"A system prompt." placeholder:"TEXT"`
 	MaxTokens int32       `help:"Cut the answer off after this many tokens." placeholder:"N"`
+	KB        bool        `name:"kb" help:"Answer from the passages that fhsnode search finds." env:"FHSNODE_ASK_KB"`
 	NoCache   bool        `help:"Get a fresh answer, and keep it out of the cache."`
 	JSON      bool        `help:"Print content, provider, model and cached as JSON."`
 	Caller    callerFlags `embed:""`
@@ -33,6 +34,8 @@ type answerJSON struct {
 	FinishReason string `json:"finishReason,omitempty"`
 	// CID names a cached answer's entry, as `cache forget` takes it.
 	CID string `json:"cid,omitempty"`
+	// Passages are what --kb gave the model.
+	Passages []search.Passage `json:"passages,omitempty"`
 }
 
 func (c *askCmd) Run(ctx context.Context, console *console) error {
@@ -45,10 +48,19 @@ func (c *askCmd) Run(ctx context.Context, console *console) error {
 		return err
 	}
 	defer leave()
-	return withChoices(c.answer(ctx, console, n.Caller(), request), n, c.Model, proto.ProviderType_PROVIDER_TYPE_STAR)
+	var passages []search.Passage
+	if c.KB {
+		question := request.Messages[len(request.Messages)-1]
+		passages, err = findPassages(ctx, console, n, question.Content, passagesInPrompt)
+		if err != nil {
+			return err
+		}
+		question.Content = withPassages(question.Content, passages)
+	}
+	return withChoices(c.answer(ctx, console, n.Caller(), request, passages), n, c.Model, proto.ProviderType_PROVIDER_TYPE_STAR)
 }
 
-func (c *askCmd) answer(ctx context.Context, console *console, caller *mission.Caller, request *proto.ChatRequestMessage) error {
+func (c *askCmd) answer(ctx context.Context, console *console, caller *mission.Caller, request *proto.ChatRequestMessage, passages []search.Passage) error {
 	want := mission.Want{Model: c.Model}
 	if c.JSON {
 		result, err := caller.Chat(ctx, want, request, nil)
@@ -57,23 +69,25 @@ func (c *askCmd) answer(ctx context.Context, console *console, caller *mission.C
 		}
 		report := result.GetReport()
 		return console.printJSON(answerJSON{
-			result.Content, result.Provider, result.Model, report.GetCached(), cmp.Or(report.GetProducer(), string(result.Provider)), report.GetFinishReason(), report.GetCid(),
+			result.Content, result.Provider, result.Model, report.GetCached(), cmp.Or(report.GetProducer(), string(result.Provider)), report.GetFinishReason(), report.GetCid(), passages,
 		})
 	}
 	result, err := streamAnswer(ctx, console, caller, want, request)
 	if err == nil && result.GetReport().GetFinishReason() == "length" {
 		console.say("(The answer was cut off at the token limit.)")
 	}
+	if err == nil {
+		for _, passage := range passages {
+			console.say("Source: %s", cite(passage))
+		}
+	}
 	return err
 }
 
 func (c *askCmd) request() (*proto.ChatRequestMessage, error) {
-	question, err := argumentOrStdin(strings.Join(c.Question, " "))
+	question, err := readQuestion(c.Question)
 	if err != nil {
 		return nil, err
-	}
-	if strings.TrimSpace(question) == "" {
-		return nil, errors.New("the question is empty")
 	}
 	request := &proto.ChatRequestMessage{}
 	if c.System != "" {

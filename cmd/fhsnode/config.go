@@ -91,6 +91,9 @@ func (f configFile) resolve(parsed *kong.Context, _ *kong.Path, flag *kong.Flag)
 		if !flag.IsSlice() {
 			return nil, fmt.Errorf("the config file's %s takes one value, not a list", flag.Name)
 		}
+		if flag.Tag.Sep == -1 { // Its values may hold commas, so it has no separator to join them with.
+			return value, nil
+		}
 		items := make([]string, len(value))
 		for i, item := range value {
 			items[i] = fmt.Sprint(item)
@@ -117,9 +120,8 @@ func (*cli) AfterApply(parsed *kong.Context) error {
 		}
 	}
 	for _, flag := range parsed.Flags() {
-		// It may name a repo, so kong does not take it for a path.
-		if flag.Name == "model" && strings.HasPrefix(flag.Target.String(), "~/") {
-			flag.Target.SetString(kong.ExpandPath(flag.Target.String()))
+		if flag.Name == "model" && !flag.IsSlice() {
+			flag.Target.SetString(expandHome(flag.Target.String()))
 		}
 	}
 	return nil
@@ -140,7 +142,7 @@ func decodePath(ctx *kong.DecodeContext, target reflect.Value) error {
 
 // takesSetting lets a caller find the swarm by a node's file, without taking the node's key or model for its own.
 func takesSetting(command *kong.Node, key string) bool {
-	if command != nil && slices.Contains([]string{"ask", "call", "peers", "embed"}, command.Name) {
+	if command != nil && slices.Contains([]string{"ask", "search", "call", "peers", "embed"}, command.Name) {
 		return slices.Contains([]string{"swarm-token", "swarm-token-file", "bootstrap", "provider", "tls-ca", "data-dir", "verbose"}, key)
 	}
 	return true

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,14 +43,29 @@ type listenFlags struct {
 
 // engineFlags are shared by Stars and Satellites.
 type engineFlags struct {
-	Model     string `help:"A model for this node to run: a GGUF or safetensors file, a folder or a hub repo." placeholder:"PATH|REPO"`
+	Models []string `name:"model" sep:"none" help:"A model for this node to run: a GGUF or safetensors file, a folder or a hub repo. A Satellite takes several." placeholder:"PATH|REPO"`
+	// Model is the first of Models.
+	Model     string `kong:"-"`
 	EngineURL string `help:"An engine that is already running: HOST:PORT, or a URL with or without /v1. By default a Star looks for one on this machine." placeholder:"URL"`
 	EngineKey string `help:"That engine's API key. The environment keeps it out of the process list." placeholder:"KEY"`
 	Slots     int    `help:"How many missions run at once (default: what the engine says)." placeholder:"N"`
 }
 
+// AfterApply is called by kong.
+func (f *engineFlags) AfterApply() error { //nolint:unparam // kong sets the signature.
+	f.Models = slices.DeleteFunc(f.Models, func(ref string) bool { return ref == "" })
+	for i, ref := range f.Models {
+		f.Models[i] = expandHome(ref)
+	}
+	f.Model = cmp.Or(f.Models...)
+	return nil
+}
+
 // Validate is called by kong.
 func (c *runCmd) Validate(parsed *kong.Context) error {
+	if c.Type == roleStar && len(c.Engine.Models) > 1 {
+		return errors.New("a Star runs one --model: for several, give --engine-url an engine that has them, such as Ollama")
+	}
 	if c.Engine.Slots < 0 {
 		return errors.New("--slots must be at least 1")
 	}

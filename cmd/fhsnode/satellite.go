@@ -18,7 +18,7 @@ type satelliteFlags struct {
 
 // spaceFlags name a vector space, but for its model.
 type spaceFlags struct {
-	Pooling space.Pooling `help:"How the tokens' states become one vector: mean (the default) or last." placeholder:"POOLING"`
+	Pooling space.Pooling `help:"How the tokens' states become one vector: mean (the default) or last. An embedding model has its own." placeholder:"POOLING"`
 	Layer   int           `help:"Stop after this many layers. An early one is faster, and better for single words." placeholder:"N"`
 	Lead    *string       `help:"Text that runs before every input and is left out of its vector (default: \\n)." placeholder:"TEXT"`
 	Raw     bool          `help:"Do not scale vectors to length 1."`
@@ -50,13 +50,14 @@ func (f spaceFlags) validate() error {
 
 func (f satelliteFlags) config(console *console, engine engineFlags) embedsat.Config {
 	return embedsat.Config{
-		Model: engine.Model, Engine: f.Engine, EngineURL: engine.EngineURL, FatStationURL: f.FatStationURL, EngineKey: engine.EngineKey,
+		Model: engine.Model, MoreModels: engine.Models[min(1, len(engine.Models)):],
+		Engine: f.Engine, EngineURL: engine.EngineURL, FatStationURL: f.FatStationURL, EngineKey: engine.EngineKey,
 		Pooling: f.Space.Pooling, Layer: f.Space.Layer, Lead: f.Space.lead(), Raw: f.Space.Raw,
 		Slots: engine.Slots, Progress: console.err, Log: console.log,
 	}
 }
 
-// provide makes the node a Satellite that serves runHiddenEmbed.
+// provide makes the node a Satellite that serves runHiddenEmbed and rerank.
 func (f satelliteFlags) provide(a *assembly, engine engineFlags) (err error) {
 	if a.satellite, err = embedsat.New(f.config(a.console, engine)); err == nil {
 		a.config.Service = a.satellite
