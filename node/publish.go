@@ -39,8 +39,8 @@ func (n *Node) audience(message proto.Signed) (toMembers, toOthers bool) {
 	gate := n.gate
 	switch message := message.(type) {
 	case *proto.NodeAdvertiseMessage:
-		// An advert with no type is a greeting, or a withdrawal.
-		offersNothing := message.GetBeacon().GetProvider().GetType() == proto.ProviderType_PROVIDER_TYPE_UNSPECIFIED
+		// An advert with no address is a greeting or a withdrawal, and says nothing of the node.
+		offersNothing := len(message.Multiaddrs) == 0
 		return true, n.Token() == nil || gate.ServesOutsiders() || (offersNothing && gate.TrustsOutsiders())
 	case *proto.MissionOfferMessage:
 		return true, n.Token() == nil || gate.TrustsOutsiders()
@@ -64,7 +64,7 @@ func (n *Node) forMembers(message proto.Signed) proto.Signed {
 	switch message := message.(type) {
 	case *proto.NodeAdvertiseMessage:
 		message.Timestamp++ // Where both arrive, this one counts.
-		if provider := message.GetBeacon().GetProvider(); provider.GetType() != proto.ProviderType_PROVIDER_TYPE_UNSPECIFIED {
+		if provider := message.GetBeacon().GetProvider(); provider != nil && len(message.Multiaddrs) > 0 {
 			provider.Name, provider.Tags = cmp.Or(provider.Name, n.hostName), append(provider.Tags, n.config.MemberTags...)
 			message.Multiaddrs = append(message.Multiaddrs, circuits...)
 			for _, addr := range n.home.withCircuits(n.home.hiddenCircuits()) {
