@@ -6,12 +6,15 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/fhsnode/fhsnode/cmd/fhsnode/internal/doctor"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/node"
 	"github.com/fhsnode/fhsnode/proto"
 )
+
+const waitingNoteDelay = 3 * time.Second
 
 // callerFlags belong to each command that uses the swarm and then ends.
 type callerFlags struct {
@@ -43,7 +46,13 @@ func (f callerFlags) join(ctx context.Context, console *console) (*node.Node, fu
 		}
 		return nil, nil, err
 	}
+	note := time.AfterFunc(waitingNoteDelay, func() {
+		if n.Caller().Activity().Waiting > 0 {
+			console.say("Waiting for a provider that is busy or loading; fhsnode peers shows which.")
+		}
+	})
 	return n, func() {
+		note.Stop()
 		_ = n.Close() // The command has its result.
 		release()
 	}, nil

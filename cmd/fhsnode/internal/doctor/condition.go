@@ -52,6 +52,13 @@ func Diagnose(state node.State) (faults []Finding) {
 	if skew := state.ClockSkew; skew != nil {
 		faults = append(faults, Finding{checkClock, Warn, describeSkew(skew.Peer, skew.Ahead) + ", so it is ignored", "set both clocks by NTP (timedatectl set-ntp true)"})
 	}
+	if state.Refused != nil && state.Members == 0 && len(state.Bootstraps) == 0 {
+		cause, fix := splitAdvice(state.Refused)
+		faults = append(faults, Finding{checkSwarm, Fail, strings.TrimPrefix(cause, "bootstrap "), fix})
+	}
+	if state.KeyInUse {
+		faults = append(faults, Finding{checkIdentity, Fail, "another machine runs with this node's key", "delete the copied identity file on one of the two, and restart that node"})
+	}
 	return faults
 }
 

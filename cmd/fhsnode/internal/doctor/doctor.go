@@ -104,7 +104,7 @@ func Run(ctx context.Context, config Config) {
 	}
 	for _, fault := range condition.Faults {
 		// The checks above have tried the engine and the bootstrap of a node that listens.
-		if len(e.Node.Running) == 0 || fault.Check == checkIdentity {
+		if len(e.Node.Running) == 0 || fault.Check == checkIdentity || fault.Check == checkSwarm {
 			e.Report(fault)
 		}
 	}

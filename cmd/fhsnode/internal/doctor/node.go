@@ -129,7 +129,7 @@ func (e *exam) checkService(ctx context.Context, n *node.Node) []multiaddr.Multi
 	}
 	ready := func() (listed bool) {
 		provider, listed = n.Roster().Peer(e.Node.did())
-		return listed && provider.State == beacon.Ready
+		return listed && provider.State.Serving()
 	}
 	if !backoff.Until(ctx, wait, ready) {
 		e.Report(e.explainSilence())
@@ -156,7 +156,7 @@ func (e *exam) explainSilence() Finding {
 		}
 	}
 	return Finding{
-		checkEngine, Fail, "the node takes no missions, so its engine is loading or down, or its queue is full",
+		checkEngine, Fail, "the node takes no missions, so its engine is loading or down",
 		"its log says which; or stop the node and run doctor again, to have the engine tried",
 	}
 }

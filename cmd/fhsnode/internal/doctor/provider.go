@@ -32,12 +32,15 @@ func (e *exam) checkProvider(ctx context.Context, n *node.Node, provider beacon.
 		return
 	}
 	ready := name + " is ready"
+	if provider.State == beacon.Full {
+		ready += " but full, so the mission waits its turn"
+	}
 	if models := provider.Beacon.GetModels(); len(models) > 0 {
 		ready += fmt.Sprintf(", with %.80s", models[0].GetId())
 	}
 	e.note(checkEngine, Pass, "%s", ready)
 
-	probe := providerProbe{caller: n.Caller(), provider: provider, want: mission.Want{Providers: []proto.DID{provider.DID}}}
+	probe := providerProbe{caller: n.Caller(), provider: provider, want: mission.Want{Providers: []proto.DID{provider.DID}, FailFast: true}}
 	started := time.Now()
 	result, err := probe.runMission(ctx, own)
 	switch {
