@@ -7,12 +7,13 @@ import (
 	"net/http"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/fhsnode/fhsnode/cachegossip"
 	"github.com/fhsnode/fhsnode/embedsat"
 	"github.com/fhsnode/fhsnode/node"
+	"github.com/fhsnode/fhsnode/star"
 )
 
 // task runs until its context ends. An error stops the whole process.
@@ -37,7 +38,8 @@ type assembly struct {
 	wasReady bool
 
 	// These are nil unless the node has one. The cache is replaced when the swarm's secret changes.
-	cache     *cachegossip.Cache
+	cache     atomic.Pointer[openCache]
+	star      *star.Star
 	satellite *embedsat.Satellite
 	// routes are served if there is an HTTP address.
 	routes     *http.ServeMux

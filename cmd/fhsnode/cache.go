@@ -1,15 +1,17 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"net/http"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/fhsnode/fhsnode/cachegossip"
 	"github.com/fhsnode/fhsnode/cmd/fhsnode/internal/cachecontrol"
@@ -20,8 +22,8 @@ import (
 )
 
 type cacheFlags struct {
-	Cache         bool          `help:"Keep answers, sealed under their questions, and share them with the mesh." env:"FHSNODE_CACHE,GLOBAL_CACHE_ENABLED"`
-	Mesh          string        `help:"The nodes to share with (default: ${default}). A long random name makes a private mesh." default:"skymesh-global" placeholder:"NAME"`
+	Cache         bool          `help:"Keep answers, sealed under their questions, and share them with your swarm's members, or with the mesh." env:"FHSNODE_CACHE,GLOBAL_CACHE_ENABLED"`
+	Mesh          *string       `help:"Share with the nodes of this mesh instead of your swarm. With no swarm the default is the public one, skymesh-global. A long random name makes a private mesh." placeholder:"NAME"`
 	CacheTrust    []proto.DID   `help:"Serve this node's answers, and those of the nodes that it admits. Repeatable." placeholder:"DID"`
 	CacheAnyModel bool          `help:"Serve the answers of smaller models too."`
 	CacheEntries  int           `help:"How many answers to keep (default: ${default})." default:"4096" placeholder:"N"`
@@ -31,28 +33,65 @@ type cacheFlags struct {
 
 func cacheDir(dataDir string) string { return filepath.Join(dataDir, "cache") }
 
-func (a *assembly) cacheStats() cachegossip.Stats {
-	if a.cache == nil {
-		return cachegossip.Stats{}
-	}
-	return a.cache.Stats()
+// memberCacheTag marks, for other members only, a node that shares the swarm's cache.
+const memberCacheTag = "cache:members"
+
+// openCache is the store of one mesh.
+type openCache struct {
+	*cachegossip.Cache
+	routes http.Handler
+	// swarm is the ID of the swarm whose members share it, or empty for a named mesh.
+	swarm string
 }
 
-// open sets a.cache and adds its tag to the Beacon. A store that cannot be used costs the cache and not the node.
-func (f cacheFlags) open(a *assembly) error {
+func (a *assembly) cacheStats() cachegossip.Stats {
+	if cache := a.cache.Load(); cache != nil {
+		return cache.Stats()
+	}
+	return cachegossip.Stats{}
+}
+
+func (f cacheFlags) validate(a *assembly) error {
 	switch {
 	case !f.Cache:
-		if len(f.CacheTrust) > 0 || f.CacheAnyModel || cmp.Or(f.Mesh, cachegossip.DefaultMesh) != cachegossip.DefaultMesh {
+		if len(f.CacheTrust) > 0 || f.CacheAnyModel || f.Mesh != nil {
 			a.console.log.Warn("the cache's settings have no effect without --cache")
 		}
-		return nil
-	case strings.TrimSpace(f.Mesh) == "": // An unset shell variable must not put private chats in the public mesh.
-		return errors.New("--mesh is empty: give a name, or leave the setting out to join the public mesh")
+	case f.Mesh != nil && strings.TrimSpace(*f.Mesh) == "": // An unset shell variable must not put private chats in the public mesh.
+		return errors.New("--mesh is empty: give a name, or leave the setting out")
 	case f.CacheEntries < 1 || f.CacheMiB < 1 || f.CacheLifetime <= 0:
 		return errors.New("--cache-entries, --cache-mib and --cache-lifetime must be above zero")
 	}
+	return nil
+}
+
+// open gives the node its first cache, and adds that cache's tag to the Beacon.
+func (f cacheFlags) open(a *assembly) error {
+	if !f.Cache {
+		return nil
+	}
+	a.closers = append(a.closers, func() error { a.replaceCache(nil); return nil })
+	if f.Mesh == nil {
+		a.config.MemberTags = append(a.config.MemberTags, memberCacheTag)
+	}
+	err := f.openFor(a, a.config.Token)
+	if cache := a.cache.Load(); cache != nil && cache.swarm == "" {
+		a.config.Tags = append(a.config.Tags, cache.Tag())
+	}
+	return err
+}
+
+// openFor opens the named mesh's cache, or else that of the token's swarm, or else the public one.
+// A store that cannot be used costs the cache and not the node.
+func (f cacheFlags) openFor(a *assembly, token *node.Token) error {
+	mesh, swarm := cachegossip.DefaultMesh, ""
+	if f.Mesh != nil {
+		mesh = *f.Mesh
+	} else if token != nil {
+		mesh, swarm = token.Derive("cache mesh"), token.ID()
+	}
 	cache, err := cachegossip.Open(cachegossip.Config{
-		Dir: cacheDir(a.dataDir), Identity: a.config.Identity, Mesh: f.Mesh, QSpec: star.QSpec, Trust: f.CacheTrust, AnyModel: f.CacheAnyModel,
+		Dir: cacheDir(a.dataDir), Identity: a.config.Identity, Mesh: mesh, Private: swarm != "", QSpec: star.QSpec, Trust: f.CacheTrust, AnyModel: f.CacheAnyModel,
 		MaxEntries: f.CacheEntries, MaxBytes: int64(f.CacheMiB) << 20, Lifetime: f.CacheLifetime, Log: a.console.log,
 	})
 	if errors.Is(err, cachegossip.ErrStore) {
@@ -61,46 +100,106 @@ func (f cacheFlags) open(a *assembly) error {
 	} else if err != nil {
 		return err
 	}
-	a.cache, a.config.Tags = cache, append(a.config.Tags, cache.Tag())
-	a.closers = append(a.closers, func() error {
-		if err := cache.Close(); err != nil {
-			a.console.log.Warn("the cache's latest entries were not saved", "cause", err)
-		}
-		return nil
-	})
-	if f.Mesh == cachegossip.DefaultMesh {
-		a.console.say("The cache is in the public mesh: whoever guesses a whole question can read its answer. For a private one, add --mesh with a long random name.")
+	a.replaceCache(&openCache{cache, cacheapi.New(cache), swarm})
+	if mesh == cachegossip.DefaultMesh {
+		a.console.say("The cache is in the public mesh: whoever guesses a whole question can read its answer. For a private one, run fhsnode invite, and give no --mesh.")
 	}
 	return nil
+}
+
+// replaceCache has the Star use the next cache, which may be nil, and closes the last.
+func (a *assembly) replaceCache(next *openCache) {
+	if a.star != nil && next != nil {
+		a.star.SetCache(next.Cache, next.swarm != "")
+	} else if a.star != nil {
+		a.star.SetCache(nil, false)
+	}
+	if last := a.cache.Swap(next); last != nil {
+		if err := last.Close(); err != nil {
+			a.console.log.Warn("the cache's latest entries were not saved", "cause", err)
+		}
+	}
 }
 
 // attach puts the cache on the network, and within reach of HTTP and of the cache commands.
-func (cacheFlags) attach(a *assembly) error {
-	a.routes.Handle(cacheapi.Prefix, cacheapi.New(a.cache))
-	if a.cache == nil {
-		return nil
+func (f cacheFlags) attach(a *assembly) error {
+	off := cacheapi.New(nil)
+	a.routes.HandleFunc(cacheapi.Prefix, func(w http.ResponseWriter, r *http.Request) {
+		if cache := a.cache.Load(); cache != nil {
+			cache.routes.ServeHTTP(w, r)
+		} else {
+			off.ServeHTTP(w, r)
+		}
+	})
+	if f.Cache {
+		a.users = append(a.users, func(ctx context.Context) error { return f.follow(ctx, a) })
 	}
-	a.users = append(a.users, func(ctx context.Context) error { return runCache(ctx, a.cache, a.node) })
-	control, err := cachecontrol.Listen(cacheDir(a.dataDir))
-	if err != nil {
-		a.console.log.Error("the cache commands cannot reach this node", "cause", err)
-		return nil
-	}
-	a.closers = append(a.closers, func() error { control.Close(); return nil })
-	a.users = append(a.users, func(ctx context.Context) error { control.Run(ctx, a.cache); return nil })
 	return nil
 }
 
-// runCache shares a cache with the nodes in n's roster that advertise its tag, until ctx ends.
-func runCache(ctx context.Context, cache *cachegossip.Cache, n *node.Node) error {
-	tag := cache.Tag()
-	members := func() (found []peer.AddrInfo) {
-		for _, other := range n.Roster().Peers() {
+// follow runs the cache, and moves to another when the node changes its swarm. One that leaves its
+// swarm goes without, since the public mesh would be a surprise.
+func (f cacheFlags) follow(ctx context.Context, a *assembly) error {
+	changes := a.swarmChanges
+	if f.Mesh != nil {
+		changes = nil
+	}
+	for {
+		running, stop := context.WithCancel(ctx)
+		group, current := errgroup.WithContext(running)
+		if cache := a.cache.Load(); cache != nil {
+			group.Go(func() error { return a.runCache(current, cache) })
+		}
+		select {
+		case <-current.Done():
+		case <-changes:
+		}
+		stop()
+		if err := group.Wait(); err != nil || ctx.Err() != nil {
+			return err
+		}
+		a.replaceCache(nil)
+		if token := a.node.Token(); token == nil {
+			a.console.log.Warn("the answer cache is off until the node joins a swarm or is restarted")
+		} else if err := f.openFor(a, token); err != nil {
+			return err
+		}
+	}
+}
+
+// runCache shares a cache with the nodes in the roster that advertise its tag, until ctx or the cache's swarm ends.
+func (a *assembly) runCache(ctx context.Context, cache *openCache) error {
+	tag, network := cache.Tag(), cachegossip.Network{Host: a.node.Host(), PubSub: a.node.PubSub()}
+	if cache.swarm != "" {
+		members := a.node.MemberNetwork()
+		if members == nil || members.Token.ID() != cache.swarm {
+			return nil
+		}
+		tag, network = memberCacheTag, cachegossip.Network{Host: members.Host, PubSub: members.PubSub, Admits: func(id peer.ID) bool {
+			did, err := proto.DIDFromPeer(id)
+			return err == nil && a.node.IsMember(did) && a.node.Token().ID() == cache.swarm
+		}}
+	}
+	network.Peers = func() (found []peer.AddrInfo) {
+		for _, other := range a.node.Roster().Peers() {
 			if slices.Contains(other.Beacon.GetProvider().GetTags(), tag) {
 				found = append(found, other.Addrs)
 			}
 		}
 		return found
 	}
-	return cache.Run(ctx, cachegossip.Network{Host: n.Host(), PubSub: n.PubSub(), Peers: members})
+
+	ctx, stop := context.WithCancel(ctx)
+	var commands sync.WaitGroup
+	defer commands.Wait()
+	defer stop()
+	if control, err := cachecontrol.Listen(cacheDir(a.dataDir)); err != nil {
+		a.console.log.Error("the cache commands cannot reach this node", "cause", err)
+	} else {
+		commands.Go(func() {
+			defer control.Close()
+			control.Run(ctx, cache.Cache)
+		})
+	}
+	return cache.Run(ctx, network)
 }

@@ -47,7 +47,8 @@ func (f callerFlags) join(ctx context.Context, console *console) (*node.Node, fu
 		return nil, nil, err
 	}
 	note := time.AfterFunc(waitingNoteDelay, func() {
-		if n.Caller().Activity().Waiting > 0 {
+		activity := n.Caller().Activity()
+		if activity.Waiting > 0 || slices.ContainsFunc(activity.Missions, func(info mission.Info) bool { return info.Queued }) {
 			console.say("Waiting for a provider that is busy or loading; fhsnode peers shows which.")
 		}
 	})

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/internal/backoff"
 	"github.com/fhsnode/fhsnode/internal/model"
 	"github.com/fhsnode/fhsnode/node"
@@ -67,7 +68,7 @@ func (d *demo) start(ctx context.Context, modelRef string) error {
 	engine := engineFlags{Model: modelRef, Slots: 1}
 	star := runCmd{
 		Type: roleStar, Engine: engine, Star: starFlags{MaxOutputTokens: demoMaxTokens},
-		Cache: cacheFlags{Cache: true, Mesh: rand.Text(), CacheEntries: 64, CacheMiB: 1, CacheLifetime: time.Hour},
+		Cache: cacheFlags{Cache: true, Mesh: new(rand.Text()), CacheEntries: 64, CacheMiB: 1, CacheLifetime: time.Hour},
 	}
 	for _, name := range []string{demoStarA, demoStarB} {
 		identity, err := node.LoadIdentity(filepath.Join(d.dir, name, identityFile))
@@ -84,7 +85,10 @@ func (d *demo) start(ctx context.Context, modelRef string) error {
 		}
 	}
 	d.caller = d.nodes[roleCaller].node
-	if !backoff.Until(ctx, 10*time.Minute, func() bool { return len(d.caller.Roster().Peers()) == 3 }) {
+	allReady := func() bool {
+		return len(slices.DeleteFunc(d.caller.Roster().Peers(), func(p beacon.Peer) bool { return !p.Provides() || p.State != beacon.Ready })) == 3
+	}
+	if !backoff.Until(ctx, 10*time.Minute, allReady) {
 		return cmp.Or(context.Cause(ctx), errors.New("waited 10 minutes for the providers to advertise; --verbose shows the nodes' logs"))
 	}
 	return nil

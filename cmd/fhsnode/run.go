@@ -126,7 +126,7 @@ func (c *runCmd) provide(ctx context.Context, a *assembly) error {
 		}
 		return nil
 	}
-	return a.apply(c.Cache.open, service, c.Tools.provide, func(a *assembly) error { return c.Privacy.declare(ctx, a, c.Engine) })
+	return a.apply(c.Cache.validate, service, c.Tools.provide, c.Cache.open, func(a *assembly) error { return c.Privacy.declare(ctx, a, c.Engine) })
 }
 
 func (c *runCmd) nodeConfig() (node.Config, error) {

@@ -26,9 +26,6 @@ type starFlags struct {
 func (f starFlags) provide(_ context.Context, a *assembly, engine engineFlags) error {
 	config := f.config(engine)
 	config.Log = a.console.log
-	if a.cache != nil {
-		config.Cache = a.cache
-	}
 	if engine.Model != "" {
 		config.ModelID = cmp.Or(config.ModelID, model.ID(engine.Model))
 		config.Fetch = func(ctx context.Context, progress func(string)) (string, string, error) {
@@ -37,7 +34,7 @@ func (f starFlags) provide(_ context.Context, a *assembly, engine engineFlags) e
 		}
 	}
 	service, err := star.New(config)
-	a.config.Service = service
+	a.star, a.config.Service = service, service
 	return err
 }
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/node"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -42,7 +43,7 @@ func ConditionOf(state node.State, c node.Config, servesHTTP bool) Condition {
 // Diagnose names the faults that a node's state shows, each with its fix.
 func Diagnose(state node.State) (faults []Finding) {
 	if provider := state.Provider; provider != nil && provider.Status.Problem != "" {
-		faults = append(faults, judgeProblem(provider.Status.Problem))
+		faults = append(faults, judgeProblem(provider.Status))
 	}
 	for _, bootstrap := range state.Bootstraps {
 		if bootstrap.Err != nil && !bootstrap.Connected {
@@ -63,14 +64,14 @@ func Diagnose(state node.State) (faults []Finding) {
 }
 
 // judgeProblem takes a service's own account of why it is not ready, or of what is wrong with a part of it.
-func judgeProblem(problem string) Finding {
+func judgeProblem(status mission.Status) Finding {
 	switch {
-	case isStarting(problem):
-		return Finding{checkEngine, Warn, "the node is not ready yet: " + problem, "wait for it"}
-	case strings.Contains(problem, "MCP server"):
-		return Finding{checkEngine, Fail, problem, fixMCP}
+	case isStarting(status):
+		return Finding{checkEngine, Warn, "it is starting, or loading its model", "wait for it; its log shows the progress"}
+	case strings.Contains(status.Problem, "MCP server"):
+		return Finding{checkEngine, Fail, status.Problem, fixMCP}
 	}
-	return Finding{checkEngine, Fail, problem, fixEngine}
+	return Finding{checkEngine, Fail, status.Problem, fixEngine}
 }
 
 // judgeDial takes the error of a bootstrap address, which is only a warning if another way in works.

@@ -73,7 +73,7 @@ func (e *exam) examineOnTrial(ctx context.Context) {
 			e.advise(checkEngine, Fail, fmt.Sprint("the node stops: ", stop()), fixEngine)
 			return
 		} else if status.Problem != "" {
-			e.Report(judgeProblem(status.Problem))
+			e.Report(judgeProblem(status))
 		}
 	}
 	e.visit(ctx, LocalAddrs(trial.Host().Network().ListenAddresses(), trial.DID()), status.Ready, "it was not running, so it is started on trial, outside its swarm")
@@ -84,7 +84,7 @@ func awaitService(running context.Context, n *node.Node) (status mission.Status)
 	since := time.Now()
 	backoff.Until(running, loadPatience, func() bool {
 		status = n.State().Provider.Status
-		if isStarting(status.Problem) {
+		if isStarting(status) {
 			since = time.Now()
 		}
 		return (status.Ready && status.Problem == "") || time.Since(since) > problemPatience
@@ -92,10 +92,8 @@ func awaitService(running context.Context, n *node.Node) (status mission.Status)
 	return status
 }
 
-// isStarting reports whether any part of a service's problem passes by itself.
-func isStarting(problem string) bool {
-	passing := []string{"starting", "the engine is starting", "the model is loading", "shutting down"}
-	return slices.ContainsFunc(strings.Split(problem, "; "), func(part string) bool { return slices.Contains(passing, part) })
+func isStarting(status mission.Status) bool {
+	return status.State == beacon.Loading || slices.Contains(strings.Split(status.Problem, "; "), "starting")
 }
 
 // visit examines the node as a caller on the same machine.
