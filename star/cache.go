@@ -71,7 +71,7 @@ func (x *exchange) answerThroughCache(ctx context.Context, cache Cache, message 
 			return hit, nil
 		}
 	}
-	answer, err := x.generate(ctx)
+	answer, err := c.generate(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -130,6 +130,15 @@ func (c *cachedChat) makeQuestion(ctx context.Context, named bool) bool {
 		c.question.Messages = append(c.question.Messages, cachegossip.Message{Role: message.Role, Content: message.Content})
 	}
 	return err == nil
+}
+
+// generate fills in the prompt's length where a loop was ended before the engine had told it.
+func (c *cachedChat) generate(ctx context.Context) (chat.Answer, error) {
+	answer, err := c.exchange.generate(ctx)
+	if answer.Looped {
+		answer.PromptTokens = len(c.question.Tokens)
+	}
+	return answer, err
 }
 
 // answerOnce lets one of the missions that ask the same question at the same time do the work.

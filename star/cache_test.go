@@ -41,7 +41,8 @@ func TestAnAnswerIsGeneratedGreedilyOnceAndThenReplayed(t *testing.T) {
 		r := startScripted(t, enginetest.Config{Dialect: dialect}, Config{Cache: openCache(t)})
 		first, second := r.settled(question("Hi", nil)), r.ask(question("Hi", greedy(100)))
 		if report := second.Report; first.Report.Cached || !report.Cached || second.Content != first.Content ||
-			report.Model != "scripted" || !strings.HasPrefix(report.Producer, "did:key:") || report.Cid == "" || report.FinishReason != "stop" {
+			report.Model != "scripted" || !strings.HasPrefix(report.Producer, "did:key:") || report.Cid == "" || report.FinishReason != "stop" ||
+			report.PromptTokens != first.Report.PromptTokens || report.CompletionTokens != first.Report.CompletionTokens {
 			t.Errorf("%v, then %v", first, second)
 		}
 		if r.engine.Chats() != 1 || r.engine.LastChat().Field("temperature") != "0" {
@@ -197,7 +198,7 @@ func TestSkippingTheCacheSamplesAsTheEngineWould(t *testing.T) {
 func TestALoopIsEndedOnlyIfTheCacheCausedIt(t *testing.T) {
 	cache := openCache(t)
 	r := startScripted(t, enginetest.Config{Chat: enginetest.Say(slices.Repeat([]string{" It", " is", " Mercury", "."}, 500)...)}, Config{Cache: cache})
-	if report := r.settled(question("Hi", nil)).Report; report.FinishReason != "length" || report.CompletionTokens > 300 || cache.Stats().Refused[refusedLoop] != 1 {
+	if report := r.settled(question("Hi", nil)).Report; report.FinishReason != "length" || report.CompletionTokens > 300 || report.PromptTokens == 0 || cache.Stats().Refused[refusedLoop] != 1 {
 		t.Errorf("%v, %+v", report, cache.Stats())
 	}
 	if report := r.settled(question("Hi", &proto.ChatOptions{Temperature: new(0.0)})).Report; report.CompletionTokens != 2000 {

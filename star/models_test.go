@@ -53,6 +53,20 @@ func TestOneStarServesAllOfItsEnginesModelsAndLoadsNoneToProbeIt(t *testing.T) {
 	}
 }
 
+func TestAnOllamaWithMoreModelsThanOneCheckCanReadComesUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := startScripted(t, enginetest.Config{Dialect: enginetest.Ollama, Unloaded: strings.Split("abcdefghijklmnopqrst", ""), Routes: map[string]http.HandlerFunc{
+			"/api/show": func(w http.ResponseWriter, _ *http.Request) {
+				time.Sleep(900 * time.Millisecond)
+				_, _ = io.WriteString(w, "{}")
+			},
+		}}, Config{})
+		if status := r.await(isReady); len(status.Models) != 21 {
+			t.Errorf("%+v", status)
+		}
+	})
+}
+
 func TestTheStarFollowsItsEnginesListAndRemembersAContext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := startScripted(t, enginetest.Config{Dialect: enginetest.LlamaRouter, Model: "a", Unloaded: []string{"b", "gone"}, ContextTokens: 512, Slots: 3}, Config{})
@@ -119,6 +133,7 @@ func TestNamedModelsNarrowTheListAndNothingElseGoesToACloud(t *testing.T) {
 		{onlyCloud, nil, "", false},
 		{hosted, nil, "a", false},
 		{hostedMany, nil, "", false},
+		{enginetest.Config{Dialect: enginetest.Generic, Unloaded: []string{"b"}}, nil, "", false},
 		{hostedMany, []string{"b"}, "b", false},
 	} {
 		status, err := runOnce(t, c.engine, Config{MoreModelIDs: c.wanted})

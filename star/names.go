@@ -37,8 +37,8 @@ func chooseModels(models []*chat.Model, wanted []string, onInternet bool) ([]nam
 			chosen = append(chosen, namedModel{models[at], engineName(id)})
 		}
 	}
-	// Naming a hosted API does not name every model that it would charge for.
-	if len(wanted) == 0 && (!onInternet || len(models) == 1) {
+	// A hosted API charges for each of its models, and an unknown engine may be a proxy for such APIs.
+	if len(wanted) == 0 && (len(models) == 1 || !onInternet && models[0].Kind != chat.Generic) {
 		for _, m := range models {
 			if !m.Relayed && len(chosen) < maxModels {
 				chosen = append(chosen, namedModel{m, publicName(m, models)})
@@ -53,7 +53,7 @@ func chooseModels(models []*chat.Model, wanted []string, onInternet bool) ([]nam
 		names = append(names, engineName(m.ID))
 	}
 	if len(wanted) == 0 {
-		return nil, fmt.Errorf("%w: it has %q, which run on someone else's server and are served only when named", errModelChoice, names)
+		return nil, fmt.Errorf("%w: it has %q, which may run on someone else's server and are served only when named", errModelChoice, names)
 	}
 	return chosen, fmt.Errorf("%w: it has %q, and not %q", errModelChoice, names, missing)
 }

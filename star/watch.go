@@ -34,6 +34,7 @@ const (
 type watcher struct {
 	star   *Star
 	report func(mission.Status)
+	engine *chat.Engine
 
 	// last is the latest catalog, also while the engine is down, and known is all that the engine had then.
 	last  *catalog
@@ -56,6 +57,7 @@ func newWatcher(star *Star, report func(mission.Status)) *watcher {
 
 // run checks the engine until ctx ends. It also does so at once whenever engineChanged, which may be nil, receives.
 func (w *watcher) run(ctx context.Context, engineChanged <-chan struct{}) error {
+	w.engine = chat.NewEngine(w.star.client, w.star.config.chatConfig())
 	defer w.star.client.Close()
 	defer w.star.stores.Wait()
 	defer w.probes.Wait()
@@ -90,7 +92,7 @@ func (w *watcher) check(ctx context.Context) error {
 	checkCtx, cancel := context.WithTimeoutCause(ctx, checkTimeout, &engine.Error{Kind: engine.Timeout, Reason: "the engine does not answer"})
 	defer cancel()
 	streaming := watchStreams(w.known)
-	found, err := chat.Discover(checkCtx, s.client, s.config.chatConfig(), w.known...)
+	found, err := w.engine.Models(checkCtx)
 	// An engine that is too busy to answer the check is alive if it has streamed meanwhile.
 	for _, m := range streaming() {
 		if engine.KindOf(err) == engine.Timeout && s.current.Load() != nil {
@@ -172,6 +174,9 @@ func (w *watcher) warnings() []string {
 	}
 	if w.last.onInternet || slices.ContainsFunc(w.last.models, func(b *backend) bool { return b.Relayed }) {
 		warnings = append(warnings, "prompts go to a server that may be someone else's, and that may keep them")
+	}
+	if len(w.last.models) == maxModels && len(w.known) > maxModels {
+		warnings = append(warnings, fmt.Sprintf("only %d of the engine's models are served; name the ones to serve", maxModels))
 	}
 	if w.star.failures.Load() >= failuresToWarn {
 		warnings = append(warnings, "the engine answers checks but has failed its latest chats; its own log says why")

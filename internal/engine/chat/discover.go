@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -47,37 +48,57 @@ func listModels(ctx context.Context, client *engine.Client) ([]listedModel, erro
 	return reply.Data, err
 }
 
-// discovery is one look at an engine.
-type discovery struct {
+// Engine is a running engine, with what has been learnt of its models. It is safe for concurrent use.
+type Engine struct {
 	client *engine.Client
 	config Config
-	listed []listedModel
-	known  []*Model
+	// known holds a *Model by its ID. It keeps what the engine tells only of a loaded model, and what is slow to ask for.
+	known sync.Map
 }
 
-// Discover finds out which engine the client reaches and lists its chat models, of which there is at least one.
-// It loads no model and generates nothing, so it is also a cheap health check. Given the result of an earlier
-// call as known, it keeps what the engine tells only of a loaded model, and does not ask again for what is unchanged.
-func Discover(ctx context.Context, client *engine.Client, config Config, known ...*Model) ([]*Model, error) {
+// NewEngine does not contact the engine.
+func NewEngine(client *engine.Client, config Config) *Engine {
 	config.FirstTokenTimeout = cmp.Or(config.FirstTokenTimeout, defaultFirstTokenTimeout)
 	config.IdleTimeout = cmp.Or(config.IdleTimeout, defaultIdleTimeout)
-	listed, err := listModels(ctx, client)
+	return &Engine{client: client, config: config}
+}
+
+// discovery is one look at an engine.
+type discovery struct {
+	*Engine
+	listed []listedModel
+}
+
+// Models finds out which engine this is and lists its chat models, of which there is at least one.
+// It loads no model and generates nothing, so it is also a cheap health check.
+func (e *Engine) Models(ctx context.Context) ([]*Model, error) {
+	listed, err := listModels(ctx, e.client)
 	if err != nil {
 		return nil, err
 	}
 	var models []*Model
 	if len(listed) > 0 {
-		models, err = (&discovery{client, config, listed, known}).describe(ctx)
+		models, err = (&discovery{e, listed}).describe(ctx)
 	}
 	if err == nil && len(models) == 0 {
 		err = &engine.Error{Kind: engine.Unavailable, Reason: "the engine lists no chat model; load or pull one"}
 	}
+	for _, m := range models {
+		e.remember(m)
+	}
 	return models, err
+}
+
+func (e *Engine) remember(m *Model) { e.known.Store(m.ID, new(*m)) }
+
+// Discover is [Engine.Models] for an engine that is asked only once.
+func Discover(ctx context.Context, client *engine.Client, config Config) ([]*Model, error) {
+	return NewEngine(client, config).Models(ctx)
 }
 
 // Rediscover returns the model as the engine has it now.
 func (m *Model) Rediscover(ctx context.Context) (*Model, error) {
-	models, err := Discover(ctx, m.client, m.config, m)
+	models, err := m.engine.Models(ctx)
 	if at := slices.IndexFunc(models, func(other *Model) bool { return other.ID == m.ID }); at >= 0 {
 		return models[at], nil
 	}
@@ -120,13 +141,11 @@ func (d *discovery) describeListed(kind Kind) []*Model {
 // model returns a copy of the known model with this id and these traits, or else a new one.
 func (d *discovery) model(kind Kind, id string, traits ...string) (m *Model, known bool) {
 	fingerprint := identity(append(traits, string(kind), id)...)
-	for _, earlier := range d.known {
-		if earlier.Identity == fingerprint {
-			return new(*earlier), true
-		}
+	if earlier, ok := d.known.Load(id); ok && earlier.(*Model).Identity == fingerprint {
+		return new(*earlier.(*Model)), true
 	}
 	info := Info{Kind: kind, ID: id, Identity: fingerprint, ContextTokens: d.config.ContextTokens}
-	return &Model{Info: info, client: d.client, config: d.config, events: new(atomic.Uint64)}, false
+	return &Model{Info: info, engine: d.Engine, events: new(atomic.Uint64)}, false
 }
 
 var errOtherEngine = errors.New("the engine is of another kind")
@@ -151,7 +170,7 @@ func Identifies(ctx context.Context, client *engine.Client) bool {
 	if slices.Contains([]string{"llamacpp", "llama-swap", "vllm"}, listed[0].Owner) {
 		return true
 	}
-	d := discovery{client: client, listed: listed}
+	d := discovery{NewEngine(client, Config{}), listed}
 	if _, err := d.ollamaVersion(ctx); err == nil {
 		return true
 	}

@@ -40,6 +40,7 @@ func TestOllamasOtherModelsAreLeftOutAndItsWordIsTaken(t *testing.T) {
 		"/api/show": func(w http.ResponseWriter, r *http.Request) {
 			switch body, _ := io.ReadAll(r.Body); {
 			case strings.Contains(string(body), "embedder"):
+				asked++
 				answering(200, `{"capabilities":["embedding"]}`)(w, r)
 			case strings.Contains(string(body), "broken"):
 				answering(500, "")(w, r)
@@ -49,9 +50,10 @@ func TestOllamasOtherModelsAreLeftOutAndItsWordIsTaken(t *testing.T) {
 			}
 		},
 	}}).Client(t)
-	found, _ := Discover(t.Context(), client, Config{})
-	found, err := Discover(t.Context(), client, Config{}, found...)
-	if err != nil || len(found) != 1 || asked != 1 {
+	ollama := NewEngine(client, Config{})
+	_, _ = ollama.Models(t.Context())
+	found, err := ollama.Models(t.Context())
+	if err != nil || len(found) != 1 || asked != 2 {
 		t.Fatalf("%v, %v, asked %d times", found, err, asked)
 	}
 	if m := found[0]; m.ID != "talker" || m.Loaded || m.ContextTokens != 32768 || m.Tools != Supported || m.Images != Supported || m.Reasoning != Unsupported {

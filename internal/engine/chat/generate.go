@@ -39,11 +39,11 @@ func (m *Model) generate(ctx context.Context, answer *answerBuilder) error {
 	request := answer.request
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	watchdog := time.AfterFunc(m.config.FirstTokenTimeout, func() { cancel(errSilent) })
+	watchdog := time.AfterFunc(m.engine.config.FirstTokenTimeout, func() { cancel(errSilent) })
 	defer watchdog.Stop()
-	idleTimeout := m.config.IdleTimeout
+	idleTimeout := m.engine.config.IdleTimeout
 	if m.Kind == Ollama && len(request.Tools) > 0 {
-		idleTimeout = max(idleTimeout, m.config.FirstTokenTimeout) // It sends nothing while the model writes a call.
+		idleTimeout = max(idleTimeout, m.engine.config.FirstTokenTimeout) // It sends nothing while the model writes a call.
 	}
 
 	err := m.stream(ctx, request, func(next update) error {
@@ -59,9 +59,9 @@ func (m *Model) generate(ctx context.Context, answer *answerBuilder) error {
 	case errors.Is(err, errSilent) && answer.began():
 		return &engine.Error{Kind: engine.Timeout, Reason: fmt.Sprintf("the engine fell silent for %s in the middle of its answer", idleTimeout)}
 	case errors.Is(err, errSilent):
-		return &engine.Error{Kind: engine.Timeout, Reason: fmt.Sprintf("the engine gave no first token in %s", m.config.FirstTokenTimeout)}
+		return &engine.Error{Kind: engine.Timeout, Reason: fmt.Sprintf("the engine gave no first token in %s", m.engine.config.FirstTokenTimeout)}
 	case engine.KindOf(err) == engine.TooLong && m.Kind == Ollama:
-		return engine.TooLongError(0, cmp.Or(loadedOnOllama(ctx, m.client)[m.ID], m.ContextTokens)) // Ollama gives no counts.
+		return engine.TooLongError(0, cmp.Or(loadedOnOllama(ctx, m.engine.client)[m.ID], m.ContextTokens)) // Ollama gives no counts.
 	}
 	return err
 }
@@ -73,11 +73,11 @@ func (m *Model) stream(ctx context.Context, request Request, handle func(update)
 	decode := parseOllamaChunk
 	if m.Kind == Ollama {
 		path, native := m.newOllamaRequest(request)
-		body, err = m.client.Stream(ctx, path, native)
+		body, err = m.engine.client.Stream(ctx, path, native)
 	} else {
 		decode = new(openAIDecoder).decode
 		path, standard := m.newOpenAIRequest(request)
-		body, err = m.client.Stream(ctx, path, standard)
+		body, err = m.engine.client.Stream(ctx, path, standard)
 	}
 	if err != nil {
 		return err

@@ -96,7 +96,7 @@ func (m *Model) askProcess(ctx context.Context, path string) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, processTimeout, hung)
 	defer cancel()
 	var props engine.Props
-	if m.client.Get(ctx, path, &props) == nil && props.Slots > 0 {
+	if m.engine.client.Get(ctx, path, &props) == nil && props.Slots > 0 {
 		m.learn(props)
 	}
 	return context.Cause(ctx)

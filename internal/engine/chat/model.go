@@ -6,8 +6,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
-
-	"github.com/fhsnode/fhsnode/internal/engine"
 )
 
 // Kind is the software behind an engine URL.
@@ -91,11 +89,11 @@ type Info struct {
 // Model is one chat model on one engine. It is safe for concurrent use.
 type Model struct {
 	Info
-	client *engine.Client
-	config Config
-	// ollamaVersion is set for a model on Ollama.
+	engine *Engine
+	// These are set for a model on Ollama.
 	ollamaVersion version
-	// events is shared with the Models that later calls of Discover make of this one.
+	chats         bool
+	// events is shared with the Models that later calls of Engine.Models make of this one.
 	events *atomic.Uint64
 }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"strings"
 
 	"github.com/fhsnode/fhsnode/internal/engine"
 )
@@ -54,7 +55,7 @@ type ollamaCall struct {
 func (m *Model) newOllamaRequest(request Request) (path string, body *ollamaRequest) {
 	body = &ollamaRequest{
 		Model: m.ID, Tools: functionTools(request.Tools), Format: request.Schema,
-		Options:  ollamaOptions{request.Sampling, request.MaxTokens, m.config.ContextTokens},
+		Options:  ollamaOptions{request.Sampling, request.MaxTokens, m.engine.config.ContextTokens},
 		Logprobs: request.Logprobs != nil, TopLogprobs: request.Logprobs,
 	}
 	// From 0.30 on this is a setting of the model's process, so asking for it would reload the model
@@ -74,7 +75,7 @@ func (m *Model) newOllamaRequest(request Request) (path string, body *ollamaRequ
 		return "/api/generate", body
 	}
 	if m.Reasoning != Unsupported { // Ollama refuses to let any other model think.
-		body.Think = ollamaThink(request.Thinking)
+		body.Think = m.ollamaThink(request.Thinking)
 	}
 	toolOfCall := map[string]string{}
 	for _, message := range request.Messages {
@@ -114,8 +115,11 @@ func callSchema(tools []Tool) json.RawMessage {
 	return encoded
 }
 
-func ollamaThink(thinking Thinking) json.RawMessage {
+func (m *Model) ollamaThink(thinking Thinking) json.RawMessage {
 	level := map[string]string{"minimal": `"low"`, "low": `"low"`, "medium": `"medium"`, "high": `"high"`, "xhigh": `"high"`, "max": `"high"`}[thinking.Effort]
+	if m.ollamaVersion.isBefore(version{0, 18, 0}) && !strings.Contains(m.ID, "gpt-oss") {
+		level = "" // It would refuse one for any other model.
+	}
 	switch {
 	case thinking.Enabled == nil:
 		return nil

@@ -43,11 +43,14 @@ func (d *discovery) describeOllama(ctx context.Context) ([]*Model, error) {
 	for _, listed := range d.listed {
 		m, known := d.model(Ollama, listed.ID, fmt.Sprint(v), string(listed.Created))
 		if !known {
-			chats, err := m.show(ctx)
-			failure = cmp.Or(failure, err)
-			if !chats { // One broken model must not hide the others.
-				continue
+			if err := m.show(ctx); err != nil {
+				failure = cmp.Or(failure, err)
+				continue // One broken model must not hide the others.
 			}
+			d.remember(m) // If there are too many models for one check, the next one goes on from here.
+		}
+		if !m.chats {
+			continue
 		}
 		contextTokens, isLoaded := loaded[m.ID]
 		m.ollamaVersion, m.Loaded = v, isLoaded
@@ -69,11 +72,12 @@ func (d *discovery) describeOllama(ctx context.Context) ([]*Model, error) {
 
 var contextParameter = regexp.MustCompile(`(?m)^num_ctx\s+(\d+)`)
 
-// show learns what Ollama knows of the model without loading it, and reports whether it is a chat model.
-func (m *Model) show(ctx context.Context) (chats bool, err error) {
+// show learns what Ollama knows of the model without loading it.
+func (m *Model) show(ctx context.Context) error {
+	m.chats = true
 	if strings.HasSuffix(m.ID, ":cloud") || strings.HasSuffix(m.ID, "-cloud") {
 		m.Relayed = true // Ollama would pass even this question on to its cloud.
-		return true, nil
+		return nil
 	}
 	var shown struct {
 		Parameters   string
@@ -81,8 +85,8 @@ func (m *Model) show(ctx context.Context) (chats bool, err error) {
 		RemoteHost   string                     `json:"remote_host"`
 		Facts        map[string]json.RawMessage `json:"model_info"`
 	}
-	if err := m.client.Post(ctx, "/api/show", map[string]string{"model": m.ID}, &shown); err != nil {
-		return false, err
+	if err := m.engine.client.Post(ctx, "/api/show", map[string]string{"model": m.ID}, &shown); err != nil {
+		return err
 	}
 	m.Relayed = shown.RemoteHost != ""
 	_ = json.Unmarshal(shown.Facts["general.parameter_count"], &m.Parameters) // Unknown stays 0.
@@ -90,11 +94,12 @@ func (m *Model) show(ctx context.Context) (chats bool, err error) {
 		m.ContextTokens, _ = strconv.Atoi(match[1])
 	}
 	if shown.Capabilities == nil {
-		return true, nil
+		return nil
 	}
 	can := func(capability string) Support { return supportIf(slices.Contains(shown.Capabilities, capability)) }
 	m.Tools, m.Images, m.Reasoning = can("tools"), can("vision"), can("thinking")
-	return can("completion") == Supported, nil
+	m.chats = can("completion") == Supported
+	return nil
 }
 
 // loadedOnOllama gives the context of each loaded model. Ollama chooses it only when it loads one.

@@ -56,8 +56,13 @@ type contentPart struct {
 	Type  string `json:"type"`
 	Text  string `json:"text,omitempty"`
 	Image struct {
-		URL string `json:"url"`
+		URL Image `json:"url"`
 	} `json:"image_url,omitzero"`
+}
+
+// MarshalText spells the image as a data URL.
+func (i Image) MarshalText() ([]byte, error) {
+	return base64.StdEncoding.AppendEncode([]byte("data:"+i.MediaType+";base64,"), i.Data), nil
 }
 
 type functionTool struct {
@@ -134,7 +139,7 @@ func contentParts(message Message) []contentPart {
 	for _, image := range message.Images {
 		addText(image.Offset)
 		part := contentPart{Type: "image_url"}
-		part.Image.URL = "data:" + image.MediaType + ";base64," + base64.StdEncoding.EncodeToString(image.Data)
+		part.Image.URL = image
 		parts = append(parts, part)
 	}
 	addText(len(message.Content))

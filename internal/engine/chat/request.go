@@ -1,6 +1,6 @@
 // Package chat streams answers from llama.cpp, llama-swap, Ollama, LM Studio, vLLM or any OpenAI-compatible engine.
 //
-// [Discover] finds out what is behind a URL, and [Model.Generate] hides how engines differ: an answer
+// [Engine.Models] finds out what is behind a URL, and [Model.Generate] hides how engines differ: an answer
 // comes whole, with its tool calls whole, or it is an error.
 package chat
 

@@ -41,7 +41,7 @@ func (m *Model) prompt(ctx context.Context, request Request, addBOS bool) (promp
 		return prompt, err
 	default:
 		var templated struct{ Prompt string }
-		if err := m.client.Post(ctx, "/apply-template", m.newConversation(request), &templated); err != nil {
+		if err := m.engine.client.Post(ctx, "/apply-template", m.newConversation(request), &templated); err != nil {
 			return Prompt{}, err
 		}
 		prompt.Text = templated.Prompt
@@ -64,7 +64,7 @@ func (m *Model) tokenize(ctx context.Context, text string, addBOS bool) ([]uint3
 
 func (m *Model) askForTokens(ctx context.Context, request any) ([]uint32, error) {
 	var reply struct{ Tokens []uint32 }
-	if err := m.client.Post(ctx, "/tokenize", request, &reply); err != nil {
+	if err := m.engine.client.Post(ctx, "/tokenize", request, &reply); err != nil {
 		return nil, err
 	}
 	if len(reply.Tokens) == 0 { // A server that expects other field names answers so.
@@ -100,7 +100,7 @@ func (m *Model) NextToken(ctx context.Context, text string) (Token, error) {
 			Logprobs openAILogprobs `json:"logprobs"`
 		} `json:"choices"`
 	}
-	if err := m.client.Post(ctx, "/v1/completions", request, &reply); err != nil {
+	if err := m.engine.client.Post(ctx, "/v1/completions", request, &reply); err != nil {
 		return Token{}, err
 	}
 	if len(reply.Choices) == 0 {
