@@ -6,7 +6,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -311,23 +310,23 @@ func (w *world) checkBystanders(period time.Duration) {
 		}
 		return total / int64(len(bystanders))
 	}
-	// The least of three periods leaves out what the DHT sends now and then.
 	during := func(missions int) int64 {
-		least := int64(math.MaxInt64)
-		for range 3 {
-			before := sent()
-			for range missions {
-				w.call(w.callers[0], missiontest.Model)
-			}
-			time.Sleep(period)
-			least = min(least, sent()-before)
+		before := sent()
+		for range missions {
+			w.call(w.callers[0], missiontest.Model)
 		}
-		return least
+		time.Sleep(period)
+		return sent() - before
 	}
-	missions := 3 * len(w.providers)
-	idle, busy := during(0), during(missions)
-	w.Logf("a bystander sends %d B in %s when idle, and %d B beside %d direct missions", idle, period, busy, missions)
-	if busy > idle+idle/10 {
+	// The median of several pairs of periods leaves out what the DHT sends now and then.
+	missions, idle, added := 3*len(w.providers), int64(0), make([]int64, 5)
+	for i := range added {
+		idle = during(0)
+		added[i] = during(missions) - idle
+	}
+	slices.Sort(added)
+	w.Logf("a bystander sends %d B in %s when idle; %d direct missions change that by %d B", idle, period, missions, added[len(added)/2])
+	if added[len(added)/2] > idle/10 {
 		w.Error("direct missions must not add to that")
 	}
 }
