@@ -32,6 +32,8 @@ type dispatch struct {
 	caller  *Caller
 	terms   terms
 	request planner.Request
+	// submitted are the options with which the planner holds the request, and nil if it does not.
+	submitted []planner.Option
 	// wake is signalled when the planner binds the request or recalls it.
 	wake    chan struct{}
 	auction *auction
@@ -72,6 +74,7 @@ func (c *Caller) dispatch(ctx context.Context, t terms, run func(*attempt) error
 			return err
 		}
 		failure := d.attempt(ctx, try, run)
+		d.submitted = nil // The end of an attempt takes the request out of the planner.
 		if failure == nil || ctx.Err() != nil || try.committed || !d.mayMove(try, failure) {
 			return failure
 		}
@@ -94,7 +97,10 @@ func (d *dispatch) close() {
 }
 
 func (d *dispatch) leavePlanner() {
-	d.caller.plan(func(p *planner.Planner, _ time.Time) { p.Remove(&d.request) })
+	if d.submitted != nil {
+		d.submitted = nil
+		d.caller.plan(func(p *planner.Planner, _ time.Time) { p.Remove(&d.request) })
+	}
 }
 
 // next waits until the mission can be sent to a provider.
@@ -187,12 +193,15 @@ func (d *dispatch) awaitSlot(ctx context.Context, s *survey, best []ranked) (*at
 	for i, c := range best {
 		options[i] = d.terms.option(c.candidate)
 	}
-	d.caller.plan(func(p *planner.Planner, _ time.Time) {
-		if d.request.State() > planner.Waiting && !slices.Contains(options, d.request.Bound()) {
-			p.Remove(&d.request) // The roster has changed since the request was bound.
-		}
-		p.Submit(&d.request, options)
-	})
+	if !slices.Equal(options, d.submitted) {
+		d.submitted = options
+		d.caller.plan(func(p *planner.Planner, _ time.Time) {
+			if d.request.State() > planner.Waiting && !slices.Contains(options, d.request.Bound()) {
+				p.Remove(&d.request) // The roster has changed since the request was bound.
+			}
+			p.Submit(&d.request, options)
+		})
+	}
 	bound, state := d.binding()
 	if state == planner.Waiting {
 		return d.awaitBinding(ctx, s, best), nil

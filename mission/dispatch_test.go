@@ -264,7 +264,6 @@ func TestALostConnectionTakesAStarOutOfTheChoice(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		lost.Link.Cut()
 		_ = caller.Host().Network().ClosePeer(lost.Host().ID())
-		caller.Roster().SetConnected(lost.DID(), false, time.Now())
 		time.Sleep(time.Millisecond)
 		start := time.Now()
 		if provider := mustAsk(t, caller, mission.Want{Prefer: lost.DID()}); provider != live.DID() || time.Since(start) > 20*time.Millisecond {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
+	"github.com/fhsnode/fhsnode/internal/fair"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -103,7 +104,9 @@ type key struct {
 // Planner holds a caller's requests until each has a slot.
 type Planner struct {
 	// pending holds the requests that are not yet running, in the order of their arrival.
-	pending  []*Request
+	pending []*Request
+	// lines counts the pending requests of each line.
+	lines    fair.Pool[string]
 	arrivals uint64
 	groups   *simplelru.LRU[key, *group]
 	speeds   *simplelru.LRU[key, *speed]
@@ -154,8 +157,10 @@ func (p *Planner) setState(r *Request, state State) {
 	switch pending := state != Idle && state != Running; {
 	case pending && !listed:
 		p.pending = slices.Insert(p.pending, i, r)
+		p.lines.Add(r.Line, 1)
 	case listed && !pending:
 		p.pending = slices.Delete(p.pending, i, i+1)
+		p.lines.Release(r.Line, 1)
 	}
 }
 
@@ -163,19 +168,31 @@ func (p *Planner) setState(r *Request, state State) {
 // any are pending, since a mission that runs over its time changes the forecast.
 func (p *Planner) Plan(now time.Time) {
 	p.plans++
-	left := make(map[string]int)
-	fullLine, anyFull := "", false
+	var started []*Request
+	// For each line, seen counts the requests that this plan has placed, and left those of them that still wait.
+	seen, left, unseen := make(map[string]int), make(map[string]int), len(p.pending)
 	for _, r := range p.pending {
-		if r.state == Waiting && ((anyFull && r.Line == fullLine) || left[r.Line] >= lookahead) {
-			fullLine, anyFull = r.Line, true
+		if unseen == 0 {
+			break
+		}
+		if left[r.Line] == lookahead {
 			continue
 		}
 		p.place(r, now)
-		if r.state == Waiting {
+		unseen--
+		seen[r.Line]++
+		if r.state == Running {
+			started = append(started, r)
+		} else if r.state == Waiting {
 			left[r.Line]++
 		}
+		if left[r.Line] == lookahead {
+			unseen -= p.lines.Held(r.Line) - seen[r.Line]
+		}
 	}
-	p.pending = slices.DeleteFunc(p.pending, func(r *Request) bool { return r.state == Running })
+	for _, r := range started {
+		p.setState(r, Running)
+	}
 }
 
 // place enters the request in the forecast, and acts if its turn has come.
