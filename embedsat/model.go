@@ -43,6 +43,8 @@ type modelState struct {
 	session  *session
 	reranker *reranker
 	problem  string
+	// engineDown tells an engine that does not answer from a model that is still loading.
+	engineDown bool
 	// stopErr is set once the Satellite's Run has returned.
 	stopErr error
 }
@@ -97,7 +99,10 @@ func (m *Model) serve(ctx context.Context, b backend, report func()) error {
 		}
 		if err.Error() != before.problem {
 			m.config.Log.Warn("waiting for the embedding engine", "model", before.name, "cause", err.Error())
-			m.update(func(s *modelState) { s.session, s.problem = nil, err.Error() })
+			failure, fromEngine := errors.AsType[*engine.Error](err)
+			m.update(func(s *modelState) {
+				s.session, s.problem, s.engineDown = nil, err.Error(), !fromEngine || !failure.Loading
+			})
 			report()
 		}
 		select {

@@ -21,7 +21,7 @@ func (s *Satellite) status() mission.Status {
 	}
 	status := mission.Status{Slots: s.slots}
 	switch {
-	case slices.ContainsFunc(states, func(state modelState) bool { return !state.everReady }):
+	case slices.ContainsFunc(states, func(state modelState) bool { return !state.everReady && !state.engineDown }):
 		status.State = beacon.Loading
 	case slices.ContainsFunc(states, modelState.ready):
 		status.Ready = true

@@ -41,6 +41,8 @@ type assembly struct {
 	cache     atomic.Pointer[openCache]
 	star      *star.Star
 	satellite *embedsat.Satellite
+	// cacheProblem says why a node with --cache has none.
+	cacheProblem atomic.Pointer[string]
 	// routes are served if there is an HTTP address.
 	routes     *http.ServeMux
 	servesHTTP bool

@@ -48,6 +48,9 @@ func (a *assembly) cacheStats() cachegossip.Stats {
 	if cache := a.cache.Load(); cache != nil {
 		return cache.Stats()
 	}
+	if problem := a.cacheProblem.Load(); problem != nil {
+		return cachegossip.Stats{Warnings: []string{*problem}}
+	}
 	return cachegossip.Stats{}
 }
 
@@ -96,6 +99,7 @@ func (f cacheFlags) openFor(a *assembly, token *node.Token) error {
 	})
 	if errors.Is(err, cachegossip.ErrStore) {
 		a.console.log.Error("running without the answer cache", "cause", err)
+		a.cacheProblem.Store(new("it runs without the answer cache: " + err.Error()))
 		return nil
 	} else if err != nil {
 		return err
@@ -160,7 +164,9 @@ func (f cacheFlags) follow(ctx context.Context, a *assembly) error {
 		}
 		a.replaceCache(nil)
 		if token := a.node.Token(); token == nil {
-			a.console.log.Warn("the answer cache is off until the node joins a swarm or is restarted")
+			const problem = "the answer cache is off since the node left its swarm; join a swarm, or restart the node"
+			a.console.log.Warn(problem)
+			a.cacheProblem.Store(new(problem))
 		} else if err := f.openFor(a, token); err != nil {
 			return err
 		}

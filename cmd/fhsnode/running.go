@@ -114,8 +114,11 @@ func (a *assembly) followToken() error {
 	return nil
 }
 
+// condition may be called from any goroutine while the node runs.
 func (a *assembly) condition() doctor.Condition {
-	return doctor.ConditionOf(a.node.State(), a.config, a.servesHTTP)
+	condition := doctor.ConditionOf(a.node.State(), a.config, a.servesHTTP)
+	condition.Faults = append(condition.Faults, doctor.Warnings("cache", a.cacheStats().Warnings)...)
+	return condition
 }
 
 // recordWriter returns a function that brings the node's files up to date. It writes only what has changed.

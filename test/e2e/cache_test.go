@@ -206,6 +206,7 @@ func TestAStarWithADamagedStoreStillAnswers(t *testing.T) {
 		t.Fatalf("stores: %q", stores)
 	}
 	m.node("star", "--engine-url", engine.URL, "--cache").await("running without the answer cache.*move the file away")
+	m.doctor(nil, "warn cache it runs without the answer cache.*move the file away")
 	if got := m.output("ask", "Q?"); got != "Hello, world." {
 		t.Error(got)
 	}

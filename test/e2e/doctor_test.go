@@ -190,6 +190,7 @@ func TestDoctorNamesEngineFaults(t *testing.T) {
 	m.doctor(nodeFlags("star", "--engine-url", enginetest.Start(t, enginetest.Config{Chat: enginetest.Say()}).URL), "ok engine", "FAIL mission")
 	m.doctor(nodeFlags("star", "--engine-url", enginetest.Start(t, enginetest.Config{}).URL), "ok mission", "warn tools")
 
+	m.doctor(nodeFlags("satellite", "--engine-url", "http://"+freeAddr(t)), "FAIL engine .* fix: start the engine")
 	down := nodeFlags("star", "--engine-url", "http://"+freeAddr(t))
 	m.doctor(down, "FAIL engine .* fix: start the engine")
 	m.start(down...).addr()

@@ -86,7 +86,7 @@ func (m *machine) command(ctx context.Context, args ...string) *exec.Cmd {
 	line := slices.Concat(m.prefix, []string{binary}, args)
 	cmd := exec.CommandContext(ctx, line[0], line[1:]...)
 	inherited := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "FHS") })
-	if !m.defaultTrust && slices.Contains(args, "--bootstrap") {
+	if !m.defaultTrust && (slices.Contains(args, "--bootstrap") || strings.Contains(strings.Join(m.env, " "), "FHSNODE_BOOTSTRAP=")) {
 		inherited = append(inherited, "FHSNODE_PROVIDER=any")
 	}
 	cmd.Env, cmd.Dir = slices.Concat(inherited, []string{"XDG_STATE_HOME=" + m.dir}, m.env), m.dir

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -45,6 +46,9 @@ func Diagnose(state node.State) (faults []Finding) {
 	if provider := state.Provider; provider != nil && provider.Status.Problem != "" {
 		faults = append(faults, judgeProblem(provider.Status))
 	}
+	if state.Provider != nil {
+		faults = append(faults, Warnings(checkService, state.Provider.Status.Warnings)...)
+	}
 	for _, bootstrap := range state.Bootstraps {
 		if bootstrap.Err != nil && !bootstrap.Connected {
 			faults = append(faults, judgeDial(bootstrap.Err, state.Members > 0))
@@ -61,6 +65,15 @@ func Diagnose(state node.State) (faults []Finding) {
 		faults = append(faults, Finding{checkIdentity, Fail, "another machine runs with this node's key", "delete the copied identity file on one of the two, and restart that node"})
 	}
 	return faults
+}
+
+// Warnings makes findings of what a part that still works says is wrong with it, as "cause; fix".
+func Warnings(check string, texts []string) (findings []Finding) {
+	for _, text := range texts {
+		cause, fix, _ := strings.Cut(text, "; ")
+		findings = append(findings, Finding{check, Warn, cause, cmp.Or(fix, "see the node's log")})
+	}
+	return findings
 }
 
 // judgeProblem takes a service's own account of why it is not ready, or of what is wrong with a part of it.

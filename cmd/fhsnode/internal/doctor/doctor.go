@@ -6,6 +6,7 @@ package doctor
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -33,6 +34,7 @@ const (
 	checkEngine      = "engine"
 	checkTools       = "tools"
 	checkMission     = "mission"
+	checkService     = "service"
 	checkSwarm       = "swarm"
 	checkServes      = "serves"
 	checkPrompts     = "prompts"
@@ -103,8 +105,8 @@ func Run(ctx context.Context, config Config) {
 		return
 	}
 	for _, fault := range condition.Faults {
-		// The checks above have tried the engine and the bootstrap of a node that listens.
-		if len(e.Node.Running) == 0 || fault.Check == checkIdentity || fault.Check == checkSwarm {
+		triedAbove := slices.Contains([]string{checkEngine, checkBootstrap, checkCertificate, checkClock}, fault.Check)
+		if len(e.Node.Running) == 0 || !triedAbove {
 			e.Report(fault)
 		}
 	}

@@ -109,7 +109,7 @@ func (e *exam) visit(ctx context.Context, addrs []string, provides bool, state s
 	e.note(checkNode, Pass, "%s", state)
 	var announced []multiaddr.Multiaddr
 	if provides {
-		announced = e.checkService(ctx, n)
+		announced = e.checkAdvertised(ctx, n)
 	}
 	if announced == nil {
 		announced = e.ownAddresses(n)
@@ -118,8 +118,8 @@ func (e *exam) visit(ctx context.Context, addrs []string, provides bool, state s
 	e.checkAddresses(ctx, did, announced)
 }
 
-// checkService returns the addresses in the node's advert, if it has one.
-func (e *exam) checkService(ctx context.Context, n *node.Node) []multiaddr.Multiaddr {
+// checkAdvertised returns the addresses in the node's advert, if it has one.
+func (e *exam) checkAdvertised(ctx context.Context, n *node.Node) []multiaddr.Multiaddr {
 	var provider beacon.Peer
 	wait := min(e.Wait, 5*time.Second) // It answers a newcomer at once.
 	if len(e.Node.Running) == 0 {
