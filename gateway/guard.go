@@ -37,7 +37,10 @@ func newGuard(token string, origins map[string]bool, next http.Handler) http.Han
 		case !namedOrigin && fromOtherSite(r):
 			refuse(http.StatusForbidden, "origin_not_allowed", "pages of other sites may not use this node, unless its operator names their origin in FHSNODE_HTTP_ORIGIN")
 		case token != "" && !isProbe(r) && !presents(r, want):
-			header.Set("WWW-Authenticate", `Basic realm="fhsnode: any user name, and the token as the password"`)
+			// A challenge to the status page's own requests would open a password dialog every second.
+			if r.Header.Get("X-Requested-With") == "" {
+				header.Set("WWW-Authenticate", `Basic realm="fhsnode: any user name, and the token as the password"`)
+			}
 			refuse(http.StatusUnauthorized, "invalid_api_key", "give this node's FHSNODE_HTTP_TOKEN as the API key, or as the password in a browser")
 		case r.ContentLength > maxBodyBytes:
 			reply.Fail(w, reply.TooLarge(maxBodyBytes))

@@ -59,14 +59,17 @@ func (f httpFlags) serve(a *assembly, choice fleet.Choice) error {
 	}
 	pool := fleet.NewModels(fleet.ModelsConfig{Swarm: swarmOf(a.node), Dir: pinDir(a), Choice: choice, Log: a.console.log})
 	api := gateway.MountAPI(a.routes, gateway.APIConfig{Node: a.node, Pool: pool, Aliases: aliases})
-	status.Mount(a.routes, status.Config{Node: a.node, Role: a.role, Version: buildVersion(), Cache: a.cacheStats})
+	page := status.Mount(a.routes, status.Config{
+		Node: a.node, Role: a.role, Version: buildVersion(), Cache: a.cacheStats, Requests: server.Requests, Problems: a.problems, JoinSteps: a.joinSteps,
+	})
 	a.servesHTTP = true
 	// The pool outlasts the server, whose last requests may need it.
-	a.closers, a.users, a.supports = append(a.closers, server.Close), append(a.users, server.Run, api.Run), append(a.supports, pool.Run)
+	a.closers, a.users, a.supports = append(a.closers, server.Close), append(a.users, server.Run, api.Run, page.Run), append(a.supports, pool.Run)
 	return nil
 }
 
 type gatewayCmd struct {
+	Name       string            `help:"The name that other nodes' status pages show (default: the host's, shown to members only)." placeholder:"TEXT"`
 	State      stateFlags        `embed:""`
 	Swarm      swarmFlags        `embed:"" group:"Network"`
 	HTTP       httpFlags         `embed:"" group:"HTTP"`
@@ -82,13 +85,14 @@ func (c *gatewayCmd) Run(ctx context.Context, console *console) (err error) {
 	if err != nil {
 		return err
 	}
+	config.Name = c.Name
 	a, err := newAssembly(console, roleGateway, c.State, config)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, a.close()) }()
 	a.token, c.HTTP.Addr = c.Swarm.Token, cmp.Or(c.HTTP.Addr, usualHTTPAddr)
-	if err := a.apply((*assembly).openNode, (*assembly).announceLocally, c.Protocol69.attach); err != nil {
+	if err := a.apply((*assembly).openNode, (*assembly).serveSummary, (*assembly).announceLocally, c.Protocol69.attach); err != nil {
 		return err
 	}
 	if err := c.HTTP.serve(a, fleet.Choice{Want: flags.Space.want(), SpaceOf: flags.Queue.SpaceOf}); err != nil {

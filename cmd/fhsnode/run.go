@@ -108,7 +108,7 @@ func (c *runCmd) serve(ctx context.Context, a *assembly) error {
 	if c.Type == roleStar {
 		keepToOneCore()
 	}
-	if err := a.apply(c.Home.configure, (*assembly).openNode, (*assembly).announceLocally, c.Cache.attach, c.attachProtocol69, c.HTTP.attach); err != nil {
+	if err := a.apply(c.Home.configure, (*assembly).openNode, (*assembly).serveSummary, (*assembly).announceLocally, c.Cache.attach, c.attachProtocol69, c.HTTP.attach); err != nil {
 		return err
 	}
 	a.introduce()

@@ -1,19 +1,13 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
-	"sync"
 
 	"github.com/fhsnode/fhsnode/embedsat/search"
-	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/node"
-	"github.com/fhsnode/fhsnode/proto"
 )
 
 // passagesInPrompt is how many passages ask --kb gives the model. They fit a context of 2,048 tokens.
@@ -66,49 +60,22 @@ func readQuestion(words []string) (string, error) {
 	return question, err
 }
 
-// findPassages asks every knowledge base that the caller trusts, and returns the best passages of them all.
-// It fails only if none gives any.
-func findPassages(ctx context.Context, console *console, n *node.Node, question string, count int) ([]search.Passage, error) {
+// findPassages fails only if no knowledge base gives any passage.
+func findPassages(ctx context.Context, console *console, n *node.Node, question string, count int) (passages []search.Passage, err error) {
 	n.WaitRoster(ctx)
-	var wants []mission.Want
-	for _, peer := range n.Roster().Peers() {
-		if peer.Beacon.Offers(search.KnowledgeBaseTool) && n.Caller().Trusts(peer.DID) {
-			wants = append(wants, mission.Want{Providers: []proto.DID{peer.DID}})
-		}
-	}
-	if wants == nil {
-		wants = []mission.Want{{}} // The call's error says whether there is none, or only a stranger's.
-	}
-	arguments := proto.Object(proto.NewField("query", proto.String(question)), proto.NewField("top_k", proto.Int(int64(count))))
-	found, failures := make([][]search.Passage, len(wants)), make([]error, len(wants))
-	var calls sync.WaitGroup
-	for i, want := range wants {
-		calls.Go(func() { found[i], failures[i] = queryKnowledgeBase(ctx, n.Caller(), want, arguments) })
-	}
-	calls.Wait()
-	passages, failure := slices.Concat(found...), errors.Join(failures...)
+	found, err := search.Query(ctx, n.Caller(), n.Roster(), question, count)
 	switch {
-	case len(passages) == 0 && errors.Is(failure, mission.ErrNoProvider):
-		return nil, errors.New("the swarm has no knowledge base: start one with fhsnode --type satellite --kb DIR")
-	case len(passages) == 0:
-		return nil, cmp.Or(failure, errors.New("the knowledge base is empty: its Satellite's log names each file that it skipped"))
-	case failure != nil:
-		console.say("Not every knowledge base answered: %v", failure)
-	}
-	slices.SortStableFunc(passages, func(a, b search.Passage) int { return cmp.Compare(b.Score, a.Score) })
-	return passages[:min(len(passages), count)], nil
-}
-
-func queryKnowledgeBase(ctx context.Context, caller *mission.Caller, want mission.Want, arguments *proto.DynamicValue) ([]search.Passage, error) {
-	reply, err := caller.CallTool(ctx, want, search.KnowledgeBaseTool, arguments)
-	if err != nil {
+	case errors.Is(err, search.ErrNoKnowledgeBase):
+		return nil, fmt.Errorf("%w: start one with fhsnode --type satellite --kb DIR", err)
+	case len(found) == 0:
 		return nil, err
+	case err != nil:
+		console.say("Not every knowledge base answered: %v", err)
 	}
-	var result search.Result
-	if err := json.Unmarshal(reply.Value.JSON(), &result); err != nil {
-		return nil, fmt.Errorf("the reply of %s is not a list of passages", reply.Provider.Short())
+	for _, each := range found {
+		passages = append(passages, each.Passage)
 	}
-	return result.Chunks, nil
+	return passages, nil
 }
 
 // cite names a passage's place as editors and terminals read it, FILE:LINE.

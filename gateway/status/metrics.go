@@ -36,14 +36,18 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 
 	providers := map[string]int{proto.ProviderType_PROVIDER_TYPE_STAR.Label(): 0, proto.ProviderType_PROVIDER_TYPE_SATELLITE.Label(): 0}
 	for _, peer := range c.Node.Roster().Peers() {
-		if peer.Provides() {
+		if peer.Provides() && peer.State.Serving() && !peer.Lost {
 			providers[peer.Type().Label()]++
 		}
 	}
 	for role, count := range providers {
-		out.gauge("providers", "Providers that advertise in the swarm.", float64(count), "role", role)
+		out.gauge("providers", "Providers in the swarm whose engine works.", float64(count), "role", role)
 	}
 
+	for _, count := range orZero(c.Requests) {
+		out.counter("http_requests_total", "HTTP requests that have ended, refused ones too.", float64(count.Count), "route", count.Route, "outcome", count.Outcome)
+	}
+	out.gauge("requests_waiting", "This node's own requests that no provider has taken yet.", float64(state.Caller.Waiting))
 	out.activity("asked", state.Caller)
 	if provider := state.Provider; provider != nil {
 		out.activity("served", provider.Activity)
@@ -54,7 +58,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 		out.counters("offers_declined_total", "Offers that got no bid.", "reason", provider.Declined)
 		out.counters("streams_refused_total", "Streams that ended before they had a mission.", "code", provider.Refused)
 	}
-	if stats := c.cacheStats(); stats.OptIn {
+	if stats := orZero(c.Cache); stats.OptIn {
 		out.cache(stats)
 	}
 }
@@ -64,6 +68,7 @@ type sink chan<- prometheus.Metric
 func (s sink) activity(side string, activity mission.Activity) {
 	s.gauge("missions_active", "Missions under way.", float64(len(activity.Missions)), "side", side)
 	s.counter("mission_seconds_total", "The time that ended missions took.", activity.Busy.Seconds(), "side", side)
+	s.counter("output_tokens_total", "The tokens of the answers.", float64(activity.OutputTokens), "side", side)
 	outcomes := map[string]uint64{mission.OutcomeOK: 0}
 	for outcome, count := range activity.Outcomes {
 		if _, known := proto.FhsErrorCode_value[outcome]; !known && outcome != mission.OutcomeOK {
@@ -83,6 +88,8 @@ func (s sink) cache(stats cachegossip.Stats) {
 		s.gauge("cache_entries", "Entries in a tier.", float64(tier.Entries), "tier", name)
 		s.gauge("cache_capacity", "Entries that a tier can hold.", float64(tier.Cap), "tier", name)
 	}
+	s.counter("cache_served_total", "Answers that came from the cache.", float64(stats.Served))
+	s.counter("cache_saved_seconds_total", "How long those answers had taken to generate.", stats.SecondsSaved)
 	s.gauge("cache_bytes", "The size of the stored entries.", float64(stats.Bytes))
 	s.gauge("cache_peers", "Nodes that the cache is shared with.", float64(stats.Peers))
 	s.gauge("cache_disk_failing", "Whether the last write to disk failed.", oneIf(stats.DiskFailing))

@@ -1,48 +1,71 @@
 // Package status shows a node to people and to monitoring: a status page, Prometheus metrics, health and readiness.
-// Nothing in it holds any mission's content.
+// Nothing in it holds another caller's content.
 package status
 
 import (
+	"context"
 	"embed"
 	"io"
 	"net/http"
 	"time"
 
 	"github.com/fhsnode/fhsnode/cachegossip"
+	"github.com/fhsnode/fhsnode/gateway"
 	"github.com/fhsnode/fhsnode/gateway/internal/reply"
 	"github.com/fhsnode/fhsnode/node"
 )
 
 //go:embed page
-var page embed.FS
+var files embed.FS
 
-// Config says what to show.
+// refreshInterval is how often an open page is brought up to date.
+const refreshInterval = time.Second
+
+// Config says what to show. Each function may be nil.
 type Config struct {
 	Node          *node.Node
 	Role, Version string
-	// Cache, if set, reports on the answer cache.
-	Cache func() cachegossip.Stats
+	Cache         func() cachegossip.Stats
+	Requests      func() []gateway.RequestCount
+	// Problems says what is wrong with this node, each with its fix.
+	Problems func() []string
+	// JoinSteps says how to add a machine.
+	JoinSteps func() []Step
+}
+
+// Step is something for the operator to do. It holds no secret.
+type Step struct {
+	Text    string `json:"text"`
+	Command string `json:"command,omitempty"`
+}
+
+// Page serves the status routes. It follows the node's peers while Run runs.
+type Page struct {
+	config   Config
+	started  time.Time
+	watcher  *watcher
+	stopping chan struct{}
 }
 
 // Mount adds the routes.
-func Mount(mux *http.ServeMux, config Config) {
-	started := time.Now()
+func Mount(mux *http.ServeMux, config Config) *Page {
+	p := &Page{config: config, started: time.Now(), watcher: newWatcher(config.Node), stopping: make(chan struct{})}
 	// The types are given because Windows would take them from its registry, where they are often wrong.
 	for _, file := range []struct{ path, name, mediaType string }{
 		{"/{$}", "index.html", "text/html"},
 		{"/status.css", "status.css", "text/css"},
 		{"/status.js", "status.js", "text/javascript"},
-		{"/swarm.js", "swarm.js", "text/javascript"},
+		{"/dom.js", "dom.js", "text/javascript"},
+		{"/try.js", "try.js", "text/javascript"},
 		{"/icon.svg", "icon.svg", "image/svg+xml"},
 	} {
 		mux.HandleFunc("GET "+file.path, func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Content-Type", file.mediaType+"; charset=utf-8")
-			http.ServeFileFS(w, r, page, "page/"+file.name)
+			http.ServeFileFS(w, r, files, "page/"+file.name)
 		})
 	}
-	mux.HandleFunc("GET /status.json", func(w http.ResponseWriter, _ *http.Request) {
-		reply.JSON(w, http.StatusOK, config.snapshot(started))
-	})
+	mux.HandleFunc("GET /status.json", p.serveSnapshot)
+	mux.HandleFunc("POST /search", p.serveSearch)
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		reply.Fail(w, &reply.Error{Status: http.StatusNotFound, Code: "not_found", Message: "this node has no such route for that method: OpenAI's API is under /v1, so end the base URL with it"})
 	})
@@ -55,6 +78,33 @@ func Mount(mux *http.ServeMux, config Config) {
 		}
 		_, _ = io.WriteString(w, "ready\n")
 	})
+	return p
+}
+
+// Run checks on the node's peers while a page is open. When ctx ends, it tells open pages that the node is stopping.
+func (p *Page) Run(ctx context.Context) error {
+	context.AfterFunc(ctx, func() { close(p.stopping) })
+	p.watcher.run(ctx)
+	return nil
+}
+
+// serveSnapshot holds a page's request until the next refresh, so that one is open when the node stops.
+func (p *Page) serveSnapshot(w http.ResponseWriter, r *http.Request) {
+	p.watcher.noteViewer()
+	if r.URL.Query().Has("next") {
+		select {
+		case <-time.After(refreshInterval):
+		case <-p.stopping:
+		case <-r.Context().Done():
+		}
+	}
+	view := p.snapshot()
+	select {
+	case <-p.stopping:
+		view.Stopping = true
+	default:
+	}
+	reply.JSON(w, http.StatusOK, view)
 }
 
 // unready says why the node cannot do its job, if it cannot. The words are fixed, as they are given without a token.
@@ -62,8 +112,16 @@ func unready(state node.State) string {
 	switch {
 	case state.Provider != nil && !state.Provider.Status.Ready:
 		return "the engine is not ready"
-	case len(state.Bootstraps) > 0 && state.Members == 0:
+	case (len(state.Bootstraps) > 0 || state.Refused != nil) && state.Members == 0:
 		return "the node has not joined its swarm"
 	}
 	return ""
+}
+
+// orZero calls one of a Config's functions, unless it is nil.
+func orZero[T any](get func() T) (value T) {
+	if get != nil {
+		value = get()
+	}
+	return value
 }

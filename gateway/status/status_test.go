@@ -6,7 +6,6 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/mission/missiontest"
@@ -22,12 +21,6 @@ func getter(member *nodetest.Member) func(path string) (int, string) {
 		recorder := httptest.NewRecorder()
 		mux.ServeHTTP(recorder, httptest.NewRequest(http.MethodGet, path, nil))
 		return recorder.Code, recorder.Body.String()
-	}
-}
-
-func TestASlowClockIsSaidToBeBehind(t *testing.T) {
-	if found := problems(node.State{ClockSkew: &node.ClockSkew{Ahead: -time.Hour}}); !strings.Contains(found[0], "is 1h0m0s behind") {
-		t.Error(found)
 	}
 }
 
@@ -51,8 +44,8 @@ func TestReadinessFollowsTheEngineAndTheSwarm(t *testing.T) {
 		await(http.StatusOK, "ready")
 		service.Change(func(status *mission.Status) { status.Ready, status.Problem = false, "it refuses the key" })
 		await(http.StatusServiceUnavailable, "the engine is not ready")
-		if _, body := get("/status.json"); !strings.Contains(body, "it refuses the key") {
-			t.Errorf("the page does not say why: %s", body)
+		if _, body := get("/status.json"); !strings.Contains(body, `"ready":false`) {
+			t.Errorf("the page does not say so: %s", body)
 		}
 		service.Change(func(status *mission.Status) { status.Ready = true })
 		star.Link.Cut()

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"os"
 	"os/exec"
+	"slices"
 	"testing"
 	"time"
 )
@@ -29,11 +30,14 @@ type devToolsMessage struct {
 
 type devToolsParams = map[string]any
 
-func startBrowser(tb testing.TB) *browser {
+// startBrowser runs Chromium on the machine. It resolves no name, and so reaches only the addresses that it is given.
+func (m *machine) startBrowser() *browser {
+	tb := m.tb
 	tb.Helper()
-	chromium := exec.Command("chromium", "--headless", "--remote-debugging-pipe", "--user-data-dir="+newMachine(tb).dir, "--disable-gpu", "--disable-quic",
+	line := slices.Concat(m.prefix, []string{"chromium", "--headless", "--remote-debugging-pipe", "--user-data-dir=" + m.dir, "--disable-gpu", "--disable-quic",
 		"--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync", "--hide-scrollbars",
-		"--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+		"--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE 198.51.100.*"})
+	chromium := exec.Command(line[0], line[1:]...)
 	if os.Geteuid() == 0 {
 		chromium.Args = append(chromium.Args, "--no-sandbox") // It does not start as root otherwise.
 	}

@@ -1,119 +1,250 @@
 package e2e
 
 import (
-	"cmp"
-	"context"
-	"encoding/json"
+	"bytes"
+	"fmt"
+	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
-	"testing"
-
-	"github.com/openai/openai-go/v3"
-	"github.com/openai/openai-go/v3/option"
+	"syscall"
 
 	"github.com/fhsnode/fhsnode/internal/engine/enginetest"
 	"github.com/fhsnode/fhsnode/internal/model/modeltest"
 )
 
-func (b *browser) awaitText(id, want string) {
-	b.tb.Helper()
-	eventually(b.tb, "#"+id+" to show "+want, func() bool {
-		return strings.Contains(b.evaluate(`document.getElementById("`+id+`")?.textContent`), want)
-	})
+// pageScenarios are what an operator does with the status page.
+var pageScenarios = map[string]func(*site){
+	"overview":       (*site).showsAHousehold,
+	"killed peer":    (*site).marksAKilledPeer,
+	"engine down":    (*site).namesAStoppedEngine,
+	"states":         (*site).showsNamesRolesAndStates,
+	"own problems":   (*site).givesCauseAndFix,
+	"phone":          (*site).fitsAPhone,
+	"add a machine":  (*site).tellsHowToAddAMachine,
+	"keyboard":       (*site).worksByKeyboard,
+	"outdated":       (*site).saysWhyItIsOutdated,
+	"download meter": (*site).showsADownload,
 }
 
-// screenshot saves the page in both colour schemes, in the folder that FHSNODE_TEST_SCREENSHOTS names.
-func (b *browser) screenshot() {
-	dir, backgrounds := cmp.Or(os.Getenv("FHSNODE_TEST_SCREENSHOTS"), b.tb.TempDir()), map[string]bool{}
-	for _, scheme := range []string{"light", "dark"} {
-		b.call("Emulation.setEmulatedMedia", devToolsParams{"features": []devToolsParams{{"name": "prefers-color-scheme", "value": scheme}}}, nil)
-		backgrounds[b.evaluate("getComputedStyle(document.body).backgroundColor")] = true
-		var picture struct{ Data []byte }
-		b.call("Page.captureScreenshot", nil, &picture)
-		if err := os.WriteFile(filepath.Join(dir, "status-"+scheme+".png"), picture.Data, 0o600); err != nil {
-			b.tb.Fatal(err)
-		}
+// holdOrAnswer never ends an answer to a question that starts with "Hold".
+func holdOrAnswer(reply *enginetest.Reply, request enginetest.Request) {
+	reply.Text("A private answer.")
+	if strings.HasPrefix(request.Question(), "Hold") {
+		<-reply.Context().Done()
 	}
-	if len(backgrounds) != 2 {
-		b.tb.Error("light and dark look alike")
-	}
+	reply.Finish("stop")
 }
 
-func TestTheStatusPageInABrowser(t *testing.T) {
-	if testing.Short() {
-		t.Skip("runs a browser")
-	}
-	const markup = `<img src=x onerror="document.title='run'"><b>`
-	script := func(reply *enginetest.Reply, request enginetest.Request) {
-		if reply.Text("A secret answer."); request.Question() == "A long secret" {
-			<-reply.Context().Done()
-		}
-		reply.Finish("stop")
-	}
-	hub := newMachine(t).node("bootstrap")
-	join := func(role, name string, args ...string) *process {
-		return newMachine(t).node(role, append(args, "--bootstrap", hub.addr(), "--name", name)...)
-	}
-	engine := enginetest.Start(t, enginetest.Config{Model: "qwen2.5-7b", Chat: script})
-	self := join("star", "desktop", "--engine-url", engine.URL, "--cache", "--http", "0", "--http-token", gatewayToken)
-	join("star", "mac-mini", "--engine-url", enginetest.Start(t, enginetest.Config{Model: "llama-3.2-3b", Chat: script}).URL)
-	join("star", "old-laptop", "--engine-url", enginetest.Start(t, enginetest.Config{Model: "smollm2-135m", Chat: script}).URL)
-	join("satellite", "nas", "--model", modeltest.TinyQwen2(t))
-	join("satellite", "raspberry-pi", "--model", modeltest.TinyQwen2(t))
+func (s *site) showsAHousehold() {
+	desktop, _ := s.star("desktop", enginetest.Config{Model: "qwen2.5-7b", Chat: holdOrAnswer}, "--cache")
+	mini, _ := s.star("mac-mini", enginetest.Config{Model: "llama-3.2-3b", Chat: holdOrAnswer})
+	s.star("old-laptop", enginetest.Config{Model: "llama-3.2-3b", Chat: holdOrAnswer})
+	notes := writeNotes(s.t, s.t.TempDir(), map[string]string{"house.md": "# Boiler\nIf the heating stops, hold the red button for five seconds.\n"})
+	modeltest.Multilingual(s.t)
+	pi := s.newHost().launch("satellite", "raspberry-pi", "--bootstrap", s.hub.addr(), "--kb", notes, "--kb-open")
+	s.open(desktop)
+	s.awaitText(cardOf(mini), "idle")
+	s.awaitText(cardOf(pi), "idle")
+	s.awaitText("#models", "qwen2.5-7bdesktop", "llama-3.2-3bmac-miniold-laptop")
 
-	ctx, leave := context.WithCancel(t.Context())
-	defer leave()
-	client := openAIClient(self.httpURL())
-	for _, question := range []string{"One secret", "Two secrets", "One secret"} {
-		if _, err := client.Chat.Completions.New(ctx, openAIQuestion(question), option.WithJSONSet("model", "qwen2.5-7b")); err != nil {
-			t.Fatal(err)
-		}
+	for asked := range 2 {
+		s.chat("qwen2.5-7b", "A private question")
+		s.awaitText("#requests", fmt.Sprint("/v1/chat/completions ok", asked+1))
 	}
-	for _, name := range []openai.ChatModel{"qwen2.5-7b", "llama-3.2-3b", "llama-3.2-3b"} {
-		if stream := client.Chat.Completions.NewStreaming(ctx, openAIQuestion("A long secret"), option.WithJSONSet("model", name)); !stream.Next() {
-			t.Fatal(stream.Err())
-		}
+	s.awaitText("#cache", "1 answer came from the cache, which saved", "It holds 1 answer")
+	if s.evaluate(`document.querySelector("#cache").innerText.includes("monster")`) != "false" {
+		s.t.Error("the tiers' names show before they are asked for")
 	}
+	s.chat("llama-3.2-3b", "Hold a private thought")
+	s.awaitText("#missions", "Chat on ")
+	if strings.Contains(s.text("main"), "private") {
+		s.t.Error("the page shows a mission's content")
+	}
+	s.evaluate(`question.value = "How do I restart the heating?", document.querySelector("[value=search]").click()`)
+	s.awaitText("#answer", "red button", "house.md:1 on raspberry-pi")
+	s.awaitText("#nodes", "busy", "router")
+	s.screenshot("status")
+}
 
-	b := startBrowser(t)
-	for _, domain := range []string{"Network", "Runtime", "Log"} {
-		b.call(domain+".enable", nil, nil)
-	}
-	b.call("Emulation.setDeviceMetricsOverride", devToolsParams{"width": 1120, "height": 880, "deviceScaleFactor": 1, "mobile": false}, nil)
-	b.call("Page.navigate", devToolsParams{"url": strings.Replace(self.httpURL(), "//", "//:"+gatewayToken+"@", 1)}, nil)
-	for _, shown := range [][2]string{
-		{"state", "Ready"}, {"swarm", "raspberry-pi"}, {"swarm", "bootstrap"}, {"missions", "Chatonmac-mini"}, {"totals", "Missions served3"},
-		{"cache", "monster1968842/4096"}, {"nodes", "mac-ministarllama-3.2-3b2/"},
-	} {
-		b.awaitText(shown[0], shown[1])
-	}
-	if b.screenshot(); strings.Contains(b.evaluate("document.documentElement.outerHTML"), "secret") {
-		t.Error("the page shows a mission's content")
-	}
+func (s *site) marksAKilledPeer() {
+	star, _ := s.star("desktop", enginetest.Config{})
+	s.open(s.gateway("laptop"))
+	s.awaitText(cardOf(s.hub), "router")
+	s.awaitText(cardOf(star), "idle")
+	star.kill()
+	s.awaitText(cardOf(star), "desktop", "not answering", "last seen")
+	s.awaitText("#totals", "Stars0")
+	s.hub.kill()
+	s.awaitText(cardOf(s.hub), "router", "not answering", "last seen")
+}
 
-	join("star", markup, "--engine-url", enginetest.Start(t, enginetest.Config{Model: markup}).URL)
-	b.awaitText("nodes", markup+"star"+markup)
-	if got := b.evaluate(`[document.title, document.querySelectorAll("main img").length]`); got != "desktop,0" {
-		t.Errorf("a peer's name was taken as markup: %s", got)
-	}
-	b.call("Emulation.setDeviceMetricsOverride", devToolsParams{"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": false}, nil)
-	if width := b.evaluate("document.documentElement.scrollWidth"); width != "390" {
-		t.Errorf("on a phone the page is %s wide", width)
-	}
-	for _, event := range b.events {
-		var sent struct{ Request struct{ URL string } }
-		_ = json.Unmarshal(event.Params, &sent)
-		external := event.Method == "Network.requestWillBeSent" && !strings.Contains(sent.Request.URL, strings.TrimPrefix(self.httpURL(), "http://"))
-		if external || event.Method == "Runtime.exceptionThrown" || event.Method == "Log.entryAdded" {
-			t.Errorf("%s: %s", event.Method, event.Params)
-		}
-	}
-
-	leave()
-	b.awaitText("missions", "None")
+func (s *site) namesAStoppedEngine() {
+	star, engine := s.star("desktop", enginetest.Config{})
+	s.open(s.gateway("laptop"))
+	s.awaitText(cardOf(star), "idle")
 	engine.SetDown(true)
-	b.awaitText("problems", "The engine is not ready")
-	self.kill()
-	b.awaitText("state", "No answer")
+	s.awaitText("#problems", "No Star can answer", "desktop", "cannot reach its engine")
+	s.awaitText("#state", "Needs attention")
+	s.chat("auto", "Hello")
+	s.awaitText("#totals", "Waiting in the queue1")
+	s.evaluate(`fetch(location.origin + "/v1/chat/completions", {method: "POST", body: "{"})`)
+	s.awaitText("#totals", "Requests failed2")
+	s.evaluate(`fetch(location.origin + "/metrics").then((reply) => reply.text()).then((text) => (answer.textContent = text))`)
+	s.awaitText("#answer", `fhsnode_http_requests_total{outcome="upstream_unavailable",route="/v1/chat/completions"} 1`, `fhsnode_providers{role="star"} 0`)
+}
+
+func (s *site) showsNamesRolesAndStates() {
+	star, _ := s.star("desktop", enginetest.Config{Slots: 1, Chat: holdOrAnswer})
+	s.open(s.gateway("laptop"))
+	s.awaitText(cardOf(s.hub), "router", "bootstrap", "online")
+	s.awaitText(cardOf(star), "desktop", "star", "idle")
+	for range 3 {
+		s.chat("auto", "Hold on")
+	}
+	s.awaitText(cardOf(star), "busy", "1 running")
+	s.awaitText("#totals", "Stars1")
+	_ = star.cmd.Process.Signal(syscall.SIGTERM)
+	s.awaitText(cardOf(star), "stopping")
+
+	h := s.newHost()
+	s.hub = h.launch("bootstrap", "second router", h.httpFlags()...)
+	s.open(s.hub)
+	s.awaitText(cardOf(s.gateway("tablet")), "tablet", "gateway")
+}
+
+func (s *site) givesCauseAndFix() {
+	damaged := s.newHost()
+	first, _ := s.starOn(damaged, "damaged", enginetest.Config{}, "--cache")
+	first.await("ready for missions")
+	first.stop()
+	stores, _ := filepath.Glob(filepath.Join(damaged.dir, "fhsnode", "star", "cache", "*.db"))
+	if len(stores) != 1 || os.WriteFile(stores[0], bytes.Repeat([]byte("junk"), 8192), 0o600) != nil {
+		s.t.Fatalf("cannot damage the stores %q", stores)
+	}
+	again, _ := s.starOn(damaged, "damaged", enginetest.Config{}, "--cache")
+	s.open(again)
+	s.awaitText("#problems", "damaged")
+
+	ollama, _ := s.star("ollama", enginetest.Config{Dialect: enginetest.Ollama}, "--cache")
+	s.open(ollama)
+	s.awaitText("#problems", "cache")
+
+	failing, _ := s.star("failing", enginetest.Config{Model: "broken", Chat: func(reply *enginetest.Reply, _ enginetest.Request) {
+		reply.Fail(http.StatusInternalServerError, `{"error": {"message": "out of memory"}}`)
+	}})
+	s.open(failing)
+	s.awaitText("#models", "broken")
+	for range 4 {
+		s.chat("broken", "Hello")
+	}
+	s.awaitText("#problems", "chat")
+	s.awaitText("#state", "Needs attention")
+
+	closed := s.newHost().launch("bootstrap", "closed", "--allow", failing.did())
+	guest := s.newHost()
+	s.open(guest.start(append([]string{"gateway", "--bootstrap", closed.addr()}, guest.httpFlags()...)...))
+	s.awaitText("#problems", "refuse", "Fix: ")
+	s.awaitText("#state", "Not ready")
+}
+
+func (s *site) fitsAPhone() {
+	names := []string{`<img src=x onerror="document.title='run'"><b>`, "客厅里那台又旧又吵的游戏电脑和它的两块显卡", "حاسوب غرفة المعيشة القديم ذو البطاقتين", "מחשב הסלון הישן"}
+	for len(names) < 11 {
+		names = append(names, fmt.Sprint(strings.Repeat("averylongname", 7), len(names)))
+	}
+	for _, name := range names {
+		s.star(name, enginetest.Config{Model: name})
+	}
+	s.resize(390, 1600)
+	s.open(s.gateway("laptop"))
+	s.awaitText("#nodes", names...)
+	got := s.evaluate(`(() => {
+		const all = [...document.querySelectorAll("body *")];
+		const smallest = Math.min(...all.map((part) => parseFloat(getComputedStyle(part).fontSize)));
+		const cut = all.filter((part) => part.clientWidth > 0 && part.scrollWidth > part.clientWidth).length;
+		return [document.documentElement.scrollWidth, smallest, cut, document.title, document.querySelectorAll("main img").length];
+	})()`)
+	if got != "390,12,0,laptop,0" {
+		s.t.Errorf("width, smallest font, parts that are cut, title and injected images are %s", got)
+	}
+	s.screenshot("phone")
+}
+
+func (s *site) tellsHowToAddAMachine() {
+	h := s.newHost()
+	lonely := h.start(append([]string{"--type", "star", "--listen", "/ip4/127.0.0.1/tcp/0/ws", "--engine-url", h.serve(enginetest.New(enginetest.Config{}))}, h.httpFlags()...)...)
+	s.open(lonely)
+	s.awaitText("#join", "without --listen", "make a swarm", "fhsnode invite", "fhsnode join TOKEN")
+	token := h.output("invite", "--address", "127.0.0.1:1")
+	s.awaitText("#join", "any machine that has joined")
+	if page := s.text("html"); strings.Contains(page, token[5:40]) || strings.Contains(s.text("#join"), "--bootstrap") {
+		s.t.Errorf("the page shows the secret, or a line that cannot work: %s", page)
+	}
+	s.evaluate(`document.querySelector("#join button").focus(), document.addEventListener("copy", () => (answer.textContent = getSelection()))`)
+	s.press("Enter")
+	s.awaitText("#answer", "fhsnode invite")
+}
+
+func (s *site) worksByKeyboard() {
+	star, _ := s.star("desktop", enginetest.Config{Chat: holdOrAnswer})
+	s.open(s.gateway("laptop"))
+	s.awaitText(cardOf(star), "idle")
+	s.press("Tab")
+	s.call("Input.insertText", devToolsParams{"text": "Who is there?"}, nil)
+	s.press("Enter")
+	s.awaitText("#answer", "A private answer.", "scripted on desktop")
+
+	s.evaluate(fmt.Sprintf("getSelection().selectAllChildren(document.querySelector(%q))", cardOf(star)+" code"))
+	s.chat("auto", "Hold on")
+	earlier, _ := s.star("attic", enginetest.Config{})
+	s.awaitText(cardOf(earlier), "attic")
+	s.awaitText(cardOf(star), "busy")
+	if selected := s.evaluate("getSelection()"); selected != star.did() {
+		s.t.Errorf("the selection has become %q", selected)
+	}
+}
+
+func (s *site) saysWhyItIsOutdated() {
+	h := s.newHost()
+	gateway := func(addr, token string) *process {
+		return h.start("gateway", "--bootstrap", s.hub.addr(), "--http", addr, "--http-token", token)
+	}
+	first := gateway(h.ip+":0", gatewayToken)
+	s.open(first)
+	s.awaitText("#about", "up 2 s")
+	page, _ := url.Parse(first.httpURL())
+	first.stop()
+	s.awaitText("header", "Stopped")
+	s.awaitText("#outdated", "was told to stop", "2 s old")
+
+	second := gateway(page.Host, gatewayToken)
+	s.awaitText("#state", "Ready")
+	second.kill()
+	s.awaitText("#outdated", "may have crashed", "s old")
+
+	gateway(page.Host, "another-"+gatewayToken)
+	s.awaitText("#state", "Token changed")
+}
+
+func (s *site) showsADownload() {
+	h := s.newHost()
+	// The hub sends a third of the file, and then stalls.
+	hub := h.serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, "/api/") {
+			_, _ = w.Write([]byte(`{"siblings": [{"rfilename": "big-Q8_0.gguf"}]}`))
+			return
+		}
+		w.Header().Set("Content-Length", "30000000")
+		if r.Method == http.MethodGet {
+			_, _ = w.Write(make([]byte, 10_000_000))
+			<-r.Context().Done()
+		}
+	}))
+	h.env = []string{"HF_ENDPOINT=" + hub, "XDG_CACHE_HOME=" + h.dir, "HF_HOME=" + h.dir, "HF_HUB_DOWNLOAD_TIMEOUT=300"}
+	star := h.launch("star", "desktop", append(h.httpFlags(), "--model", "owner/big:Q8_0")...)
+	s.open(star)
+	s.awaitText(cardOf(star), "loading")
+	s.awaitText("#problems", "big-Q8_0.gguf", "30%")
 }

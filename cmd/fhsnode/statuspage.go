@@ -1,0 +1,44 @@
+package main
+
+import (
+	"slices"
+
+	"github.com/fhsnode/fhsnode/cmd/fhsnode/internal/doctor"
+	"github.com/fhsnode/fhsnode/gateway/status"
+)
+
+// serveSummary lets other nodes' status pages show this one.
+func (a *assembly) serveSummary() error { //nolint:unparam // It is one of assembly.apply's steps.
+	status.ServeSummary(a.node, a.role, a.config.Name)
+	return nil
+}
+
+// problems gives the status page the doctor's words for what is wrong.
+func (a *assembly) problems() (lines []string) {
+	for _, fault := range a.condition().Faults {
+		line := fault.Detail
+		if fault.Fix != "" {
+			line += ". Fix: " + fault.Fix
+		}
+		lines = append(lines, withFlagNames(line))
+	}
+	return lines
+}
+
+// joinSteps says how to add a machine. The token is a secret, so the steps name the command that prints it.
+func (a *assembly) joinSteps() (steps []status.Step) {
+	condition := a.condition()
+	reachable := slices.DeleteFunc(slices.Clone(condition.Addrs), doctor.IsLoopback)
+	if len(a.config.Listen) > 0 && len(reachable) == 0 {
+		steps = append(steps, status.Step{Text: "Start this node again without --listen, which keeps it on this machine."})
+	}
+	invite := "On this machine, as the user who runs this node, make a swarm. It prints a secret token."
+	if condition.Access.Swarm != "" {
+		invite = "On any machine that has joined the swarm, print its secret token."
+	}
+	return append(steps,
+		status.Step{Text: invite, Command: "fhsnode invite"},
+		status.Step{Text: "On the new machine, join with that token.", Command: "fhsnode join TOKEN"},
+		status.Step{Text: "Start a node there: a Star beside llama.cpp or Ollama, or else --type satellite.", Command: "fhsnode --type star"},
+	)
+}
