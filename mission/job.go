@@ -248,7 +248,8 @@ func (j *job) guard(call func(context.Context) error) (failure error) {
 		}
 	}()
 	caller := j.link.peer
-	err := call(WithRequester(j.link.ctx, Requester{DID: caller, Member: j.provider.config.IsMember(caller), Fhsnode: j.link.signDigests.Load()}))
+	isMember := caller == j.link.self.DID() || j.provider.config.IsMember(caller)
+	err := call(WithRequester(j.link.ctx, Requester{DID: caller, Member: isMember, Fhsnode: j.link.signDigests.Load()}))
 	if j.link.ctx.Err() != nil {
 		return context.Cause(j.link.ctx)
 	}

@@ -85,7 +85,7 @@ type ToolService interface {
 // Requester is the node that a mission comes from.
 type Requester struct {
 	DID proto.DID
-	// Member is true if the node belongs to the provider's own swarm.
+	// Member is true if the node belongs to the provider's own swarm, or is the provider itself.
 	Member bool
 	// Fhsnode is true for an fhsnode caller of any release, and false for a stock Navigator.
 	Fhsnode bool
