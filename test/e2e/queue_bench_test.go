@@ -5,6 +5,7 @@ package e2e
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -71,6 +72,9 @@ func (p *starPool) gateway(stars ...*process) string {
 	return g.httpURL()
 }
 
+// LiteLLM does not start without a key. The engine and the gateway ignore it.
+var proxyKey = "sk-" + rand.Text()
+
 var keepAliveClient = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 64}}
 
 // postChat sends the turns of a conversation, which start with the user's, and reads the whole answer.
@@ -82,6 +86,7 @@ func postChat(ctx context.Context, url string, turns ...string) error {
 	body, _ := json.Marshal(map[string]any{"model": "auto", "stream": true, "max_tokens": 8, "messages": messages})
 	request, _ := http.NewRequestWithContext(ctx, http.MethodPost, url+"/v1/chat/completions", bytes.NewReader(body))
 	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set("Authorization", "Bearer "+proxyKey)
 	response, err := keepAliveClient.Do(request)
 	if err != nil {
 		return err
@@ -293,7 +298,7 @@ func BenchmarkAddedTime(b *testing.B) {
 	host, port, _ := net.SplitHostPort(addr)
 	config := newMachine(b).write("litellm.yaml", `model_list: [{model_name: auto, litellm_params: {model: openai/scripted, api_key: none, api_base: "`+engine+`/v1"}}]`)
 	proxy := exec.Command(program, "--config", config, "--host", host, "--port", port, "--telemetry", "False")
-	proxy.Env = append(os.Environ(), "LITELLM_LOCAL_MODEL_COST_MAP=True", "LITELLM_LOG=ERROR")
+	proxy.Env = append(os.Environ(), "LITELLM_LOCAL_MODEL_COST_MAP=True", "LITELLM_LOG=ERROR", "LITELLM_MASTER_KEY="+proxyKey)
 	litellm := startProcess(b, proxy)
 	pool := newStarPool(b, engine)
 	urls := []string{engine, pool.gateway(pool.stars...), "http://" + addr}

@@ -20,7 +20,7 @@ func starQuestion() *proto.ChatRequestMessage {
 	return &proto.ChatRequestMessage{Messages: []*proto.Message{{Role: "user", Content: "Hi"}}}
 }
 
-// BenchmarkStarMission runs 64-token missions, auction included, on an engine that takes no time.
+// BenchmarkStarMission runs 64-token direct missions on an engine that takes no time.
 func BenchmarkStarMission(b *testing.B) {
 	instant := enginetest.Start(b, enginetest.Instant(64))
 	star := newMachine(b).node("star", "--engine-url", instant.URL)
@@ -44,8 +44,7 @@ func BenchmarkStarMission(b *testing.B) {
 		if _, err := direct[0].Generate(b.Context(), chat.Request{}, func(string) { arrived() }); err != nil {
 			b.Fatal(err)
 		}
-		// A caller paces its offers; waiting here keeps that out of the time to the first token.
-		time.Sleep(2 * time.Second / mission.OffersPerSecond)
+		time.Sleep(2 * time.Millisecond) // The Star goes idle, so that each mission pays for waking it.
 		arrived = firstToken(&throughStar)
 		if _, err := caller.Chat(b.Context(), mission.Want{}, starQuestion(), func(proto.DID, string) error { arrived(); return nil }); err != nil {
 			b.Fatal(err)
