@@ -135,3 +135,22 @@ func TestAFileGivesTheSamePassageHoweverItWasSaved(t *testing.T) {
 		})
 	}
 }
+
+func TestAnUnreadableFileIsSkippedUntilItCanBeRead(t *testing.T) {
+	if os.Geteuid() == 0 {
+		t.Skip("root can read every file")
+	}
+	synctest.Test(t, func(t *testing.T) {
+		l := newLibrary(t)
+		l.write("locked.txt", "water")
+		l.must(os.Chmod(filepath.Join(l.dir, "locked.txt"), 0))
+		l.restart()
+		if got, _ := l.best("water"); got.Text != "" || strings.Count(l.log.String(), "permission denied") != 1 {
+			t.Errorf("got %+v, and the log has:\n%s", got, &l.log)
+		}
+		l.must(os.Chmod(filepath.Join(l.dir, "locked.txt"), 0o600))
+		if got, _ := l.best("water"); got.Source != "locked.txt" {
+			t.Errorf("got %+v", got)
+		}
+	})
+}
