@@ -35,6 +35,9 @@ type auction struct {
 	offerAt time.Time
 	bids    map[proto.DID]*proto.MissionBidMessage
 	admits  func(beacon.Peer) bool
+	// untrusted are bidders that were passed over for that reason. A stock provider bids long before it advertises.
+	// The caller's lock guards it.
+	untrusted []beacon.Peer
 }
 
 func (c *Caller) newAuction(t terms) *auction {
@@ -42,6 +45,22 @@ func (c *Caller) newAuction(t terms) *auction {
 		caller: c, terms: t, inbox: make(chan *proto.MissionBidMessage, maxBidders),
 		bids: make(map[proto.DID]*proto.MissionBidMessage),
 	}
+}
+
+// noteIfUntrusted keeps a bidder that only the caller's distrust rules out. The caller's lock is held.
+func (a *auction) noteIfUntrusted(bid *proto.MissionBidMessage) {
+	anyone := a.terms
+	anyone.trusts = nil
+	listed := slices.ContainsFunc(a.untrusted, func(peer beacon.Peer) bool { return peer.DID == bid.Signer() })
+	if !listed && len(a.untrusted) < maxBidders && anyone.metBy(bid) {
+		a.untrusted = append(a.untrusted, beacon.Peer{DID: bid.Signer()})
+	}
+}
+
+func (a *auction) untrustedBidders() []beacon.Peer {
+	a.caller.mu.Lock()
+	defer a.caller.mu.Unlock()
+	return slices.Clone(a.untrusted)
 }
 
 // close stops taking bids for the offers made so far.

@@ -111,6 +111,8 @@ func (c *Caller) OnBid(bid *proto.MissionBidMessage) {
 		case a.inbox <- bid:
 		default:
 		}
+	} else if a != nil {
+		a.noteIfUntrusted(bid)
 	}
 }
 

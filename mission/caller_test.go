@@ -119,6 +119,20 @@ func TestAPromptGoesOnlyToTrustedProviders(t *testing.T) {
 	})
 }
 
+func TestAStrangerThatBidsBeforeItAdvertisesIsNamed(t *testing.T) {
+	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
+		caller, stranger := swarm.Add(node.Config{Providers: []proto.DID{node.Members}}), proto.NewIdentity().DID()
+		_, err := ask(t, caller, mission.Want{Watch: func(message proto.Signed) {
+			if offer, ok := message.(*proto.MissionOfferMessage); ok {
+				caller.Caller().OnBid(&proto.MissionBidMessage{MissionId: offer.MissionId, ProviderDid: string(stranger), OfferedCapabilities: offer.RequiredCapabilities})
+			}
+		}})
+		if untrusted, ok := errors.AsType[*mission.UntrustedError](err); !ok || len(untrusted.Providers) != 1 || untrusted.Providers[0].DID != stranger {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
 func TestWhatNoStarHasIsNamed(t *testing.T) {
 	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
 		caller := addCaller(t, swarm, addStar(swarm, missiontest.Echo))

@@ -136,7 +136,7 @@ func (d *dispatch) next(ctx context.Context) (try *attempt, err error) {
 		case d.failure != nil:
 			return nil, d.failure
 		default:
-			return nil, d.terms.unmet(d.caller.config.Roster.Peers())
+			return nil, d.terms.unmet(d.caller.config.Roster.Peers(), d.auction.untrustedBidders())
 		}
 	}
 	return try, err

@@ -1,6 +1,7 @@
 package mission
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/fhsnode/fhsnode/beacon"
@@ -33,6 +34,19 @@ func (e *UntrustedError) Unwrap() error {
 		dids = append(dids, string(peer.DID))
 	}
 	return proto.Errorf(proto.Unauthorized, "nothing was sent, because only providers that are not trusted could serve this: %s", strings.Join(dids, ", "))
+}
+
+// CheckTrust returns an *UntrustedError if the only providers that advertise a tool, for the model if one
+// is named, are not trusted. It is for code that picks its providers from the roster itself.
+func (c *Caller) CheckTrust(tool, model string) error {
+	capable := slices.DeleteFunc(c.config.Roster.Peers(), func(peer beacon.Peer) bool {
+		hasModel := slices.ContainsFunc(peer.Models, func(offered beacon.Model) bool { return proto.SameModel(offered.GetId(), model) })
+		return !peer.Provides() || !peer.Beacon.Offers(tool) || (!anyModel(model) && !hasModel)
+	})
+	if len(capable) == 0 || slices.ContainsFunc(capable, func(peer beacon.Peer) bool { return c.Trusts(peer.DID) }) {
+		return nil
+	}
+	return &UntrustedError{Providers: capable}
 }
 
 // explained is one of the errors above with a fuller message.

@@ -150,11 +150,14 @@ func (t terms) unavailable(peer beacon.Peer, cause error) error {
 	return explain(ErrUnavailable, "no %s is ready: %s is %s; try again shortly", t.sought(), peer.DID.Short(), state)
 }
 
-// unmet explains an auction that no one bid in.
-func (t terms) unmet(peers []beacon.Peer) error {
+// unmet explains an auction that no trusted provider bid in.
+func (t terms) unmet(peers, untrustedBidders []beacon.Peer) error {
 	anyone := t
 	anyone.trusts = nil
 	capable := slices.DeleteFunc(slices.Clone(peers), func(peer beacon.Peer) bool { return !anyone.expects(peer) })
+	if len(capable) == 0 {
+		capable = untrustedBidders
+	}
 	if len(capable) > 0 && !slices.ContainsFunc(capable, t.expects) {
 		return &UntrustedError{Providers: capable}
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/fhsnode/fhsnode/embedsat"
 	"github.com/fhsnode/fhsnode/embedsat/space"
+	"github.com/fhsnode/fhsnode/embedsat/wire"
 	"github.com/fhsnode/fhsnode/fleet"
 	"github.com/fhsnode/fhsnode/fleet/input"
 	"github.com/fhsnode/fhsnode/fleet/job"
@@ -154,6 +155,9 @@ func (c *embedCmd) fill(ctx context.Context, console *console, task job.Task) er
 	if err == nil {
 		defer leave()
 		err = task.OverSwarm(ctx, swarmOf(n, c.Exclude...))
+		if errors.Is(err, fleet.ErrNoWorker) {
+			err = cmp.Or(n.Caller().CheckTrust(wire.Tool, ""), err)
+		}
 	}
 	if err != nil && ctx.Err() == nil && (n == nil || errors.Is(err, fleet.ErrNoWorker)) {
 		err = fmt.Errorf("%w; or add --local to embed in this process", err)

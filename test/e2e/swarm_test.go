@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,6 +18,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/fhsnode/fhsnode/internal/engine/enginetest"
+	"github.com/fhsnode/fhsnode/internal/model/modeltest"
 	"github.com/fhsnode/fhsnode/node/nodetest"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -75,6 +77,28 @@ func TestInAnOpenSwarmAFasterStrangerWinsNoPrompt(t *testing.T) {
 		t.Error("a bootstrap that was named without its id read a prompt")
 	}
 	visitor.output("ask", "hi", "--bootstrap", hostAndPort, "--provider", "any")
+}
+
+func TestEveryCallerNamesTheStrangersThatItPassedOver(t *testing.T) {
+	hub, m, model := newMachine(t).node("bootstrap"), newDefaultMachine(t), modeltest.TinyQwen2(t)
+	satellite, join := satelliteOn(t, hub, "--model", model), []string{"--bootstrap", hub.addr()}
+	for _, command := range [][]string{
+		{"embed", m.write("words.txt", "cat\n"), "-o", "out.jsonl", "--wait", "2s"},
+		{"call", "runHiddenEmbed", `{"key": "a", "text": "cat"}`},
+	} {
+		if ended := m.run(append(command, join...)...); !strings.Contains(ended.stderr, satellite.did()) || !strings.Contains(ended.stderr, "--provider any") {
+			t.Errorf("%s: %+v", command[0], ended)
+		}
+	}
+	url := m.start(append([]string{"gateway", "--http", "0"}, join...)...).httpURL()
+	eventually(t, "the gateway to name the stranger", func() bool {
+		var reply struct{ Error struct{ Message string } }
+		status := postJSON(t, url+"/v1/embeddings", map[string]string{"model": "tiny-qwen2", "input": "cat"}, &reply)
+		if status == http.StatusOK {
+			t.Fatal("a stranger embedded the text")
+		}
+		return status == http.StatusForbidden && strings.Contains(reply.Error.Message, satellite.did()) && strings.Contains(reply.Error.Message, "fhsnode invite")
+	})
 }
 
 func TestAGuestThatReplaysAMembersProofIsCutOff(t *testing.T) {

@@ -2,6 +2,7 @@
 package embeddings
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -61,7 +62,7 @@ func (s *Service) embed(ctx context.Context, model string, dimensions int, texts
 	refused, isRefused := errors.AsType[*fleet.ItemError](err)
 	switch {
 	case errors.Is(err, fleet.ErrUnknownModel):
-		err = reply.NoSuchModel(model, "embeddings", s.catalog.Names(wire.Tool))
+		err = cmp.Or(s.catalog.Node.Caller().CheckTrust(wire.Tool, model), reply.NoSuchModel(model, "embeddings", s.catalog.Names(wire.Tool)))
 	case errors.Is(err, fleet.ErrNoSpace):
 		// Clients try again after a 409 or a 5xx, and only the operator can mend this.
 		err = &reply.Error{Status: http.StatusUnprocessableEntity, Code: "vector_space_mismatch", Param: "model", Message: err.Error()}

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -97,6 +98,9 @@ func Explain(err error) *Error {
 		failure.Status = http.StatusServiceUnavailable
 	case proto.UpstreamTimeout:
 		failure.Status = http.StatusGatewayTimeout
+	}
+	if errors.As(err, new(*mission.UntrustedError)) {
+		failure.Message += `. Bring that machine into the gateway's swarm with fhsnode invite, or add its DID, or "any" for all strangers, to the gateway's provider setting`
 	}
 	if cause.ExceedsContext() {
 		// Several clients go by OpenAI's or llama.cpp's words, and not by the code.
