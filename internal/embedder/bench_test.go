@@ -104,7 +104,7 @@ func tokenize(words *tokenizer.Tokenizer, texts []string) (inputs [][]int32) {
 
 // speed runs calls one after the other and returns tokens a second.
 func (c comparison) speed(b *testing.B, e engine, calls [][]string) float64 {
-	time.Sleep(100 * time.Millisecond) // The last engine's threads are still spinning.
+	time.Sleep(250 * time.Millisecond) // The last engine's threads spin for up to 200 ms.
 	var tokens int
 	var total time.Duration
 	for _, texts := range calls {

@@ -137,11 +137,13 @@ func (in *Inputs) Scale(row int, factor float32) {
 func (in *Inputs) Mul(out, add Rows, panel []byte, rows int) {
 	s, depth := in.set, (len(panel)-panelHeader)/in.set.groupBytes()*groupDepth
 	stride := inputStride(depth)
+	// Each tile prefetches its share of the next panel, in two moves for every step of its own.
+	tiles := (rows + s.tileRows - 1) / s.tileRows
+	aheadStep := (2*len(panel) + depth*tiles - 1) / (depth * tiles)
 	for row := 0; row < rows; row += s.tileRows {
-		// Each tile prefetches an eighth of the next panel.
-		height, ahead := min(s.tileRows, rows-row), len(panel)+min(row/s.tileRows, 7)*len(panel)/8
+		height, ahead := min(s.tileRows, rows-row), len(panel)+row/s.tileRows*len(panel)/tiles
 		s.mulInt8(out.span(row, 0, height, PanelWidth), out.Stride, add.span(row, 0, height, PanelWidth), add.Stride,
-			in.values[row*stride:][:s.tileRows*stride], stride, in.scales[row:][:height], panel, depth, height, ahead)
+			in.values[row*stride:][:s.tileRows*stride], stride, in.scales[row:][:height], panel, depth, height, ahead, aheadStep)
 	}
 	if in.remainders != nil {
 		in.remainders.Mul(out, out, panel, rows)

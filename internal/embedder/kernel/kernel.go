@@ -37,7 +37,7 @@ type Set struct {
 	narrow    *narrowKernels // nil unless mulInt8 works on narrow panels
 
 	mulInt8 func(out []float32, outStride int, add []float32, addStride int,
-		in []byte, inStride int, scales []float32, panel []byte, depth, rows, ahead int)
+		in []byte, inStride int, scales []float32, panel []byte, depth, rows, ahead, aheadStep int)
 	mulFloat  func(out []float32, outStride int, a []float32, aStride int, b []float32, bStride, depth, rows, cols int)
 	rotate    func(dst, src, gain []float32) (peak, squares float32)
 	round     func(dst []byte, src []float32, factor float32)

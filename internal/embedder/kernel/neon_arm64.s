@@ -2,7 +2,7 @@
 
 #include "textflag.h"
 
-TEXT ·mulInt8NEON(SB), NOSPLIT, $0-168
+TEXT ·mulInt8NEON(SB), NOSPLIT, $0-176
 	MOVD outStride+24(FP), R8
 	LSL $2, R8
 	MOVD addStride+56(FP), R9
@@ -903,7 +903,7 @@ rows1:
 	BLT rows1_columns
 	RET
 
-TEXT ·mulInt8DotNEON(SB), NOSPLIT, $0-168
+TEXT ·mulInt8DotNEON(SB), NOSPLIT, $0-176
 	MOVD outStride+24(FP), R8
 	LSL $2, R8
 	MOVD addStride+56(FP), R9

@@ -16,7 +16,7 @@ func plainSet() *Set {
 }
 
 func mulInt8Plain(out []float32, outStride int, add []float32, addStride int,
-	in []byte, inStride int, scales []float32, panel []byte, depth, rows, _ int,
+	in []byte, inStride int, scales []float32, panel []byte, depth, rows, _, _ int,
 ) {
 	for row := range rows {
 		var sums [PanelWidth]int32

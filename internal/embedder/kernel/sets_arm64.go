@@ -31,11 +31,11 @@ func softmaxPadded(scores []float32) {
 
 //go:noescape
 func mulInt8NEON(out []float32, outStride int, add []float32, addStride int,
-	in []byte, inStride int, scales []float32, panel []byte, depth, rows, ahead int)
+	in []byte, inStride int, scales []float32, panel []byte, depth, rows, ahead, aheadStep int)
 
 //go:noescape
 func mulInt8DotNEON(out []float32, outStride int, add []float32, addStride int,
-	in []byte, inStride int, scales []float32, panel []byte, depth, rows, ahead int)
+	in []byte, inStride int, scales []float32, panel []byte, depth, rows, ahead, aheadStep int)
 
 //go:noescape
 func mulFloatNEON(out []float32, outStride int, a []float32, aStride int, b []float32, bStride, depth, rows, cols int)

@@ -3,13 +3,13 @@
 package kernel
 
 //go:noescape
-func mulInt8AVX512(out []float32, outStride int, add []float32, addStride int, in []byte, inStride int, scales []float32, panel []byte, depth int, rows int, ahead int)
+func mulInt8AVX512(out []float32, outStride int, add []float32, addStride int, in []byte, inStride int, scales []float32, panel []byte, depth int, rows int, ahead int, aheadStep int)
 
 //go:noescape
-func mulInt8AVXVNNI(out []float32, outStride int, add []float32, addStride int, in []byte, inStride int, scales []float32, panel []byte, depth int, rows int, ahead int)
+func mulInt8AVXVNNI(out []float32, outStride int, add []float32, addStride int, in []byte, inStride int, scales []float32, panel []byte, depth int, rows int, ahead int, aheadStep int)
 
 //go:noescape
-func mulInt8AVX2(out []float32, outStride int, add []float32, addStride int, in []byte, inStride int, scales []float32, panel []byte, depth int, rows int, ahead int)
+func mulInt8AVX2(out []float32, outStride int, add []float32, addStride int, in []byte, inStride int, scales []float32, panel []byte, depth int, rows int, ahead int, aheadStep int)
 
 //go:noescape
 func spreadAVX2(x []float32) (peak float32)

@@ -36,7 +36,7 @@ func (n *neon) rowPointers(argument, stride string, height int) {
 // and what to prefetch in R7. It leaves the sums of each row in the four registers from 4*row on.
 func (n *neon) int8Product(name string, vectors int, sum func(label string, height int)) {
 	const rowScale, columnScales, results = 16, 24, 28
-	n.function(name, 168)
+	n.function(name, 176)
 	n.floatStride("outStride+24", "R8")
 	n.floatStride("addStride+56", "R9")
 	n.line("MOVD inStride+88(FP), R10")

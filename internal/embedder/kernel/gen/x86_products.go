@@ -8,11 +8,12 @@ import (
 
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
 )
 
 const (
 	mulInt8Signature = "func(out []float32, outStride int, add []float32, addStride int, " +
-		"in []byte, inStride int, scales []float32, panel []byte, depth, rows, ahead int)"
+		"in []byte, inStride int, scales []float32, panel []byte, depth, rows, ahead, aheadStep int)"
 	mulFloatSignature = "func(out []float32, outStride int, a []float32, aStride int, " +
 		"b []float32, bStride, depth, rows, cols int)"
 )
@@ -22,6 +23,7 @@ type int8Tile struct {
 	label          string
 	height         int
 	weights, ahead Mem
+	aheadStep      reg.Register
 	in             rowSet
 }
 
@@ -32,6 +34,8 @@ func (s isa) mulInt8(name string, sums func(t int8Tile) func(row, half int, head
 	TEXT("mulInt8"+name, 0, mulInt8Signature)
 	Pragma("noescape")
 	s.byHeight("rows", func(label string, height int) {
+		ahead := pointer("panel")
+		ADDQ(integer("ahead"), ahead.Base)
 		column := GP64() // in bytes, of the weights and of the output alike
 		XORQ(column, column)
 		atColumn := func(name string) Mem {
@@ -40,8 +44,7 @@ func (s isa) mulInt8(name string, sums func(t int8Tile) func(row, half int, head
 			return m
 		}
 		Label(label + "_columns")
-		t := int8Tile{label: label, height: height, weights: atColumn("panel").Offset(panelHeader), ahead: Mem{Base: integer("ahead")}}
-		ADDQ(t.weights.Base, t.ahead.Base)
+		t := int8Tile{label: label, height: height, weights: atColumn("panel").Offset(panelHeader), ahead: ahead, aheadStep: integer("aheadStep")}
 		t.in = newRowSet(pointer("in"), integer("inStride"), height)
 		sumAt := sums(t)
 
@@ -73,8 +76,9 @@ func (s isa) mulInt8(name string, sums func(t int8Tile) func(row, half int, head
 // eachProduct emits multiply for every row and half of some steps, of four values each.
 func (s isa) eachProduct(t int8Tile, steps int, multiply func(weights, inputs vec, step, row, half int)) {
 	for step := range steps {
-		if step%4 == 0 {
-			PREFETCHT1(t.ahead.Offset(16 * step))
+		for range s.lanes / 8 { // Twice for each step of the panel, which AVX2 goes through twice.
+			PREFETCHT1(t.ahead)
+			ADDQ(t.aheadStep, t.ahead.Base)
 		}
 		at := t.weights.Offset(step * panelStep)
 		halves := []vec{s.load(at), s.load(at.Offset(s.bytes()))}
@@ -85,7 +89,6 @@ func (s isa) eachProduct(t int8Tile, steps int, multiply func(weights, inputs ve
 			}
 		}
 	}
-	advance(t.ahead, 16*steps)
 	t.in.advance(4 * steps)
 }
 
