@@ -51,9 +51,10 @@ func addEnergy(energy, row []float32) {
 	for _, value := range row {
 		total += value * value
 	}
-	if total > 0 && total <= math.MaxFloat32 {
+	if total > 1e-30 && total <= math.MaxFloat32 {
+		share := 1 / total
 		for i, value := range row {
-			energy[i] += value * value / total
+			energy[i] += value * value * share
 		}
 	}
 }

@@ -2,7 +2,10 @@ package embedder
 
 import (
 	"math"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/fhsnode/fhsnode/internal/embedder/kernel"
@@ -109,6 +112,19 @@ func TestPoolingComesFromTheModelsFiles(t *testing.T) {
 			t.Fatal("the mean of two tokens is not halfway between the first and the last")
 		}
 	}
+}
+
+// With the same weights, RoBERTa's first token has the position of BERT's third.
+func TestXLMRoBERTaNumbersPositionsFromTwo(t *testing.T) {
+	config := encoderConfig(t, modeltest.TinyBERT(t))
+	bert := open(t, config)
+	text := string(must(os.ReadFile(filepath.Join(config.Dir, "config.json"))))
+	modeltest.WriteFile(t, config.Dir, "config.json", strings.Replace(text, `"bert"`, `"xlm-roberta"`, 1))
+	roberta := open(t, config)
+	if roberta.Info().MaxTokens != 510 || !slices.Equal(roberta.weights.positions.Data, bert.weights.positions.At(2, 0).Data) {
+		t.Errorf("the positions do not start at the third row: %+v", roberta.Info())
+	}
+	embed(t, roberta, make([]int32, 510))
 }
 
 func TestEachKindOfModelRefusesTheOthersWork(t *testing.T) {

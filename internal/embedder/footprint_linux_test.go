@@ -50,7 +50,7 @@ func BenchmarkFootprint(b *testing.B) {
 }
 
 // BenchmarkWhileBusy reports what others wait for while long inputs fill every core: a round
-// trip over loopback, as a ping makes, and a word that follows a cancel.
+// trip over loopback, as a ping makes, a word, and a word that follows a cancel.
 func BenchmarkWhileBusy(b *testing.B) {
 	e := open(b, testConfig(b, modeltest.SmolLM2(b)))
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
@@ -75,6 +75,9 @@ func BenchmarkWhileBusy(b *testing.B) {
 		b.ReportMetric(trips[len(trips)/2], "median-ping-ms")
 		b.ReportMetric(slices.Max(trips), "worst-ping-ms")
 		start := time.Now()
+		embed(b, e, []int32{1000})
+		b.ReportMetric(time.Since(start).Seconds()*1000, "word-ms")
+		start = time.Now()
 		cancel()
 		embed(b, e, []int32{1000})
 		b.ReportMetric(time.Since(start).Seconds()*1000, "word-after-cancel-ms")

@@ -188,7 +188,7 @@ func (r *tensorReader) readDecoder(layers int) {
 
 func (r *tensorReader) readEncoder() {
 	r.embedding, r.embeddingNorm = r.checkpoint.Tensor("embeddings.word_embeddings.weight"), r.norm("embeddings.LayerNorm")
-	r.positions = kernel.Rows{Data: r.floats("embeddings.position_embeddings.weight"), Stride: r.Hidden}
+	r.positions = kernel.Rows{Data: r.floats("embeddings.position_embeddings.weight"), Stride: r.Hidden}.At(r.FirstPosition, 0)
 	r.tokenTypes = kernel.Rows{Data: r.floats("embeddings.token_type_embeddings.weight"), Stride: r.Hidden}
 	for i := range r.Layers {
 		at := fmt.Sprintf("encoder.layer.%d.", i)
@@ -200,7 +200,7 @@ func (r *tensorReader) readEncoder() {
 		})
 	}
 	if r.Classifier {
-		r.pooler = dense{r.floats("pooler.dense.weight"), r.floats("pooler.dense.bias")}
+		r.pooler = dense{r.floats(r.Pooler() + ".weight"), r.floats(r.Pooler() + ".bias")}
 		r.classifier = dense{r.floats("classifier.weight"), r.floats("classifier.bias")}
 	}
 }

@@ -110,10 +110,18 @@ func (c *Checkpoint) checkTensors() error {
 }
 
 // plainName gives a tensor one name, however its model was saved: with or without a head, and
-// with today's names for a layer norm's weights or the older ones.
+// with BERT's present names, its older ones or RoBERTa's.
 func plainName(name string) string {
-	name = strings.TrimPrefix(strings.TrimPrefix(name, "model."), "bert.")
-	return strings.Replace(strings.Replace(name, "LayerNorm.gamma", "LayerNorm.weight", 1), "LayerNorm.beta", "LayerNorm.bias", 1)
+	for _, prefix := range []string{"model.", "bert.", "roberta."} {
+		name = strings.TrimPrefix(name, prefix)
+	}
+	for _, other := range [][2]string{
+		{"LayerNorm.gamma", "LayerNorm.weight"}, {"LayerNorm.beta", "LayerNorm.bias"},
+		{"classifier.out_proj.", "classifier."},
+	} {
+		name = strings.Replace(name, other[0], other[1], 1)
+	}
+	return name
 }
 
 // Tensor returns the tensor with a name from Config.Weights, or nil if the model has none.

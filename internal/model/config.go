@@ -5,20 +5,26 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // The supported families, named as config.json and GGUF name them.
 const (
-	Llama = "llama"
-	Qwen2 = "qwen2"
-	BERT  = "bert"
+	Llama      = "llama"
+	Qwen2      = "qwen2"
+	BERT       = "bert"
+	XLMRoBERTa = "xlm-roberta"
 )
+
+// robertaPadding is the id of RoBERTa's padding token, after which it numbers positions.
+const robertaPadding = 1
 
 // Config is the shape of a model.
 //
 // Llama and Qwen2 are decoders: RMS norms, rotary positions over whole heads (half against half),
 // grouped-query attention and a SiLU-gated MLP. BERT is an encoder: learnt positions and token
 // types, attention in both directions, a GELU MLP, and a layer norm after each of the two.
+// XLM-RoBERTa is the same but for the numbering of positions and the names of its classifier.
 type Config struct {
 	Family       string
 	Hidden       int
@@ -33,14 +39,18 @@ type Config struct {
 	RopeTheta    float64
 	Tied         bool // the embedding table is the output matrix too
 	QKVBias      bool
-	TokenTypes   int  // for BERT
-	Classifier   bool // a BERT ends in one score, and not in states
+	TokenTypes   int  // for an encoder
+	Classifier   bool // an encoder ends in one score, and not in states
+	// FirstPosition is the row of an encoder's position table for its first token. Context counts from there.
+	FirstPosition int
 }
+
+func isEncoder(family string) bool { return family == BERT || family == XLMRoBERTa }
 
 // Kind says what the model does with its input.
 func (c Config) Kind() Kind {
 	switch {
-	case c.Family != BERT:
+	case !isEncoder(c.Family):
 		return Decoder
 	case c.Classifier:
 		return CrossEncoder
@@ -71,6 +81,7 @@ type configFile struct {
 	Labels        map[string]string `json:"id2label"`
 	LabelCount    int               `json:"num_labels"`
 	Positions     string            `json:"position_embedding_type"`
+	Padding       constant          `json:"pad_token_id"`
 	IsDecoder     bool              `json:"is_decoder"`
 
 	Activation     string    `json:"hidden_act"`
@@ -123,23 +134,24 @@ func (r *ropeFile) altered() bool {
 func partial(factor *float64) bool { return factor != nil && *factor != 1 }
 
 func (f *configFile) classifies() bool {
-	return slices.Contains(f.Architectures, "BertForSequenceClassification")
+	return isEncoder(f.Family) && strings.Contains(strings.Join(f.Architectures, " "), "ForSequenceClassification")
 }
 
 // unsupported names the first setting that we do not implement.
 func (f *configFile) unsupported() string {
 	activation := "silu"
-	if f.Family == BERT {
+	if isEncoder(f.Family) {
 		activation = "gelu"
 	}
 	for _, setting := range []struct {
 		name string
 		used bool
 	}{
-		{fmt.Sprintf("model_type %q", f.Family), f.Family != Llama && f.Family != Qwen2 && f.Family != BERT},
+		{fmt.Sprintf("model_type %q", f.Family), f.Family != Llama && f.Family != Qwen2 && !isEncoder(f.Family)},
 		{fmt.Sprintf("hidden_act %q", f.Activation), cmp.Or(f.Activation, activation) != activation},
-		{fmt.Sprintf("position_embedding_type %q", f.Positions), f.Family == BERT && cmp.Or(f.Positions, "absolute") != "absolute"},
-		{"is_decoder", f.Family == BERT && f.IsDecoder},
+		{fmt.Sprintf("position_embedding_type %q", f.Positions), isEncoder(f.Family) && cmp.Or(f.Positions, "absolute") != "absolute"},
+		{"a pad_token_id other than 1", f.Family == XLMRoBERTa && f.Padding.or(robertaPadding) != robertaPadding},
+		{"is_decoder", isEncoder(f.Family) && f.IsDecoder},
 		{"a classifier with several labels", f.classifies() && cmp.Or(len(f.Labels), f.LabelCount) != 1},
 		{"rope_scaling", f.RopeScaling.altered()},
 		{"rope_parameters of a type other than default", f.RopeParameters.altered()},
@@ -150,7 +162,7 @@ func (f *configFile) unsupported() string {
 		{"layer_types other than full_attention", slices.ContainsFunc(f.LayerTypes, func(t string) bool { return t != "full_attention" })},
 		{"attention_bias", f.AttentionBias && f.Family == Llama},
 		{"mlp_bias", f.MLPBias},
-		{"is_causal false", f.Family != BERT && f.Causal != nil && !*f.Causal},
+		{"is_causal false", !isEncoder(f.Family) && f.Causal != nil && !*f.Causal},
 		{"quantization_config", f.Quantization != nil},
 		{"auto_map (a model with code of its own)", f.AutoMap.Model != ""},
 	} {
@@ -163,7 +175,7 @@ func (f *configFile) unsupported() string {
 
 func (f *configFile) config() (Config, error) {
 	if name := f.unsupported(); name != "" {
-		return Config{}, fmt.Errorf("%s is not supported: choose a plain Qwen2, Llama or BERT model, or give a GGUF file to llama.cpp", name)
+		return Config{}, fmt.Errorf("%s is not supported: choose a plain Qwen2, Llama, BERT or XLM-RoBERTa model, or give a GGUF file to llama.cpp", name)
 	}
 	// Absent settings take the defaults of the transformers library.
 	c := Config{
@@ -173,9 +185,12 @@ func (f *configFile) config() (Config, error) {
 		Tied: f.Tied, QKVBias: f.Family == Qwen2,
 	}
 	epsName := "rms_norm_eps"
-	if f.Family == BERT {
+	if isEncoder(f.Family) {
 		c.Context, c.TokenTypes, c.Classifier = cmp.Or(f.Context, 512), cmp.Or(f.TokenTypes, 2), f.classifies()
 		c.NormEps, epsName = f.LayerNormEps.or(1e-12), "layer_norm_eps"
+	}
+	if f.Family == XLMRoBERTa {
+		c.FirstPosition, c.Context = robertaPadding+1, c.Context-robertaPadding-1
 	}
 	if rope := cmp.Or(f.RopeScaling, f.RopeParameters); rope != nil {
 		c.RopeTheta = cmp.Or(rope.Theta, c.RopeTheta)
@@ -201,7 +216,7 @@ func (f *configFile) config() (Config, error) {
 	switch {
 	case c.Heads%c.KVHeads != 0:
 		return Config{}, fmt.Errorf("num_key_value_heads (%d) must divide num_attention_heads (%d)", c.KVHeads, c.Heads)
-	case c.Family == BERT && (c.Heads*c.HeadDim != c.Hidden || c.KVHeads != c.Heads):
+	case isEncoder(c.Family) && (c.Heads*c.HeadDim != c.Hidden || c.KVHeads != c.Heads):
 		return Config{}, fmt.Errorf("the %d attention heads must share hidden_size (%d) equally", c.Heads, c.Hidden)
 	case c.HeadDim%2 != 0:
 		return Config{}, fmt.Errorf("head_dim (%d) must be even", c.HeadDim)

@@ -76,7 +76,10 @@ func (s Store) convert(ctx context.Context, source Source) (string, error) {
 
 func (c *Checkpoint) writeGGUF(ctx context.Context, f *os.File, name string) error {
 	const mostlyQ8, quantizationVersion = 7, 2
-	config, family := c.Config, c.Config.Family
+	config, family, describe := c.Config, c.Config.Family, c.describeDecoder
+	if isEncoder(family) {
+		family, describe = BERT, c.describeEncoder
+	}
 	var m gguf.Metadata
 	m.Text("general.architecture", family)
 	m.Text("general.name", name)
@@ -87,10 +90,6 @@ func (c *Checkpoint) writeGGUF(ctx context.Context, f *os.File, name string) err
 	m.Uint(family+".embedding_length", config.Hidden)
 	m.Uint(family+".feed_forward_length", config.Intermediate)
 	m.Uint(family+".attention.head_count", config.Heads)
-	describe := c.describeDecoder
-	if family == BERT {
-		describe = c.describeEncoder
-	}
 	if err := describe(&m); err != nil {
 		return err
 	}
@@ -100,6 +99,10 @@ func (c *Checkpoint) writeGGUF(ctx context.Context, f *os.File, name string) err
 		if tensor == nil {
 			return fmt.Errorf("%s: the weights lack tensor %q, which llama.cpp needs", c.dir, weight.Name)
 		}
+		var skipped int
+		if weight.GGUFName == "position_embd.weight" { // llama.cpp numbers positions from zero.
+			skipped, weight.Shape[0] = config.FirstPosition, config.Context
+		}
 		exact := weight.GGUFName == "position_embd.weight" || weight.GGUFName == "token_types.weight" // llama.cpp adds their rows as they are.
 		tensors = append(tensors, gguf.Tensor{Name: weight.GGUFName, Shape: weight.Shape, Exact: exact, ReadRow: func(dst []float32, row int) error {
 			if family == Llama && weight.RotaryHeads > 0 {
@@ -107,7 +110,7 @@ func (c *Checkpoint) writeGGUF(ctx context.Context, f *os.File, name string) err
 				inHead := row % config.HeadDim
 				row += inHead%2*config.HeadDim/2 + inHead/2 - inHead
 			}
-			return tensor.ReadFloats(dst, row*len(dst))
+			return tensor.ReadFloats(dst, (skipped+row)*len(dst))
 		}})
 	}
 	return gguf.Write(ctx, f, &m, tensors)

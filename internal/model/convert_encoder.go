@@ -12,7 +12,7 @@ import (
 // describeEncoder adds what llama.cpp needs to know of a BERT beyond its shape.
 func (c *Checkpoint) describeEncoder(m *gguf.Metadata) error {
 	if c.Config.Classifier {
-		return errors.New("llama.cpp gives both texts of a pair one token type, which changes this cross-encoder's scores: run it on the built-in engine")
+		return errors.New("a cross-encoder is not converted, since llama.cpp gives both texts of a pair one token type, which changes BERT's scores: run it on the built-in engine")
 	}
 	recipe, err := ReadRecipe(c.dir)
 	if err != nil {

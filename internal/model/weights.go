@@ -15,16 +15,24 @@ const outputWeight = "lm_head.weight"
 
 // Weights lists the model's tensors in the order of the forward pass.
 func (c Config) Weights() []Weight {
-	if c.Family == BERT {
+	if isEncoder(c.Family) {
 		return c.encoderWeights()
 	}
 	return c.decoderWeights()
 }
 
+// Pooler names the matrix that a cross-encoder applies before its classifier.
+func (c Config) Pooler() string {
+	if c.Family == XLMRoBERTa {
+		return "classifier.dense"
+	}
+	return "pooler.dense"
+}
+
 func (c Config) encoderWeights() []Weight {
 	all := []Weight{
 		{"embeddings.word_embeddings.weight", "token_embd.weight", []int{c.Vocab, c.Hidden}, 0},
-		{"embeddings.position_embeddings.weight", "position_embd.weight", []int{c.Context, c.Hidden}, 0},
+		{"embeddings.position_embeddings.weight", "position_embd.weight", []int{c.FirstPosition + c.Context, c.Hidden}, 0},
 		{"embeddings.token_type_embeddings.weight", "token_types.weight", []int{c.TokenTypes, c.Hidden}, 0},
 	}
 	withBias := func(name, ggufName string, shape ...int) {
@@ -45,7 +53,7 @@ func (c Config) encoderWeights() []Weight {
 		add("output.LayerNorm", "layer_output_norm", c.Hidden)
 	}
 	if c.Classifier {
-		withBias("pooler.dense", "cls", c.Hidden, c.Hidden)
+		withBias(c.Pooler(), "cls", c.Hidden, c.Hidden)
 		withBias("classifier", "cls.output", 1, c.Hidden)
 	}
 	return all

@@ -106,6 +106,8 @@ func FuzzDefinition(f *testing.F) {
 	}
 	f.Add(tiny, "It's 42<|im_end|>\xff  \n")
 	f.Add([]byte(`{"pre_tokenizer":{"type":"ByteLevel"},"model":{"vocab":{"a":0,"aa":1},"merges":[["a","a"]]}}`), strings.Repeat("a", 99)+"b")
+	f.Add([]byte(`{"normalizer":{"type":"Precompiled","precompiled_charsmap":"BAAAAAAAAAA="},"pre_tokenizer":{"type":"Metaspace","replacement":"▁"},"model":{"unk_id":0,"vocab":[["a",-1]]}}`), "a é\xff")
+	f.Add([]byte(`{"normalizer":{"type":"BertNormalizer"},"pre_tokenizer":{"type":"BertPreTokenizer"},"model":{"unk_token":"a","max_input_chars_per_word":9,"vocab":{"a":0}}}`), "aa, é\xff")
 	f.Fuzz(func(t *testing.T, data []byte, text string) {
 		tok, err := parse(data)
 		if err != nil {

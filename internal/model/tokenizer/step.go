@@ -32,6 +32,8 @@ type step struct {
 	Replacement   string `json:"replacement"`
 	PrependScheme string `json:"prepend_scheme"`
 	Split         *bool  `json:"split"`
+	StripLeft     bool   `json:"strip_left"`
+	StripRight    bool   `json:"strip_right"`
 	Charsmap      []byte `json:"precompiled_charsmap"`
 	bertNormalizer
 	templateFile
@@ -72,6 +74,8 @@ func (s *step) String() string {
 		return fmt.Sprintf("Split(%s, %s, invert=%t)", s.Pattern.Regex, s.Behavior, s.Invert)
 	case s.Type == "Replace":
 		return fmt.Sprintf("Replace(%q, %q)", s.Pattern.Regex, s.Content)
+	case s.Type == "Strip":
+		return fmt.Sprintf("Strip(left=%t, right=%t)", s.StripLeft, s.StripRight)
 	case s.Type == "Digits":
 		return fmt.Sprintf("Digits(individual_digits=%t)", s.Individual)
 	case s.Type == "ByteLevel":

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
+	"unicode"
 
 	"github.com/tidwall/gjson"
 )
@@ -50,7 +52,6 @@ func parseSubwords(data []byte) (*Subwords, error) {
 	var f struct {
 		stages
 		Model struct {
-			Type         string `json:"type"`
 			UnknownToken string `json:"unk_token"`
 			UnknownID    *int32 `json:"unk_id"`
 			Prefix       string `json:"continuing_subword_prefix"`
@@ -73,19 +74,19 @@ func parseSubwords(data []byte) (*Subwords, error) {
 		d.Uncased = d.Uncased || s.Lowercase && isSet(s.StripAccents, true)
 		d.Charsmap = append(d.Charsmap, s.Charsmap...)
 	}
-	switch {
+	switch kind := modelType(data); {
 	case f.Model.ByteFallback:
 		return nil, unsupported("byte_fallback (SentencePiece)")
-	case f.Model.Type == wordPieceModel:
+	case kind == wordPieceModel:
 		err = d.readWordPieces(vocab)
 		d.index()
 		d.Unknown = d.find([]byte(f.Model.UnknownToken))
-	case f.Model.Type == unigramModel && f.Model.UnknownID != nil:
+	case kind == unigramModel && f.Model.UnknownID != nil:
 		err = d.readScoredPieces(vocab)
 		d.index()
 		d.Unknown = *f.Model.UnknownID
 	default:
-		return nil, unsupported(fmt.Sprintf("an encoder's tokenizer model %q, or one with no unknown token,", f.Model.Type))
+		return nil, unsupported(fmt.Sprintf("an encoder's tokenizer model %q, or one with no unknown token,", kind))
 	}
 	if err == nil && (d.Unknown < 0 || int(d.Unknown) >= len(d.ends)) {
 		err = errors.New("the unknown token is not in the vocabulary")
@@ -155,9 +156,11 @@ func newNormalizer(normalizer *step) (func(string) string, error) {
 				return nil, damaged(err)
 			}
 			steps = append(steps, table.normalize)
-		case `Replace(" {2,}", " ")`:
+		case "Strip(left=false, right=true)":
+			steps = append(steps, func(text string) string { return strings.TrimRightFunc(text, unicode.IsSpace) })
+		case `Replace(" {2,}", " ")`, `Replace(" {2,}", "` + wordMark + `")`:
 			spaces := regexp.MustCompile(s.Pattern.Regex)
-			steps = append(steps, func(text string) string { return spaces.ReplaceAllLiteralString(text, " ") })
+			steps = append(steps, func(text string) string { return spaces.ReplaceAllLiteralString(text, s.Content) })
 		default:
 			return nil, unsupported(fmt.Sprintf("the normalizer %q", &s))
 		}

@@ -56,6 +56,10 @@ func TestUnigramTakesTheBestSumAndNotTheLongestToken(t *testing.T) {
 	})
 }
 
+func TestAnOlderFileThatNamesNoModelIsKnownByItsSettings(t *testing.T) {
+	expectTokens(t, load(t, writeTokenizer(t, strings.Replace(tinyUnigram, `"type": "Unigram", `, "", 1))), map[string][]int32{"ab": {1, 5}})
+}
+
 func TestAPairIsCutAtItsLongerText(t *testing.T) {
 	tok, first, second := load(t, modeltest.TinyBERT(t)), []int32{11, 12, 13, 14, 15, 16}, []int32{21, 22, 23, 24, 25, 26}
 	for _, c := range []struct{ first, second, keptFirst, keptSecond int }{{2, 3, 2, 3}, {1, 6, 1, 4}, {6, 1, 4, 1}, {6, 6, 2, 3}, {6, 4, 3, 2}, {0, 6, 0, 5}} {

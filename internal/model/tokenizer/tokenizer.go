@@ -43,7 +43,7 @@ func read[T any](dir string, parse func(data []byte) (*T, error)) (*T, error) {
 }
 
 func parse(data []byte) (*Tokenizer, error) {
-	if kind := gjson.GetBytes(data, "model.type").Str; kind == wordPieceModel || kind == unigramModel {
+	if kind := modelType(data); kind == wordPieceModel || kind == unigramModel {
 		definition, err := parseSubwords(data)
 		if err != nil {
 			return nil, err
@@ -55,6 +55,19 @@ func parse(data []byte) (*Tokenizer, error) {
 		return nil, err
 	}
 	return definition.compile()
+}
+
+// modelType names the kind of vocabulary. An older file does not say, and is known by its settings.
+func modelType(data []byte) string {
+	switch named := gjson.GetBytes(data, "model.type").Str; {
+	case named != "":
+		return named
+	case gjson.GetBytes(data, "model.unk_id").Exists():
+		return unigramModel
+	case gjson.GetBytes(data, "model.max_input_chars_per_word").Exists():
+		return wordPieceModel
+	}
+	return "BPE"
 }
 
 func unsupported(what string) error {
