@@ -22,7 +22,7 @@ const (
 	offerItems    = 2048
 	offerBytes    = 1 << 20
 
-	minPoll, maxPoll = 20 * time.Millisecond, 500 * time.Millisecond
+	minPoll, maxPoll = 20 * time.Millisecond, time.Second
 )
 
 var errLeftOut = errors.New("the gateway has finished the batch without this key: it has failed there, or is held under another batch")
@@ -166,8 +166,7 @@ func takeErrors(failures []keyError, take taker) error {
 // collect reads a batch's results until the gateway has finished it. Another gateway's counts are
 // trusted less: there it ends as soon as complete reports that every key has come.
 func (d *dispatch) collect(ctx context.Context, batchID string, take taker, complete func() bool) error {
-	pauses := backoff.Backoff{Min: minPoll, Max: maxPoll}
-	for since := 0; ; {
+	for since, lastResult := 0, time.Now(); ; {
 		page, err := retrying(ctx, d, func() (resultPage, bool, error) { return d.Client.page(ctx, batchID, since) })
 		if err != nil {
 			return err
@@ -191,12 +190,11 @@ func (d *dispatch) collect(ctx context.Context, batchID string, take taker, comp
 		case page.Next == nil && since > 2*page.Total+pageRows:
 			return errors.New("the gateway repeats its results: it does not take since as the number already read")
 		case len(page.Results) > 0:
-			d.giveUpTime = time.Now().Add(d.Patience.Midway)
-			pauses.Reset()
+			lastResult, d.giveUpTime = time.Now(), time.Now().Add(d.Patience.Midway)
 		case time.Now().After(d.giveUpTime):
 			return fmt.Errorf("the gateway has done %d of %d keys and gives no more: %s", page.Done, page.Total,
 				fleet.Printable(cmp.Or(page.Problem, "does it have a Satellite or an agent of its space?")))
-		case !pauses.Wait(ctx):
+		case !backoff.Sleep(ctx, min(minPoll+time.Since(lastResult)/4, maxPoll)):
 			return ctx.Err()
 		}
 	}

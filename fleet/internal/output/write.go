@@ -171,6 +171,7 @@ type chunk struct {
 	first                  int
 	rows                   []Row
 	vectors, keys, origins []byte
+	scratch                []byte
 }
 
 func (c *chunk) fetch(content Content, from int) error {
@@ -204,7 +205,8 @@ func (c *chunk) appendVector(f *File, r Row) (o origin, err error) {
 	start := len(c.vectors)
 	if r.Vector != nil {
 		c.vectors = f.format.encode(c.vectors, r.Key, r.Vector)
-		return origin{input: r.Input, rowSum: crc32.ChecksumIEEE(c.vectors[start:]), vectorSum: markOf(r.Vector)}, nil
+		c.scratch = r.Vector.AppendBytes(c.scratch[:0])
+		return origin{input: r.Input, rowSum: crc32.ChecksumIEEE(c.vectors[start:]), vectorSum: crc32.ChecksumIEEE(c.scratch)}, nil
 	}
 	old, found := f.Row(r.Key)
 	if !found {
