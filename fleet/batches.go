@@ -37,6 +37,10 @@ func (r *rules) dispatch(now time.Time) {
 		}
 		r.backlog = append(r.backlog, new(batch{}.with(keys)))
 	}
+	// While nobody can work, callers that have given up must not pile up.
+	for len(r.backlog) > 0 && !slices.ContainsFunc(r.backlog[0].keys, r.isNeeded) {
+		r.backlog = r.backlog[1:]
+	}
 	usable := r.readyMembers(func(m *member) bool { return !r.isTied(m) })
 	if len(usable) == 0 { // Long inputs make a worker late, and it can still take express batches.
 		usable = slices.DeleteFunc(slices.Clone(r.members), func(m *member) bool { return m.state != admitted || m.away || r.isTied(m) })

@@ -132,6 +132,7 @@ func (r *rules) plan(now time.Time) Status {
 	}
 	if !r.hasWork() {
 		r.progressed, r.backlog = time.Time{}, nil
+		clear(r.strikes)
 		return Status{Idle: true}
 	}
 	status := Status{Stall: stall, Quiet: now.Sub(r.progressed), hopeless: stall != nil, midway: r.midway}

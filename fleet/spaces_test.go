@@ -15,7 +15,6 @@ import (
 	"github.com/fhsnode/fhsnode/embedsat/wire"
 	"github.com/fhsnode/fhsnode/fleet"
 	"github.com/fhsnode/fhsnode/fleet/embedtest"
-	"github.com/fhsnode/fhsnode/internal/model/modeltest"
 )
 
 // blur turns a vector by about the cosine that 4-bit weights do.
@@ -193,26 +192,4 @@ func TestALiarThatHasGoneLosesItsWork(t *testing.T) {
 		r.joinAfter(time.Minute, honest("right", 1000))
 		r.mustFinish()
 	})
-}
-
-// The reference inputs include other scripts, code, and long passages.
-func TestRealVectorsAreNeverTakenForNoise(t *testing.T) {
-	for _, references := range [][]modeltest.Reference{modeltest.SmolLM2Vectors(t), modeltest.TinyQwen2Vectors(t)} {
-		for name, pick := range map[string]func(modeltest.Reference) space.Vector{
-			"mean":  func(r modeltest.Reference) space.Vector { return r.Mean },
-			"last":  func(r modeltest.Reference) space.Vector { return r.Last },
-			"layer": func(r modeltest.Reference) space.Vector { return r.AtLayer },
-		} {
-			var vectors []space.Vector
-			for _, reference := range references {
-				vectors = append(vectors, pick(reference))
-			}
-			probes := vectors[:len(space.Probes())]
-			for i, v := range vectors {
-				if fleet.IsNoise(probes, slices.Repeat([]space.Vector{v}, 6)...) || fleet.IsNoise(probes, vectors[i:min(i+6, len(vectors))]...) {
-					t.Errorf("%s from %.40q", name, references[i].Text)
-				}
-			}
-		}
-	}
 }

@@ -171,7 +171,6 @@ type chunk struct {
 	first                  int
 	rows                   []Row
 	vectors, keys, origins []byte
-	scratch                []byte
 }
 
 func (c *chunk) fetch(content Content, from int) error {
@@ -205,8 +204,12 @@ func (c *chunk) appendVector(f *File, r Row) (o origin, err error) {
 	start := len(c.vectors)
 	if r.Vector != nil {
 		c.vectors = f.format.encode(c.vectors, r.Key, r.Vector)
-		c.scratch = r.Vector.AppendBytes(c.scratch[:0])
-		return origin{input: r.Input, rowSum: crc32.ChecksumIEEE(c.vectors[start:]), vectorSum: crc32.ChecksumIEEE(c.scratch)}, nil
+		o = origin{input: r.Input, rowSum: crc32.ChecksumIEEE(c.vectors[start:])}
+		o.vectorSum = o.rowSum // A row of a .npy is its vector's bytes.
+		if _, isNpy := f.format.(npy); !isNpy {
+			o.vectorSum = markOf(r.Vector)
+		}
+		return o, nil
 	}
 	old, found := f.Row(r.Key)
 	if !found {
