@@ -2,12 +2,17 @@ package star
 
 import (
 	"encoding/json"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/fhsnode/fhsnode/internal/engine/enginetest"
 	"github.com/fhsnode/fhsnode/internal/model/modeltest"
+	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -84,5 +89,39 @@ func TestRealToolCall(t *testing.T) {
 		&proto.Message{Role: "tool", ToolCallId: answer.ToolCalls[0].Id, Content: "Sunny"})
 	if final := r.ask(request); !strings.Contains(final.Content, "Madrid") {
 		t.Errorf("%v", final)
+	}
+}
+
+func TestRealRouterIsOneStarThatLoadsOnlyWhatIsAskedFor(t *testing.T) {
+	file, dir := modeltest.GGUF(t, modeltest.SmolLM2(t)), t.TempDir()
+	for _, name := range []string{"first-Q8_0.gguf", "second.gguf"} {
+		if err := os.Symlink(file, filepath.Join(dir, name)); err != nil {
+			t.Skip("needs symbolic links:", err)
+		}
+	}
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	listener.Close()
+	_, port, _ := net.SplitHostPort(listener.Addr().String())
+	router := exec.CommandContext(t.Context(), "llama-server", "--models-dir", dir, "--port", port, "-t", "1", "-c", "1536", "-np", "3")
+	router.Env = append(os.Environ(), "HOME="+dir, "LLAMA_CACHE="+t.TempDir(), "HF_HOME="+t.TempDir()) // It would list cached models too.
+	router.Cancel = func() error { return router.Process.Signal(os.Interrupt) }                        // It then ends its models' processes.
+	router.WaitDelay = time.Minute
+	if err := router.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = router.Wait() })
+
+	r := newRig(t, Config{EngineURL: listener.Addr().String()}).start()
+	request := question(capitalQuestion, greedy(8))
+	request.Model = "second"
+	if answer := r.ask(request); !strings.Contains(answer.Content, "Paris") || answer.Report.Model != "second" {
+		t.Errorf("%v", answer)
+	}
+	status := r.await(func(s mission.Status) bool { return s.Ready && modelNames(s) == "second first" })
+	if status.Slots != 3 || status.Models[0].ContextWindow != 512 || !status.ModelDetails["first"].Unloaded {
+		t.Errorf("%+v", status)
 	}
 }

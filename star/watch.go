@@ -182,16 +182,20 @@ func (w *watcher) warnings() []string {
 		warnings = append(warnings, "the engine answers checks but has failed its latest chats; its own log says why")
 	}
 	for _, warning := range warnings {
-		w.tellOnce(warning, warning)
+		if w.isNews(warning) {
+			w.star.log.Warn("the Star is serving, but needs your attention", "why", warning)
+		}
 	}
 	return warnings
 }
 
-func (w *watcher) tellOnce(key, message string, attributes ...any) {
-	if !slices.Contains(w.told, key) {
-		w.told = append(w.told, key)
-		w.star.log.Warn(message, attributes...)
+// isNews is true only the first time that it is given a problem, so that each is logged once.
+func (w *watcher) isNews(problem string) bool {
+	if slices.Contains(w.told, problem) {
+		return false
 	}
+	w.told = append(w.told, problem)
+	return true
 }
 
 // markDown keeps the models in the status, so that callers wait for them to come back.
@@ -201,10 +205,10 @@ func (w *watcher) markDown(cause error) {
 	}
 	w.withdraw()
 	var status mission.Status
-	if w.last == nil {
-		w.tellOnce(cause.Error(), "waiting for the engine; check that it runs, and its URL and key", "why", cause.Error())
-	} else {
+	if w.last != nil {
 		status = w.last.status(w.star.config, w.star.cache.Load().Cache != nil)
+	} else if w.isNews(cause.Error()) {
+		w.star.log.Warn("waiting for the engine; check that it runs, and its URL and key", "why", cause.Error())
 	}
 	status.Ready, status.Problem, status.State = false, cause.Error(), beacon.Down
 	if failure, ok := errors.AsType[*engine.Error](cause); ok && failure.Loading {

@@ -1,12 +1,16 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"fmt"
+	"io"
 	"os"
 	"runtime"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/fhsnode/fhsnode/internal/model"
 	"github.com/fhsnode/fhsnode/star"
@@ -26,6 +30,13 @@ type starFlags struct {
 func (f starFlags) provide(_ context.Context, a *assembly, engine engineFlags) error {
 	config := f.config(engine)
 	config.Log = a.console.log
+	if f.ChatTemplate != "" {
+		template, err := readChatTemplate(f.ChatTemplate)
+		if err != nil {
+			return fmt.Errorf("--chat-template: %w", err)
+		}
+		config.EngineArgs = append(config.EngineArgs, "--chat-template", template)
+	}
 	if engine.Model != "" {
 		config.ModelID = cmp.Or(config.ModelID, model.ID(engine.Model))
 		config.Fetch = func(ctx context.Context, progress func(string)) (string, string, error) {
@@ -36,6 +47,21 @@ func (f starFlags) provide(_ context.Context, a *assembly, engine engineFlags) e
 	service, err := star.New(config)
 	a.star, a.config.Service = service, service
 	return err
+}
+
+// readChatTemplate undoes what an editor on Windows adds, which llama-server would put into every prompt.
+func readChatTemplate(path string) (string, error) {
+	const maxBytes = 100 << 10 // It must fit in one argument of a command.
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(decodeText(file), maxBytes+1))
+	if err == nil && (len(text) > maxBytes || !utf8.Valid(text) || !bytes.Contains(text, []byte("{{"))) {
+		err = fmt.Errorf("%s is not a Jinja template in UTF-8 of at most %d KiB", path, maxBytes>>10)
+	}
+	return strings.ReplaceAll(string(text), "\r\n", "\n"), err
 }
 
 // keepToOneCore leaves the others to the engine: no flood of gossip can take them, and a token wakes one thread, not two.
@@ -53,9 +79,6 @@ func (f starFlags) config(engine engineFlags) star.Config {
 	}
 	if len(f.ModelID) > 0 {
 		config.ModelID, config.MoreModelIDs = f.ModelID[0], f.ModelID[1:]
-	}
-	if f.ChatTemplate != "" {
-		config.EngineArgs = append(config.EngineArgs, "--chat-template-file", f.ChatTemplate)
 	}
 	if engine.Model == "" {
 		// Not an alias of --engine-url: a Satellite that shares the Star's environment must not take it.
