@@ -92,7 +92,7 @@ func (g *openAIGateway) embeddings(name string, texts ...string) (vectors [][]fl
 	return vectors, nil
 }
 
-func TestOfficialOpenAIClientsUseARealSwarm(t *testing.T) {
+func TestOfficialClientsUseARealSwarm(t *testing.T) {
 	needsModel(t)
 	m, name := newMachine(t), model.ID(model.Demo)
 	star := m.node("star", "--model", model.Demo, "--chat-template", enginetest.ToolTemplate(t), "--llama-flags=--threads 1")
@@ -140,11 +140,13 @@ func TestOfficialOpenAIClientsUseARealSwarm(t *testing.T) {
 		}
 	}
 
-	python := exec.CommandContext(t.Context(), cmp.Or(os.Getenv("FHSNODE_TEST_PYTHON"), "python3"), "testdata/openai_client.py", name)
-	python.Env = append(os.Environ(), "OPENAI_BASE_URL="+g.httpURL()+"/v1", "OPENAI_API_KEY="+gatewayToken, "no_proxy=127.0.0.1")
-	printed, err := python.CombinedOutput()
-	if t.Logf("Python:\n%s", printed); err != nil {
-		t.Errorf("Python's client: %v (`make test` installs it and sets FHSNODE_TEST_PYTHON)", err)
+	for _, script := range [][]string{{"testdata/openai_client.py", name}, {"testdata/dialect_clients.py", g.httpURL(), gatewayToken, name}} {
+		python := exec.CommandContext(t.Context(), cmp.Or(os.Getenv("FHSNODE_TEST_PYTHON"), "python3"), script...)
+		python.Env = append(os.Environ(), "OPENAI_BASE_URL="+g.httpURL()+"/v1", "OPENAI_API_KEY="+gatewayToken, "no_proxy=127.0.0.1")
+		printed, err := python.CombinedOutput()
+		if t.Logf("Python:\n%s", printed); err != nil {
+			t.Errorf("%s: %v (`make test` installs its clients and sets FHSNODE_TEST_PYTHON)", script[0], err)
+		}
 	}
 	if status := g.stop(); status != 0 || strings.Contains(g.log(), "France") || strings.Contains(g.log(), gatewayToken) {
 		t.Errorf("status %d, and the log must hold neither prompt nor token", status)
