@@ -370,6 +370,15 @@ func TestAResponseCanBeReferredToUnlessItWasNotStored(t *testing.T) {
 	})
 }
 
+func TestAGenerationGoesOnFromItsContext(t *testing.T) {
+	simulate(t, sayOK, func(s simulation) {
+		context := gjson.Get(s.expect("/api/generate", `{"system":"A","prompt":"Hi","stream":false}`, 200).Body.String(), "context").Raw
+		s.expect("/api/generate", `{"system":"B","prompt":"More","context":`+context+`}`, 200, `"context":[`)
+		s.expectRequest(`messages{role:"system" content:"B"} messages{role:"user" content:"Hi"} messages{role:"assistant" content:"OK"} messages{role:"user" content:"More"}`)
+		s.expect("/api/generate", `{"prompt":"More","context":[504,3575]}`, 400, "context is not that of a recent answer")
+	})
+}
+
 func TestAPromptThatIsTooLongGetsTheWordsThatClientsActOn(t *testing.T) {
 	simulate(t, func(*proto.ChatRequestMessage, mission.DetailedTurn) (*proto.ChatCompletedMessage, error) {
 		return nil, proto.Errorf(proto.InvalidArguments, "the prompt %s", proto.ContextExceeded)

@@ -108,13 +108,12 @@ func (m *Message) AddCall(id, name string, arguments body.Value) {
 	if arguments.IsString() {
 		text = []byte(arguments.Peek())
 	}
-	if err := m.AddCallText(id, name, string(text)); err != nil {
+	if err := m.addCall(id, name, string(text)); err != nil {
 		arguments.Invalid("must hold a JSON object: %s", proto.AsError(err).Message)
 	}
 }
 
-// AddCallText is AddCall for arguments that are not part of the request's JSON.
-func (m *Message) AddCallText(id, name, arguments string) error {
+func (m *Message) addCall(id, name, arguments string) error {
 	value, err := proto.ValueFromJSON([]byte(cmp.Or(arguments, "{}")))
 	m.ToolCalls = append(m.ToolCalls, &proto.ToolCall{Id: id, Type: "function", Function: &proto.ToolCallFunction{Name: name, Arguments: value}})
 	return err

@@ -12,7 +12,7 @@ import (
 	"github.com/fhsnode/fhsnode/proto"
 )
 
-const maxStops = 16
+const maxStops = 256
 
 // treatment is what the gateway does with a field that is given.
 type treatment func(*Request, body.Value)
@@ -128,10 +128,10 @@ func passOnSampler(q *Request, value body.Value) {
 	q.samplers[value.Key()] = value.JSON()
 }
 
-// readMaxTokens takes a negative count for no limit, as llama.cpp and Ollama do.
+// readMaxTokens takes a count below one for no limit, as Ollama does.
 func readMaxTokens(q *Request, value body.Value) {
 	count := value.Int32()
-	if count >= 0 && (q.Options.MaxTokens == nil || count < *q.Options.MaxTokens) {
+	if count > 0 && (q.Options.MaxTokens == nil || count < *q.Options.MaxTokens) {
 		q.Options.MaxTokens = &count
 	}
 }

@@ -25,11 +25,12 @@ const (
 // Service sends requests to the swarm's Stars.
 type Service struct {
 	Catalog  catalog.Catalog
+	Memory   *Memory
 	affinity *affinity
 }
 
 // NewService returns a Service that calls through the catalog's node.
-func NewService(models catalog.Catalog) *Service { return &Service{models, newAffinity()} }
+func NewService(models catalog.Catalog) *Service { return &Service{models, NewMemory(), newAffinity()} }
 
 // prepare settles the request's model, and fits its options to that model's Stars.
 func (s *Service) prepare(q *Request, record *reply.Record) (stars func() []beacon.Peer) {

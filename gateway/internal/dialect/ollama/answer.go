@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/fhsnode/fhsnode/gateway/internal/chat"
+	"github.com/fhsnode/fhsnode/proto"
 )
 
 // line is a whole answer, or a piece of one. A chat has Message, and a generation Response and Thinking.
@@ -18,6 +19,7 @@ type line struct {
 	Logprobs   []chat.Logprob `json:"logprobs,omitempty"`
 	Done       bool           `json:"done"`
 	DoneReason string         `json:"done_reason,omitempty"`
+	Context    []rune         `json:"context,omitempty"`
 	*timings
 }
 
@@ -59,10 +61,13 @@ func callsOf(parts ...*chat.Part) (calls []toolCall) {
 	return calls
 }
 
-// format writes one answer.
+// format reads one request and writes its answer.
 type format struct {
-	model     string
-	generates bool
+	model              string
+	generates, unloads bool
+	memory             *chat.Memory
+	// history is what a generation's context stands for.
+	history []*proto.Message
 }
 
 func (f *format) line(text, thinking string, calls []toolCall) line {
@@ -75,8 +80,8 @@ func (f *format) line(text, thinking string, calls []toolCall) line {
 	return next
 }
 
-func finished(last line, answer *chat.Answer) line {
-	last.Done, last.DoneReason = true, answer.FinishReason
+func (f *format) finished(last line, answer *chat.Answer) line {
+	last.Done, last.DoneReason, last.Context = true, answer.FinishReason, f.remember(answer)
 	if answer.FinishReason == chat.FinishToolCalls {
 		last.DoneReason = chat.FinishStop
 	}
@@ -93,7 +98,7 @@ func (f *format) Whole(answer *chat.Answer) any {
 	f.model = answer.Model
 	whole := f.line(answer.Joined(chat.Text), answer.Joined(chat.Reasoning), callsOf(answer.Parts...))
 	whole.Logprobs = chat.Logprobs(answer.Logprobs)
-	return finished(whole, answer)
+	return f.finished(whole, answer)
 }
 
 func (f *format) Write(stream *chat.Stream, event chat.Event) {
@@ -109,7 +114,7 @@ func (f *format) Write(stream *chat.Stream, event chat.Event) {
 	case event.Kind == chat.Close && part.Kind == chat.Call:
 		next = f.line("", "", callsOf(part))
 	case event.Kind == chat.Finish:
-		next = finished(f.line("", "", nil), event.Answer)
+		next = f.finished(f.line("", "", nil), event.Answer)
 	case event.Kind == chat.Fail:
 		stream.Line(ErrorShape(event.Failure))
 		return

@@ -28,7 +28,7 @@ func (a api) embedField(w http.ResponseWriter, r *http.Request, name string) (*e
 	err := body.Read(w, r, func(fields *body.Object) {
 		result.Model, texts = fields.Get("model").Required(), fields.Get(name).Texts(maxInputs)
 		dimensions = int(fields.Get("dimensions").Int32())
-		truncate = fields.Get("truncate").Bool()
+		truncate = fields.Get("truncate").Bool() || !fields.Get("truncate").Given() // That is the default of Ollama's API.
 		fields.Skip("keep_alive", "options")
 	})
 	if err != nil {

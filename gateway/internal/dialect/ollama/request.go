@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/fhsnode/fhsnode/gateway/internal/body"
@@ -31,7 +32,7 @@ type api struct {
 func Routes(service *chat.Service, embedder Embedder) map[string]reply.Handler {
 	a := api{service, embedder, time.Now().UTC()}
 	return map[string]reply.Handler{
-		"POST /api/chat": a.answer(parseChat, false), "POST /api/generate": a.answer(parseGenerate, true),
+		"POST /api/chat": a.answer(false), "POST /api/generate": a.answer(true),
 		"POST /api/embed": a.embed, "POST /api/embeddings": a.embedOne,
 		"GET /api/tags": a.tags, "GET /api/ps": a.running, "POST /api/show": a.show, "GET /api/version": version,
 		"/api/": func(http.ResponseWriter, *http.Request) error {
@@ -48,20 +49,16 @@ func ErrorShape(failure *reply.Error) json.RawMessage {
 	return chat.Marshal(map[string]string{"error": failure.Message})
 }
 
-func (a api) answer(parse func(*chat.Request, *body.Object), generates bool) reply.Handler {
+func (a api) answer(generates bool) reply.Handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		emptyReason := "load"
-		q, err := chat.Read(w, r, func(q *chat.Request, fields *body.Object) {
-			parse(q, fields)
-			parseShared(q, fields)
-			if keep := fields.Get("keep_alive"); keep.Given() && (!keep.Asks() || keep.IsString() && slices.Contains([]string{"0", "0s"}, keep.Peek())) {
-				emptyReason = "unload"
-			}
-		})
+		answer := &format{generates: generates, memory: a.service.Memory}
+		q, err := chat.Read(w, r, answer.parse)
 		if err != nil {
 			return err
 		}
-		answer := &format{model: q.Model, generates: generates}
+		if q.Options.NoStore {
+			answer.history = nil
+		}
 		if len(q.Messages) > 0 {
 			return a.service.Answer(w, r, q, answer)
 		}
@@ -70,13 +67,22 @@ func (a api) answer(parse func(*chat.Request, *body.Object), generates bool) rep
 			return err
 		}
 		done := answer.line("", "", nil)
-		done.Done, done.DoneReason = true, emptyReason
+		done.Done, done.DoneReason = true, "load"
+		if answer.unloads {
+			done.DoneReason = "unload"
+		}
 		reply.JSON(w, http.StatusOK, done)
 		return nil
 	}
 }
 
-func parseShared(q *chat.Request, fields *body.Object) {
+func (f *format) parse(q *chat.Request, fields *body.Object) {
+	if f.generates {
+		f.parseGenerate(q, fields)
+	} else {
+		parseChat(q, fields)
+	}
+	f.model, f.unloads = q.Model, slices.Contains([]string{`0`, `"0"`, `"0s"`}, string(fields.Get("keep_alive").JSON()))
 	q.Stream = q.Stream || !fields.Get("stream").Given()
 	q.ReadLogprobs(fields)
 	q.ReadOptions(fields.Object("options"))
@@ -88,8 +94,7 @@ func parseShared(q *chat.Request, fields *body.Object) {
 	}
 }
 
-func parseGenerate(q *chat.Request, fields *body.Object) {
-	fields.Get("context").Refuse("send the earlier turns as messages to /api/chat")
+func (f *format) parseGenerate(q *chat.Request, fields *body.Object) {
 	prompt, system, images := fields.Get("prompt").Peek(), fields.Get("system").Peek(), fields.Get("images")
 	q.Options.Suffix = fields.Get("suffix").Text()
 	q.Options.Raw = fields.Get("raw").Bool() || q.Options.Suffix != ""
@@ -98,10 +103,18 @@ func parseGenerate(q *chat.Request, fields *body.Object) {
 	}
 	if q.Options.Raw {
 		images.Refuse("with raw or suffix")
-	} else if system != "" {
+		q.AddMessage("user").AddText(prompt)
+		return
+	}
+	if system != "" {
 		q.AddMessage("system").AddText(system)
 	}
+	start := len(q.Messages)
+	if earlier := fields.Get("context"); !earlier.IsEmpty() {
+		f.resume(q, earlier)
+	}
 	addContent(q.AddMessage("user"), prompt, images)
+	f.history = q.Messages[start:]
 }
 
 // addContent puts the images first, as Ollama does.
@@ -117,7 +130,10 @@ func parseChat(q *chat.Request, fields *body.Object) {
 	var openCalls []*proto.ToolCall
 	calls := 0
 	for message := range fields.Get("messages").Objects(chat.MaxMessages) {
-		m := q.AddMessage(message.Get("role").OneOf("system", "user", "assistant", "tool"))
+		m := q.AddMessage(strings.ToLower(message.Get("role").Text()))
+		if !slices.Contains([]string{"system", "user", "assistant", "tool"}, m.Role) {
+			message.Get("role").Invalid("must be system, user, assistant or tool")
+		}
 		addContent(m, message.Get("content").Peek(), message.Get("images"))
 		m.AddReasoning(message.Get("thinking").Peek())
 		for call := range message.Get("tool_calls").Objects(chat.MaxTools) {

@@ -2,6 +2,8 @@ package responses
 
 import (
 	"cmp"
+	"strconv"
+	"strings"
 
 	"github.com/fhsnode/fhsnode/gateway/internal/chat"
 	"github.com/fhsnode/fhsnode/proto"
@@ -71,11 +73,24 @@ type content struct {
 
 // format reads one request and writes its answer.
 type format struct {
-	memory   *memory
+	memory   *chat.Memory
 	response response
 	history  []*proto.Message
 	grouped  map[string]toolName
 	sequence int
+}
+
+// keyOf returns the random part of an id, which a response shares with its items.
+func keyOf(id string) string {
+	_, rest, _ := strings.Cut(id, "_")
+	key, _, _ := strings.Cut(rest, "_")
+	return key
+}
+
+var itemPrefixes = map[chat.PartKind]string{chat.Reasoning: "rs_", chat.Text: "msg_", chat.Call: "fc_"}
+
+func itemID(responseID string, part *chat.Part) string {
+	return itemPrefixes[part.Kind] + keyOf(responseID) + "_" + strconv.Itoa(part.Index)
 }
 
 // contentOf puts reasoning in a summary, which is what clients show by default.
@@ -122,7 +137,7 @@ func (f *format) head(answer *chat.Answer, status string) *response {
 // finish returns the whole response. It stores it first, since a client may refer to it at once.
 func (f *format) finish(answer *chat.Answer) *response {
 	if f.response.Store {
-		f.memory.put(f.response.ID, f.history, answer.Parts)
+		f.memory.Put(keyOf(f.response.ID), f.history, answer.Parts)
 	}
 	whole, counts := f.head(answer, "completed"), answer.Usage
 	for _, part := range answer.Parts {

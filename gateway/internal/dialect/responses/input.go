@@ -12,7 +12,7 @@ import (
 // conversation turns a list of items into messages.
 type conversation struct {
 	*chat.Request
-	memory *memory
+	memory *chat.Memory
 	// turn is the assistant's message that its reasoning, text and calls are gathered in, until someone else speaks.
 	turn *chat.Message
 }
@@ -115,8 +115,8 @@ func addPart(m *chat.Message, kind string, part *body.Object) {
 }
 
 // recall finds the earlier response that has the id, or whose item has it.
-func (c *conversation) recall(id body.Value) (*stored, bool) {
-	earlier, ok := c.memory.get(id.Peek())
+func (c *conversation) recall(id body.Value) (*chat.Stored, bool) {
+	earlier, ok := c.memory.Get(keyOf(id.Peek()))
 	if !ok {
 		id.Fail(&reply.Error{
 			Status: http.StatusBadRequest, Code: "previous_response_not_found", Param: id.Path(),
@@ -129,24 +129,16 @@ func (c *conversation) recall(id body.Value) (*stored, bool) {
 // resume starts from an earlier response's input and output.
 func (c *conversation) resume(id body.Value) {
 	if earlier, ok := c.recall(id); ok {
-		c.Messages = slices.Clone(earlier.history)
+		c.Messages = slices.Clone(earlier.History)
 		c.addOutput(earlier, "")
 	}
 }
 
 // addOutput adds the item of an earlier response that has the id, or all of them if id is empty.
-func (c *conversation) addOutput(earlier *stored, id string) {
-	for _, part := range earlier.output {
-		if id != "" && id != itemID(earlier.id, part) || part.CutShort {
-			continue
-		}
-		switch m := c.message("assistant"); part.Kind {
-		case chat.Reasoning:
-			m.AddReasoning(part.Text())
-		case chat.Text:
-			m.AddText(part.Text())
-		case chat.Call:
-			_ = m.AddCallText(part.ID, part.Name, part.Text()) // The Star has carried these arguments before.
+func (c *conversation) addOutput(earlier *chat.Stored, id string) {
+	for _, part := range earlier.Output {
+		if id == "" || id == itemID(id, part) {
+			c.message("assistant").AddPart(part)
 		}
 	}
 }

@@ -12,9 +12,8 @@ import (
 
 // Routes returns the dialect's handlers by pattern.
 func Routes(service *chat.Service) map[string]reply.Handler {
-	kept := newMemory()
 	read := func(w http.ResponseWriter, r *http.Request) (*chat.Request, *format, error) {
-		answer := &format{memory: kept, response: response{ID: chat.NewID("resp_"), Object: "response"}}
+		answer := &format{memory: service.Memory, response: response{ID: chat.NewID("resp_"), Object: "response"}}
 		q, err := chat.Read(w, r, answer.parse)
 		answer.response.Store = !q.Options.NoStore
 		return q, answer, err
