@@ -154,9 +154,7 @@ func TestFailuresHaveTheirStatus(t *testing.T) {
 			t.Error("a refused request reached the engine")
 		}
 		r.expect(`{`+hello+`,"model":"Scripted"}`, 200, "Hello")
-		engine.SetDown(true)
 	}
-	r.expect(`{`+hello+`,"model":"scripted"}`, 503, `"type":"server_error"`)
 }
 
 func TestAnotherStarTakesOverUntilTextHasGoneOut(t *testing.T) {

@@ -15,11 +15,13 @@ import (
 
 	"golang.org/x/net/netutil"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/fhsnode/fhsnode/mission"
 )
 
 const (
 	// maxConnections leaves room beyond a caller's full queue, so that the next request gets its 429.
-	maxConnections = 4096 + 512
+	maxConnections = mission.MaxMissions + 512
 	maxHeaderBytes = 256 << 10 // A cache lookup has a whole prompt in its URL.
 	maxBodyBytes   = 32 << 20
 	minTokenLength = 16
