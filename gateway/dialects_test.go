@@ -429,9 +429,9 @@ func TestOllamasClientsCanListAndLoadModels(t *testing.T) {
 
 func TestAStarsTextStaysOutOfHeaders(t *testing.T) {
 	simulate(t, func(*proto.ChatRequestMessage, mission.DetailedTurn) (*proto.ChatCompletedMessage, error) {
-		return &proto.ChatCompletedMessage{Report: &proto.ChatReport{Cached: true, Producer: "x\r\nSet-Cookie: a", Cid: "\x1b[2J"}}, nil
+		return &proto.ChatCompletedMessage{Report: &proto.ChatReport{Cached: true, Reasoning: "Hm.", Producer: "x\r\nSet-Cookie: a", Cid: "\x1b[2J"}}, nil
 	}, func(s simulation) {
-		header := s.expect(chatPath, `{`+hello+`}`, 200).Header()
+		header := s.expect(chatPath, `{`+hello+`}`, 200, `"reasoning":"Hm."`).Header()
 		if len(header) != 3 || header.Get("X-FHS-Cache") != "hit" {
 			t.Error(header)
 		}

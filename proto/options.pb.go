@@ -682,8 +682,10 @@ type ChatReport struct {
 	Cid      string `protobuf:"bytes,7,opt,name=cid,proto3" json:"cid,omitempty"`
 	// How many of the prompt's tokens the engine had already computed.
 	CachedPromptTokens int32 `protobuf:"varint,8,opt,name=cached_prompt_tokens,json=cachedPromptTokens,proto3" json:"cached_prompt_tokens,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// For a cached answer, if details were asked for: what the model thought before it wrote the text.
+	Reasoning     string `protobuf:"bytes,9,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ChatReport) Reset() {
@@ -772,6 +774,13 @@ func (x *ChatReport) GetCachedPromptTokens() int32 {
 	return 0
 }
 
+func (x *ChatReport) GetReasoning() string {
+	if x != nil {
+		return x.Reasoning
+	}
+	return ""
+}
+
 var File_options_proto protoreflect.FileDescriptor
 
 const file_options_proto_rawDesc = "" +
@@ -856,7 +865,7 @@ const file_options_proto_rawDesc = "" +
 	"\fTokenLogprob\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\fR\x05token\x12\x18\n" +
 	"\alogprob\x18\x02 \x01(\x01R\alogprob\x12&\n" +
-	"\x03top\x18\x03 \x03(\v2\x14.fhs.v1.TokenLogprobR\x03top\"\x91\x02\n" +
+	"\x03top\x18\x03 \x03(\v2\x14.fhs.v1.TokenLogprobR\x03top\"\xaf\x02\n" +
 	"\n" +
 	"ChatReport\x12#\n" +
 	"\rfinish_reason\x18\x01 \x01(\tR\ffinishReason\x12#\n" +
@@ -866,7 +875,8 @@ const file_options_proto_rawDesc = "" +
 	"\x06cached\x18\x05 \x01(\bR\x06cached\x12\x1a\n" +
 	"\bproducer\x18\x06 \x01(\tR\bproducer\x12\x10\n" +
 	"\x03cid\x18\a \x01(\tR\x03cid\x120\n" +
-	"\x14cached_prompt_tokens\x18\b \x01(\x05R\x12cachedPromptTokensB\"Z github.com/fhsnode/fhsnode/protob\x06proto3"
+	"\x14cached_prompt_tokens\x18\b \x01(\x05R\x12cachedPromptTokens\x12\x1c\n" +
+	"\treasoning\x18\t \x01(\tR\treasoningB\"Z github.com/fhsnode/fhsnode/protob\x06proto3"
 
 var (
 	file_options_proto_rawDescOnce sync.Once

@@ -197,12 +197,14 @@ func (c *cachedChat) lookup() *proto.ChatCompletedMessage {
 	if !ok || c.request.MaxTokens > 0 && max(hit.Generated, len(hit.Tokens)+1) > c.request.MaxTokens {
 		return nil
 	}
-	c.replayReasoning(hit.Reasoning)
+	if c.details == nil {
+		hit.Reasoning = ""
+	}
 	return &proto.ChatCompletedMessage{
 		Content: hit.Text,
 		Report: &proto.ChatReport{
 			FinishReason: chat.FinishStop, PromptTokens: int32(len(c.question.Tokens)), CompletionTokens: int32(max(hit.Generated, len(hit.Tokens))),
-			Model: hit.Model.Name, Cached: true, Producer: string(hit.Writer), Cid: hit.CID,
+			Model: hit.Model.Name, Cached: true, Producer: string(hit.Writer), Cid: hit.CID, Reasoning: hit.Reasoning,
 		},
 	}
 }

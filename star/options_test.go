@@ -132,7 +132,7 @@ func TestReasoningReachesOnlyCallersThatAskForItAlsoFromTheCache(t *testing.T) {
 		answer, err := r.Chat(t.Context(), question("Hi", options), &mission)
 		r.stores.Wait()
 		if err != nil || answer.Content != "Four." || answer.Report.Cached != (i == 1) || answer.Report.CompletionTokens != 3 ||
-			(mission.details.Take().GetReasoning() == "Let me see.") != (options != nil) {
+			(mission.details.Take().GetReasoning()+answer.Report.Reasoning == "Let me see.") != (options != nil) {
 			t.Errorf("%v: %v, %v", options, answer, err)
 		}
 	}

@@ -143,7 +143,7 @@ func (a *assembler) finish(result *mission.ChatResult) error {
 		a.closePart()
 	}
 	a.holding = false
-	a.extend(Reasoning, rest(result.Details.GetReasoning(), a.reasoningBytes))
+	a.extend(Reasoning, rest(cmp.Or(result.Details.GetReasoning(), report.GetReasoning()), a.reasoningBytes))
 	a.extend(Text, rest(result.Content, a.textBytes))
 	for _, call := range result.ToolCalls[min(a.calls, len(result.ToolCalls)):] {
 		a.openCall(call.GetId(), call.GetFunction().GetName())
