@@ -1,7 +1,9 @@
 package gateway
 
 import (
+	"cmp"
 	"io"
+	"math/rand/v2"
 	"net/http"
 	"slices"
 	"strings"
@@ -16,8 +18,9 @@ import (
 
 // BenchmarkDialects streams one answer in each dialect in turn, through a gateway and a Star in this process,
 // from an engine that takes no time. It reports each one's median time as a share of that of Chat Completions.
+// Its second route, /chat/completions, runs the same code, and so shows the noise.
 func BenchmarkDialects(b *testing.B) {
-	const rounds = 200
+	const rounds = 400
 	service, err := star.New(star.Config{EngineURL: enginetest.Start(b, enginetest.Config{Slots: 4, ContextTokens: 1 << 20, Chat: enginetest.Instant(16).Chat}).URL})
 	if err != nil {
 		b.Fatal(err)
@@ -25,14 +28,14 @@ func BenchmarkDialects(b *testing.B) {
 	swarm := nodetest.Loopback(b)
 	provider := swarm.Add(node.Config{Service: service})
 	r := serve(b, swarm.Add(node.Config{}), provider)
-	paths := []string{chatPath, responsesPath, messagesPath, ollamaPath, "/api/generate", "/v1/completions"}
+	paths := []string{chatPath, responsesPath, messagesPath, ollamaPath, "/api/generate", "/v1/completions", "/chat/completions"}
 	for _, c := range []struct{ name, prompt string }{{"short", "Hi"}, {"100kB", strings.Repeat(`A line of 25 bytes here.\n`, 4000)}} {
 		b.Run(c.name, func(b *testing.B) {
 			times := map[string][]time.Duration{}
 			for b.Loop() {
-				for i := range rounds * len(paths) {
-					path := paths[(i+i/len(paths))%len(paths)]
-					body := `{"stream":true,` + strings.Replace(greetings[path], "Hi", c.prompt, 1) + `}`
+				for range rounds * len(paths) {
+					path := paths[rand.IntN(len(paths))]
+					body := `{"stream":true,` + strings.Replace(cmp.Or(greetings[path], hello), "Hi", c.prompt, 1) + `}`
 					began := time.Now()
 					response, err := http.Post(r.url+path, "application/json", strings.NewReader(body))
 					if err != nil {

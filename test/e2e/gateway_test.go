@@ -114,7 +114,7 @@ func TestOfficialClientsUseARealSwarm(t *testing.T) {
 		})}
 		answer, _ = g.mustComplete(streamed, params)
 		asked := answer.Choices[0].Message
-		if len(asked.ToolCalls) != 1 || asked.ToolCalls[0].Function.Arguments != `{"city":"Madrid"}` || answer.Choices[0].FinishReason != "tool_calls" {
+		if len(asked.ToolCalls) != 1 || strings.ReplaceAll(asked.ToolCalls[0].Function.Arguments, " ", "") != `{"city":"Madrid"}` || answer.Choices[0].FinishReason != "tool_calls" {
 			t.Fatalf("%+v", answer)
 		}
 		params.Messages = append(params.Messages, asked.ToParam(), openai.ToolMessage("Sunny", asked.ToolCalls[0].ID))

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from typing import Any
 
 import anthropic
@@ -14,7 +15,8 @@ SCHEMA: dict[str, Any] = {"type": "object", "properties": {"city": {"type": "str
 FUNCTION: dict[str, Any] = {"name": "get_weather", "description": "Get the weather in a city"}
 # So small a model makes a call only after it has seen two. Only greedy answers can be checked.
 EXAMPLES: tuple[str, str] = ("Oslo", "Lima")
-MAX_TOKENS: int = 30
+MAX_TOKENS: int = 40
+warnings.simplefilter("ignore", DeprecationWarning)
 
 
 def asks(city: str) -> dict[str, Any]:

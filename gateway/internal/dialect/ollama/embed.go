@@ -1,8 +1,10 @@
 package ollama
 
 import (
+	"errors"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/fhsnode/fhsnode/gateway/internal/body"
@@ -24,11 +26,11 @@ func (a api) embedField(w http.ResponseWriter, r *http.Request, name string) (*e
 	result, began := &embedReply{Embeddings: [][]float32{}}, time.Now()
 	var texts []string
 	var dimensions int
-	var truncate bool
+	var truncate, mayTruncate bool
 	err := body.Read(w, r, func(fields *body.Object) {
 		result.Model, texts = fields.Get("model").Required(), fields.Get(name).Texts(maxInputs)
 		dimensions = int(fields.Get("dimensions").Int32())
-		truncate = fields.Get("truncate").Bool() || !fields.Get("truncate").Given() // That is the default of Ollama's API.
+		truncate, mayTruncate = fields.Get("truncate").Bool(), !fields.Get("truncate").Given()
 		fields.Skip("keep_alive", "options")
 	})
 	if err != nil {
@@ -40,6 +42,11 @@ func (a api) embedField(w http.ResponseWriter, r *http.Request, name string) (*e
 		return result, err
 	}
 	result.Embeddings, result.PromptEvalCount, err = a.embedder.Embed(r.Context(), result.Model, dimensions, texts, truncate)
+	// Ollama cuts a long input by default. Most Satellites can read it whole, so it is cut only if they refuse it.
+	if refusal, ok := errors.AsType[*reply.Error](err); ok && mayTruncate && strings.HasPrefix(refusal.Param, "input[") {
+		reply.RecordOf(w).LeaveOut(name + ".overflow")
+		result.Embeddings, result.PromptEvalCount, err = a.embedder.Embed(r.Context(), result.Model, dimensions, texts, true)
+	}
 	result.TotalDuration, reply.RecordOf(w).PromptTokens = time.Since(began), result.PromptEvalCount
 	return result, err
 }

@@ -18,6 +18,7 @@ type model struct {
 	Type        string    `json:"type"`
 	DisplayName string    `json:"display_name"`
 	CreatedAt   time.Time `json:"created_at"`
+	Lifecycle   string    `json:"lifecycle"`
 }
 
 type modelList struct {
@@ -30,7 +31,10 @@ func newModelList(models catalog.Catalog) modelList {
 }
 
 func (l modelList) describe(name string) model {
-	return model{ID: name, Object: "model", Created: l.started.Unix(), OwnedBy: "fhs", Type: "model", DisplayName: name, CreatedAt: l.started}
+	return model{
+		ID: name, Object: "model", Created: l.started.Unix(), OwnedBy: "fhs",
+		Type: "model", DisplayName: name, CreatedAt: l.started, Lifecycle: "active",
+	}
 }
 
 func (l modelList) list(w http.ResponseWriter, _ *http.Request) error {
