@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -48,16 +49,18 @@ func TestAFrozenEngineGivesUpItsMissionsWithin15Seconds(t *testing.T) {
 
 func TestASlowEngineThatIsAliveKeepsItsMissions(t *testing.T) {
 	for name, c := range map[string]struct {
+		dialect enginetest.Dialect
 		prefill time.Duration
 		routes  map[string]http.HandlerFunc
 	}{
 		"it answers checks while it reads a prompt": {prefill: 5 * time.Minute},
 		"it streams but is too busy for checks":     {routes: map[string]http.HandlerFunc{"/v1/models": neverAnswer}},
+		"Ollama is busy loading the model":          {enginetest.Ollama, 5 * time.Minute, map[string]http.HandlerFunc{"/api/ps": neverAnswer}},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			r := startScripted(t, enginetest.Config{}, Config{})
+			r := startScripted(t, enginetest.Config{Dialect: c.dialect}, Config{})
 			synctest.Wait()
-			r.engine.Reconfigure(enginetest.Config{Routes: c.routes, Chat: func(reply *enginetest.Reply, _ enginetest.Request) {
+			r.engine.Reconfigure(enginetest.Config{Dialect: c.dialect, Routes: c.routes, Chat: func(reply *enginetest.Reply, _ enginetest.Request) {
 				time.Sleep(c.prefill)
 				for range 20 {
 					time.Sleep(3 * time.Second)
@@ -67,7 +70,7 @@ func TestASlowEngineThatIsAliveKeepsItsMissions(t *testing.T) {
 				reply.Finish("stop")
 			}})
 			_, err := r.try(question("Hi", nil))
-			if statuses, _ := r.history(); err != nil || len(statuses) != 1 {
+			if statuses, _ := r.history(); err != nil || slices.ContainsFunc(statuses, func(s mission.Status) bool { return !s.Ready }) {
 				t.Errorf("%s: %v, %+v", name, err, statuses)
 			}
 		})

@@ -58,7 +58,7 @@ func readChatTemplate(path string) (string, error) {
 	}
 	defer file.Close()
 	text, err := io.ReadAll(io.LimitReader(decodeText(file), maxBytes+1))
-	if err == nil && (len(text) > maxBytes || !utf8.Valid(text) || !bytes.Contains(text, []byte("{{"))) {
+	if err == nil && (len(text) > maxBytes || !utf8.Valid(text) || bytes.ContainsRune(text, 0) || !bytes.Contains(text, []byte("{{"))) {
 		err = fmt.Errorf("%s is not a Jinja template in UTF-8 of at most %d KiB", path, maxBytes>>10)
 	}
 	return strings.ReplaceAll(string(text), "\r\n", "\n"), err

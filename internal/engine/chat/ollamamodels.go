@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/fhsnode/fhsnode/internal/engine"
 )
@@ -104,6 +105,9 @@ func (m *Model) show(ctx context.Context) error {
 
 // loadedOnOllama gives the context of each loaded model. Ollama chooses it only when it loads one.
 func loadedOnOllama(ctx context.Context, client *engine.Client) map[string]int {
+	// An Ollama whose scheduler is busy loading a model is alive, so this must not use up the check's time.
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
 	var running struct {
 		Models []struct {
 			Name          string
