@@ -129,10 +129,8 @@ func (r *rules) sample(a *audit, from, upTo int) (samples Samples) {
 	for _, offset := range append([]int{upTo - 1 - from, a.lastOdd - from}, rand.Perm(upTo-from)...) {
 		id, current := r.Ledger.Made(a.author, from+offset)
 		if current && offset >= 0 && !picked[offset] && len(picked) < allSamples && weightOf(samples.Items) < maxWeight {
-			item, itemErr := r.Ledger.Item(id)
-			vector, err := r.Ledger.Vector(id)
-			picked[offset], r.err = true, cmp.Or(r.err, itemErr, err)
-			samples.Add(item, vector)
+			picked[offset] = true
+			samples.Add(r.Ledger.Item(id), r.Ledger.Vector(id))
 		}
 	}
 	return samples

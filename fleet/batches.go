@@ -74,10 +74,9 @@ func (r *rules) sendBatch(c *call, usable []*member, now time.Time) {
 		return !slices.Contains(m.calls, b.heldBy) && (!hadIt || !r.hasOther(m, b.refusedBy))
 	}, r.isNeeded)
 	for _, k := range c.batch.keys {
-		item, err := r.queue.Item(k.id)
-		c.items, r.err = append(c.items, item), cmp.Or(r.err, err)
+		c.items = append(c.items, r.queue.Item(k.id))
 	}
-	if len(c.items) > 0 && r.err == nil {
+	if len(c.items) > 0 {
 		c.onEnd = r.endBatch
 		r.start(c, now)
 	}

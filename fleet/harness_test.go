@@ -67,7 +67,7 @@ func (r *run) mustFinish(failed ...string) time.Duration {
 		r.t.Fatal(err)
 	}
 	for id, word := range r.words {
-		v, err := r.ledger.Vector(ledger.ID(id))
+		v, err := r.ledger.Vector(ledger.ID(id)), r.ledger.Flush()
 		if slices.Contains(failed, word) {
 			if v != nil || r.ledger.Failure(ledger.ID(id)) == "" {
 				r.t.Fatalf("%s should have failed", word)

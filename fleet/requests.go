@@ -85,11 +85,9 @@ func (q *requests) Pending() int { return len(q.needed) }
 
 func (q *requests) Needs(id ledger.ID) bool { return q.needed[id].request != nil }
 
-func (q *requests) Weight(id ledger.ID) int { return ledger.Weight(q.item(id)) }
+func (q *requests) Weight(id ledger.ID) int { return ledger.Weight(q.Item(id)) }
 
-func (q *requests) Item(id ledger.ID) (wire.Item, error) { return q.item(id), nil }
-
-func (q *requests) item(id ledger.ID) wire.Item { return q.needed[id].items[q.needed[id].index] }
+func (q *requests) Item(id ledger.ID) wire.Item { return q.needed[id].items[q.needed[id].index] }
 
 func (q *requests) Put(author string, id ledger.ID, result wire.Result) bool {
 	s, needed := q.needed[id]

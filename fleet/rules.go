@@ -30,7 +30,7 @@ type queue interface {
 	Pending() int
 	Needs(ledger.ID) bool
 	Weight(ledger.ID) int
-	Item(ledger.ID) (wire.Item, error)
+	Item(ledger.ID) wire.Item
 	// Put stores a vector, unless the item has one already.
 	Put(author string, id ledger.ID, result wire.Result) bool
 	Fail(ledger.ID, error)

@@ -110,7 +110,7 @@ func TestAnOldCallAnsweredInANewSpaceCountsForNothing(t *testing.T) {
 		r.join(swapped)
 		r.joinAfter(10*time.Second, swapped) // It asks for more, so its overdue call is set aside.
 		time.AfterFunc(25*time.Second, func() {
-			if v, _ := r.ledger.Vector(0); v != nil {
+			if r.ledger.Vector(0) != nil {
 				t.Error("a vector of another space was stored")
 			}
 			r.join(honest("right", 3000))

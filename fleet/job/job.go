@@ -101,18 +101,12 @@ func Run(ctx context.Context, config Config) (Summary, error) {
 // journalMatters reports whether the journal holds vectors that are in no output. After a job that
 // has ended well, those are the work of a stopped job with another input.
 func (j *job) journalMatters(runErr error) bool {
-	for _, work := range j.ledger.Works() {
-		if runErr != nil && work.Made > 0 {
-			return true
-		}
+	unwritten := func(id ledger.ID) bool {
+		_, written := j.old.Row(j.ledger.Item(id).Key)
+		return !written
 	}
-	for _, id := range j.ledger.Leftovers() {
-		item, err := j.ledger.Item(id)
-		if _, written := j.old.Row(item.Key); err != nil || !written {
-			return true
-		}
-	}
-	return false
+	return runErr != nil && slices.ContainsFunc(j.ledger.Works(), func(w ledger.Work) bool { return w.Made > 0 }) ||
+		slices.ContainsFunc(j.ledger.Leftovers(), unwritten)
 }
 
 func (j *job) run(ctx context.Context, workDir string) (err error) {
@@ -261,10 +255,7 @@ func (j *job) write(ctx context.Context) error {
 			rows = append(rows, p)
 			continue
 		}
-		item, err := j.ledger.Item(ledger.ID(p.index))
-		if err != nil {
-			return err
-		}
+		item := j.ledger.Item(ledger.ID(p.index))
 		oldRow, held := j.old.Row(item.Key)
 		switch reason := j.ledger.Failure(ledger.ID(p.index)); {
 		case reason != "" && held:
@@ -280,8 +271,8 @@ func (j *job) write(ctx context.Context) error {
 			rows = append(rows, p)
 		}
 	}
-	if j.summary.Added+j.summary.Changed == 0 {
-		return nil
+	if err := j.ledger.Flush(); err != nil || j.summary.Added+j.summary.Changed == 0 {
+		return err
 	}
 	return j.old.Replace(ctx, output.Content{
 		Space:  *cmp.Or(j.old.Space(), j.ledger.Space()),
@@ -295,7 +286,6 @@ func (j *job) row(p place) (output.Row, error) {
 	if p.line == 0 {
 		return output.Row{Key: j.old.Keys()[p.index], Input: j.inputs[p.index]}, nil
 	}
-	item, itemErr := j.ledger.Item(ledger.ID(p.index))
-	v, err := j.ledger.Vector(ledger.ID(p.index))
-	return output.Row{Key: item.Key, Vector: v, Input: output.DigestOf(item)}, cmp.Or(itemErr, err)
+	item := j.ledger.Item(ledger.ID(p.index))
+	return output.Row{Key: item.Key, Vector: j.ledger.Vector(ledger.ID(p.index)), Input: output.DigestOf(item)}, j.ledger.Flush()
 }

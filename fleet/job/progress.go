@@ -13,6 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/fhsnode/fhsnode/fleet/ledger"
+	"github.com/fhsnode/fhsnode/proto"
 )
 
 const (
@@ -97,21 +98,17 @@ func (m *meter) line(now time.Time) string {
 	return line + m.shares()
 }
 
+// shares names each worker with its part of this run's vectors, the largest first.
 func (m *meter) shares() (text string) {
 	works, total := m.ledger.Works(), 0
-	for i := range works {
-		m.before[works[i].Author] = min(m.before[works[i].Author], works[i].Made)
-		works[i].Made -= m.before[works[i].Author]
+	for i, work := range works {
+		m.before[work.Author] = min(m.before[work.Author], work.Made)
+		works[i].Made -= m.before[work.Author]
 		total += works[i].Made
 	}
 	slices.SortStableFunc(works, func(a, b ledger.Work) int { return b.Made - a.Made })
-	for _, work := range works {
-		if name := work.Author; work.Made > 0 {
-			if strings.HasPrefix(name, "did:key:") {
-				name = "…" + name[len(name)-6:]
-			}
-			text += fmt.Sprintf(" | %s %.0f%%", name, 100*float64(work.Made)/float64(total))
-		}
+	for _, work := range slices.DeleteFunc(works, func(work ledger.Work) bool { return work.Made == 0 }) {
+		text += fmt.Sprintf(" | %s %.0f%%", proto.DID(work.Author).Short(), 100*float64(work.Made)/float64(total))
 	}
 	return text
 }

@@ -3,9 +3,8 @@ package ledger
 import "github.com/fhsnode/fhsnode/embedsat/wire"
 
 type author struct {
-	name               string
-	made               []ID
-	checked, confirmed int
+	Work
+	keys []ID // in the order that their vectors were stored
 }
 
 // Work counts an author's vectors in the order that they were stored: Confirmed ≤ Checked ≤ Made.
@@ -43,12 +42,11 @@ func (l *Ledger) Redo(id ID) {
 }
 
 // Works lists every author's work.
-func (l *Ledger) Works() []Work {
+func (l *Ledger) Works() (works []Work) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	works := make([]Work, len(l.authors))
-	for i, a := range l.authors {
-		works[i] = a.work()
+	for _, a := range l.authors {
+		works = append(works, a.Work)
 	}
 	return works
 }
@@ -58,13 +56,9 @@ func (l *Ledger) Work(author string) Work {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if index, known := l.authorIndex[author]; known {
-		return l.authors[index].work()
+		return l.authors[index].Work
 	}
 	return Work{Author: author}
-}
-
-func (a *author) work() Work {
-	return Work{Author: a.name, Made: len(a.made), Checked: a.checked, Confirmed: a.confirmed}
 }
 
 // Made returns the key of the vector at a place in an author's work, unless another has replaced it.
@@ -75,10 +69,10 @@ func (l *Ledger) Made(author string, place int) (ID, bool) {
 }
 
 func (l *Ledger) made(author, place int) (ID, bool) {
-	if place >= len(l.authors[author].made) {
+	if place >= l.authors[author].Made {
 		return 0, false
 	}
-	id := l.authors[author].made[place]
+	id := l.authors[author].keys[place]
 	e := &l.entries[id]
 	return id, e.vectorAt != 0 && int(e.author) == author && int(e.place) == place
 }
@@ -104,16 +98,16 @@ func (l *Ledger) applyVector(id ID, author int, at int64) {
 	l.forget(id)
 	l.clearFailure(id)
 	a, e := l.authors[author], &l.entries[id]
-	e.vectorAt, e.author, e.place = at, int32(author), int32(len(a.made))
-	a.made = append(a.made, id)
+	e.vectorAt, e.author, e.place = at, int32(author), int32(a.Made)
+	a.keys, a.Made = append(a.keys, id), a.Made+1
 	if e.wanted {
 		l.tally.Stored++
 	}
 }
 
 func (l *Ledger) markChecked(author, count int) {
-	for a := l.authors[author]; a.checked < count; a.checked++ {
-		if id, current := l.made(author, a.checked); current {
+	for a := l.authors[author]; a.Checked < count; a.Checked++ {
+		if id, current := l.made(author, a.Checked); current {
 			l.eachList(id, func(list *list) { list.add(id) })
 		}
 	}
@@ -121,12 +115,12 @@ func (l *Ledger) markChecked(author, count int) {
 
 func (l *Ledger) isChecked(id ID) bool {
 	e := &l.entries[id]
-	return e.vectorAt != 0 && int(e.place) < l.authors[e.author].checked
+	return e.vectorAt != 0 && int(e.place) < l.authors[e.author].Checked
 }
 
 func (l *Ledger) applyDrop(author, keep int) {
 	a := l.authors[author]
-	for place := keep; place < len(a.made); place++ {
+	for place := keep; place < a.Made; place++ {
 		if id, current := l.made(author, place); current {
 			l.forget(id)
 			if l.entries[id].wanted {
@@ -134,7 +128,7 @@ func (l *Ledger) applyDrop(author, keep int) {
 			}
 		}
 	}
-	a.made, a.checked, a.confirmed = a.made[:keep], min(a.checked, keep), min(a.confirmed, keep)
+	a.keys, a.Work = a.keys[:keep], Work{a.Author, keep, min(a.Checked, keep), min(a.Confirmed, keep)}
 }
 
 // forget takes away a key's vector, if it has one.

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
@@ -20,7 +21,7 @@ const (
 	maxWindowBytes = 256 << 10
 )
 
-// journal is an append-only file of checksummed records. After one failed write it refuses all others.
+// journal is an append-only file of checksummed records. After one failed write or read it refuses all others.
 type journal struct {
 	file    *os.File
 	written int64
@@ -57,11 +58,11 @@ type window struct {
 	data []byte
 }
 
-// read returns the body of a record, which holds until the window's next read. A failed read fails the journal.
-func (j *journal) read(w *window, at int64, size int) ([]byte, error) {
+// read returns the body of a record, which holds until the window's next read. If it cannot, it returns nil and fails the journal.
+func (j *journal) read(w *window, at int64, size int) []byte {
 	// Also when the window has the bytes: nobody may be shown what a kill would take back.
-	if err := j.flush(); err != nil {
-		return nil, err
+	if j.flush() != nil {
+		return nil
 	}
 	at, size = at-headerBytes, size+headerBytes
 	if end := w.at + int64(len(w.data)); at < w.at || at+int64(size) > end {
@@ -70,15 +71,12 @@ func (j *journal) read(w *window, at int64, size int) ([]byte, error) {
 			length = max(size, int(min(int64(size)*windowRecords, maxWindowBytes, j.written-at)))
 		}
 		w.at, w.data = at, slices.Grow(w.data[:0], length)[:length]
-		if _, err := j.file.ReadAt(w.data, at); err != nil {
-			w.data, j.err = nil, err
-			return nil, err
-		}
+		_, j.err = j.file.ReadAt(w.data, at)
 	}
 	record := w.data[at-w.at:][:size]
-	if checksumError(record) != 0 {
-		j.err = fmt.Errorf("%s has been damaged at byte %d while it was in use", j.file.Name(), at)
-		return nil, j.err
+	if j.err != nil || checksumError(record) != 0 {
+		j.err = cmp.Or(j.err, fmt.Errorf("%s has been damaged at byte %d while it was in use", j.file.Name(), at))
+		return nil
 	}
-	return record[headerBytes:], nil
+	return record[headerBytes:]
 }

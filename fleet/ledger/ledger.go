@@ -20,8 +20,8 @@ import (
 	"github.com/fhsnode/fhsnode/embedsat/wire"
 )
 
-// MaxKeyBytes bounds a key. In a plain list a whole passage is its own key.
-const MaxKeyBytes = wire.MaxTextBytes
+// maxKeyBytes bounds a key. In a plain list a whole passage is its own key.
+const maxKeyBytes = wire.MaxTextBytes
 
 // ErrConflict means that a key was added twice with different inputs.
 var ErrConflict = errors.New("the key was given before with another input, and the first is kept")
@@ -34,7 +34,7 @@ type entry struct {
 	itemSum          uint64
 	itemBytes        int32
 	weight           int32
-	author, place    int32 // the vector is authors[author].made[place]
+	author, place    int32 // the vector is authors[author].keys[place]
 	membership       int32 // one more than the index of the first of the entry's memberships
 	wanted           bool  // added since Open
 }
@@ -42,7 +42,8 @@ type entry struct {
 // Tally counts the keys that were added since Open.
 type Tally struct{ Keys, Stored, Failed int }
 
-// Ledger is safe for concurrent use. A failed write is reported by the next Flush, Sync or read.
+// Ledger is safe for concurrent use. A read that fails gives a zero value. That failure, like a failed
+// write, is reported by every later Flush, so flush before relying on what was read.
 type Ledger struct {
 	dir  string
 	lock *flock.Flock
@@ -146,11 +147,10 @@ func (l *Ledger) Pin(s space.Space) error {
 // Add asks for an item's vector, and reports whether its key is new since Open. A vector from an
 // earlier run is kept only if the input is the same. Adding a key that has failed tries it again.
 func (l *Ledger) Add(item wire.Item) (id ID, first bool, err error) {
-	if item.Key == "" || len(item.Key) > MaxKeyBytes {
-		return 0, false, fmt.Errorf("a key has 1 to %d bytes", MaxKeyBytes)
-	}
-	if err := item.Check(); err != nil {
+	if err := cmp.Or(item.Err, item.Check()); err != nil {
 		return 0, false, err
+	} else if item.Key == "" || len(item.Key) > maxKeyBytes {
+		return 0, false, fmt.Errorf("a key has 1 to %d bytes", maxKeyBytes)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -257,36 +257,31 @@ func (l *Ledger) Find(key string) (ID, bool) {
 }
 
 // Item reads a key and its input.
-func (l *Ledger) Item(id ID) (wire.Item, error) {
+func (l *Ledger) Item(id ID) wire.Item {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.item(id)
 }
 
-func (l *Ledger) item(id ID) (wire.Item, error) {
-	body, err := l.journal.read(&l.items, l.entries[id].itemAt, int(l.entries[id].itemBytes))
-	if err != nil {
-		return wire.Item{}, err
-	}
-	return parseItem(body), nil
+func (l *Ledger) item(id ID) wire.Item {
+	return parseItem(l.journal.read(&l.items, l.entries[id].itemAt, int(l.entries[id].itemBytes)))
 }
 
 // Vector reads a key's vector. It is nil if there is none.
-func (l *Ledger) Vector(id ID) (space.Vector, error) {
+func (l *Ledger) Vector(id ID) space.Vector {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.vector(id)
 }
 
-func (l *Ledger) vector(id ID) (space.Vector, error) {
+func (l *Ledger) vector(id ID) (v space.Vector) {
 	if l.entries[id].vectorAt == 0 {
-		return nil, nil
+		return nil
 	}
-	raw, err := l.journal.read(&l.vectors, l.entries[id].vectorAt, dataStart+4*l.space.Dim)
-	if err != nil {
-		return nil, err
+	if _, _, data, ok := splitBody(l.journal.read(&l.vectors, l.entries[id].vectorAt, dataStart+4*l.space.Dim)); ok {
+		v, _ = space.FromBytes(data) // The length is a multiple of four.
 	}
-	return space.FromBytes(raw[dataStart:])
+	return v
 }
 
 // Fail gives up on a key that needs a vector. Failures are not stored: the next run tries again.

@@ -70,7 +70,7 @@ func TestReplayRestoresEverything(t *testing.T) {
 	defer l.Close()
 	l.WantAll()
 	for id, want := range testItems() {
-		if got, err := l.Item(ID(id)); err != nil || !reflect.DeepEqual(got, want) {
+		if got, err := l.Item(ID(id)), l.Flush(); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v, %v", got, err)
 		}
 	}
@@ -96,7 +96,7 @@ func TestAJournalCutAnywhereCarriesOn(t *testing.T) {
 			t.Fatal(err)
 		}
 		l = open(t, dir)
-		if item, err := l.Item(id); err != nil || item.Key != "new" {
+		if item, err := l.Item(id), l.Flush(); err != nil || item.Key != "new" {
 			t.Fatalf("cut at %d: got %+v, %v", size, item, err)
 		}
 		_ = errors.Join(l.journal.file.Close(), l.lock.Unlock())
@@ -143,7 +143,7 @@ func TestDamageWhileOpenIsNeverRead(t *testing.T) {
 	if _, err := l.journal.file.WriteAt([]byte{1}, l.entries[0].vectorAt+dataStart); err != nil {
 		t.Fatal(err)
 	}
-	if v, err := l.Vector(0); err == nil {
+	if v, err := l.Vector(0), l.Flush(); err == nil || v != nil {
 		t.Errorf("got %v", v)
 	}
 }
@@ -159,7 +159,7 @@ func TestReadsInAnyOrderBetweenWrites(t *testing.T) {
 		}
 		first := random.IntN(len(items))
 		for id := first; id < min(first+random.IntN(20), len(items)); id++ {
-			if got, err := l.Item(ID(id)); err != nil || !reflect.DeepEqual(got, items[id]) {
+			if got, err := l.Item(ID(id)), l.Flush(); err != nil || !reflect.DeepEqual(got, items[id]) {
 				t.Fatalf("item %d of %d has the key %q, %v", id, len(items), got.Key, err)
 			}
 		}

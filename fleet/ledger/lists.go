@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
+	"github.com/fhsnode/fhsnode/embedsat/wire"
 )
 
 // maxPageBytes ends a page early when keys or vectors are long.
@@ -56,13 +57,6 @@ func (l *Ledger) Enlist(name string, id ID) {
 	}
 }
 
-// Lists reports whether a key is on a list.
-func (l *Ledger) Lists(name string, id ID) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.holds(name, id)
-}
-
 func (l *Ledger) holds(name string, id ID) (held bool) {
 	if index, known := l.listIndex[name]; known {
 		l.eachList(id, func(list *list) { held = held || list == l.lists[index] })
@@ -70,11 +64,17 @@ func (l *Ledger) holds(name string, id ID) (held bool) {
 	return held
 }
 
-// Listed counts the lists and their members together: what Enlist has made memory grow by.
-func (l *Ledger) Listed() int {
+// ListedWith counts the lists and their members together, as they would be once these keys were on a list.
+// That is what Enlist makes memory grow by. It also returns how many of the keys would be new on the list.
+func (l *Ledger) ListedWith(name string, items []wire.Item) (total, added int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return len(l.lists) + len(l.memberships)
+	for _, item := range items {
+		if id, known := l.ids[digestOf([]byte(item.Key))]; !known || !l.holds(name, id) {
+			added++
+		}
+	}
+	return len(l.lists) + len(l.memberships) + added, added
 }
 
 // Page reads at most limit of a list's checked results, from a place in the order that they came.
@@ -103,12 +103,7 @@ func (l *Ledger) Page(name string, since, limit int) (Page, error) {
 	return page, l.journal.err
 }
 
-// row leaves a failed read in the journal's error.
-func (l *Ledger) row(id ID) Row {
-	item, _ := l.item(id)
-	vector, _ := l.vector(id)
-	return Row{Key: item.Key, Vector: vector, Failure: l.failures[id]}
-}
+func (l *Ledger) row(id ID) Row { return Row{l.item(id).Key, l.vector(id), l.failures[id]} }
 
 func (l *Ledger) applyMember(id ID, index int) {
 	e, list := &l.entries[id], l.lists[index]

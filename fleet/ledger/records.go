@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
@@ -62,23 +63,23 @@ func (l *Ledger) apply(at int64, body []byte) error {
 	if !ok {
 		return errRecord
 	}
-	onWork := first < len(l.authors) && second <= len(l.authors[first].made)
+	onWork := first < len(l.authors) && second <= l.authors[first].Made
 	switch kind := body[0]; {
 	case kind == kindSpace && l.space == nil:
 		l.space = new(space.Space)
 		return errors.Join(json.Unmarshal(data, l.space), l.space.Validate())
 	case kind == kindItem && first <= len(data) && second <= formTokens:
-		l.applyItem(at, body, data[:first], second)
+		l.applyItem(at, body, data[:first])
 	case kind == kindAuthor:
 		l.authorIndex[string(data)] = len(l.authors)
-		l.authors = append(l.authors, &author{name: string(data)})
+		l.authors = append(l.authors, &author{Work: Work{Author: string(data)}})
 	case kind == kindVector && first < len(l.entries) && second < len(l.authors) && l.space != nil && len(data) == 4*l.space.Dim:
 		l.applyVector(ID(first), second, at)
 	case kind == kindChecked && onWork:
 		l.markChecked(first, second)
 	case kind == kindConfirm && onWork:
 		l.markChecked(first, second)
-		l.authors[first].confirmed = max(l.authors[first].confirmed, second)
+		l.authors[first].Confirmed = max(l.authors[first].Confirmed, second)
 	case kind == kindDrop && onWork:
 		l.applyDrop(first, second)
 	case kind == kindList:
@@ -101,20 +102,17 @@ func digestOf(key []byte) keyDigest {
 }
 
 func (l *Ledger) itemBody(item wire.Item) []byte {
-	switch {
-	case len(item.Tokens) > 0:
-		body := append(l.begin(kindItem, len(item.Key), formTokens), item.Key...)
-		for _, id := range item.Tokens {
-			body = binary.LittleEndian.AppendUint32(body, uint32(id))
-		}
-		return body
-	case item.Text == item.Key:
-		return append(l.begin(kindItem, len(item.Key), formKey), item.Key...)
+	form, input := formText, []byte(item.Text)
+	if len(item.Tokens) > 0 {
+		form = formTokens
+		input, _ = binary.Append(nil, binary.LittleEndian, item.Tokens) // It cannot fail on integers.
+	} else if item.Text == item.Key {
+		form, input = formKey, nil
 	}
-	return append(append(l.begin(kindItem, len(item.Key), formText), item.Key...), item.Text...)
+	return append(append(l.begin(kindItem, len(item.Key), form), item.Key...), input...)
 }
 
-// parseItem reads a body that apply has accepted.
+// parseItem reads a body that apply has accepted, or nil.
 func parseItem(body []byte) wire.Item {
 	keyBytes, form, data, _ := splitBody(body)
 	item, input := wire.Item{Key: string(data[:keyBytes])}, data[keyBytes:]
@@ -125,14 +123,12 @@ func parseItem(body []byte) wire.Item {
 		item.Text = string(input)
 	default:
 		item.Tokens = make([]int32, len(input)/4)
-		for i := range item.Tokens {
-			item.Tokens[i] = int32(binary.LittleEndian.Uint32(input[4*i:]))
-		}
+		_, _ = binary.Decode(input, binary.LittleEndian, item.Tokens) // The input is long enough.
 	}
 	return item
 }
 
-func (l *Ledger) applyItem(at int64, body, key []byte, form int) {
+func (l *Ledger) applyItem(at int64, body, key []byte) {
 	digest := digestOf(key)
 	id, known := l.ids[digest]
 	if !known {
@@ -141,10 +137,7 @@ func (l *Ledger) applyItem(at int64, body, key []byte, form int) {
 		l.entries = append(l.entries, entry{})
 	}
 	l.forget(id)
-	inputBytes := len(key)
-	if form != formKey {
-		inputBytes = len(body) - dataStart - len(key)
-	}
+	inputBytes := cmp.Or(len(body)-dataStart-len(key), len(key)) // A key with no input is its own text.
 	e := &l.entries[id]
 	e.itemAt, e.itemBytes, e.itemSum, e.weight = at, int32(len(body)), maphash.Bytes(l.seed, body), weightOf(inputBytes)
 }

@@ -14,7 +14,6 @@ import (
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
-	"github.com/fhsnode/fhsnode/fleet/ledger"
 )
 
 const (
@@ -32,7 +31,13 @@ func (q *queue) offer(ctx context.Context, o offer[json.RawMessage]) (offerReply
 		return offerReply{}, refuse(http.StatusBadRequest, "items must be a list of at most %d {key, tokens}", maxOfferItems)
 	case o.Model != "" && !strings.EqualFold(path.Base(o.Model), model):
 		return offerReply{}, refuse(http.StatusBadRequest, "this gateway's model is %s, not %.80q: give both sides the same model", model, o.Model)
-	case q.ledger.Listed()+len(o.Items) > q.config.MaxKeys && !q.holdsAll(o):
+	}
+	items := make([]wire.Item, len(o.Items))
+	for i, raw := range o.Items {
+		items[i] = parseOfferItem(raw)
+	}
+	// A full queue still takes an offer that adds nothing, so that a dispatcher can resume.
+	if total, added := q.ledger.ListedWith(o.BatchID, items); total > q.config.MaxKeys && added > 0 {
 		return offerReply{}, refuse(http.StatusInsufficientStorage,
 			"the queue holds at most %d keys: collect its results, then stop the gateway and delete its queue", q.config.MaxKeys)
 	}
@@ -40,13 +45,8 @@ func (q *queue) offer(ctx context.Context, o offer[json.RawMessage]) (offerReply
 		return offerReply{}, refuse(http.StatusBadRequest, "this gateway's vectors have %d dimensions, not %d", dim, o.Dim)
 	}
 	reply := offerReply{OK: true, BatchID: o.BatchID}
-	for _, raw := range o.Items {
-		item, err := parseOfferItem(raw)
-		var id ledger.ID
-		var first bool
-		if err == nil {
-			id, first, err = q.ledger.Add(item)
-		}
+	for _, item := range items {
+		id, first, err := q.ledger.Add(item)
 		if err != nil {
 			reply.Errors = append(reply.Errors, keyError{item.Key, err.Error()})
 			continue
@@ -60,18 +60,7 @@ func (q *queue) offer(ctx context.Context, o offer[json.RawMessage]) (offerReply
 	return reply, q.ledger.Sync()
 }
 
-// holdsAll reports whether an offer adds nothing, so that a full queue still lets a dispatcher resume.
-func (q *queue) holdsAll(o offer[json.RawMessage]) bool {
-	for _, raw := range o.Items {
-		item, _ := parseOfferItem(raw)
-		if id, known := q.ledger.Find(item.Key); !known || !q.ledger.Lists(o.BatchID, id) {
-			return false
-		}
-	}
-	return true
-}
-
-func parseOfferItem(raw json.RawMessage) (wire.Item, error) {
+func parseOfferItem(raw json.RawMessage) wire.Item {
 	var fields struct {
 		Key    string          `json:"key"`
 		Tokens json.RawMessage `json:"tokens"`
@@ -80,9 +69,9 @@ func parseOfferItem(raw json.RawMessage) (wire.Item, error) {
 	item := wire.Item{Key: fields.Key}
 	// A null in the list would be read as token 0.
 	if err != nil || json.Unmarshal(fields.Tokens, &item.Tokens) != nil || len(item.Tokens) == 0 || bytes.Contains(fields.Tokens, []byte("null")) {
-		return item, errors.New("an item needs key, a string, and tokens, a list of one or more token ids")
+		item.Err = errors.New("an item needs key, a string, and tokens, a list of one or more token ids")
 	}
-	return item, nil
+	return item
 }
 
 // dim is zero if it cannot be known yet.

@@ -51,10 +51,7 @@ func (c *Client) page(ctx context.Context, batchID string, since int) (page resu
 }
 
 func send[Reply, Request any](ctx context.Context, c *Client, path string, request Request) (reply Reply, ours bool, err error) {
-	body, err := json.Marshal(request)
-	if err != nil {
-		return reply, false, err
-	}
+	body, _ := json.Marshal(request) // Our messages always encode.
 	return exchange[Reply](ctx, c, http.MethodPost, c.base.JoinPath(path), body)
 }
 

@@ -87,13 +87,12 @@ func (d *dispatch) pinSpace(ctx context.Context) error {
 		items = append(items, offerItem{fleet.ProbePrefix + digest(d.Model.ID, fmt.Sprint(tokens)), tokens})
 	}
 	reply := wire.Reply{Results: slices.Repeat([]wire.Result{{Err: errLeftOut}}, len(items))}
-	take := func(key string, result wire.Result) error {
+	take := func(key string, result wire.Result) {
 		for i, item := range items {
 			if item.Key == key {
 				reply.Results[i] = result
 			}
 		}
-		return nil
 	}
 	batchID := "fhsnode-probes-" + digest(d.Model.ID)
 	if err := d.offer(ctx, batchID, items, take); err != nil {
@@ -121,10 +120,7 @@ func (d *dispatch) offerKeys(ctx context.Context, batchID string, ids []ledger.I
 	for len(ids) > 0 {
 		var items []offerItem
 		for size := 0; len(ids) > 0 && len(items) < offerItems && size < offerBytes; ids = ids[1:] {
-			item, err := d.Ledger.Item(ids[0])
-			if err != nil {
-				return err
-			}
+			item := d.Ledger.Item(ids[0])
 			if tokens := tokensOf(item, d.encode); len(tokens) > 0 {
 				items, size = append(items, offerItem{item.Key, tokens}), size+item.Size()
 			} else {
@@ -139,7 +135,7 @@ func (d *dispatch) offerKeys(ctx context.Context, batchID string, ids []ledger.I
 }
 
 // taker is told what became of a key.
-type taker func(key string, result wire.Result) error
+type taker func(key string, result wire.Result)
 
 func (d *dispatch) offer(ctx context.Context, batchID string, items []offerItem, take taker) error {
 	if len(items) == 0 {
@@ -151,16 +147,14 @@ func (d *dispatch) offer(ctx context.Context, batchID string, items []offerItem,
 	if err == nil && !reply.OK {
 		err = errors.New("the gateway did not accept the offer")
 	}
-	return cmp.Or(err, takeErrors(reply.Errors, take))
+	takeErrors(reply.Errors, take)
+	return err
 }
 
-func takeErrors(failures []keyError, take taker) error {
+func takeErrors(failures []keyError, take taker) {
 	for _, failure := range failures {
-		if err := take(failure.Key, wire.Result{Err: errors.New(cmp.Or(failure.Error, "the gateway gave no reason"))}); err != nil {
-			return err
-		}
+		take(failure.Key, wire.Result{Err: errors.New(cmp.Or(failure.Error, "the gateway gave no reason"))})
 	}
-	return nil
 }
 
 // collect reads a batch's results until the gateway has finished it. Another gateway's counts are
@@ -176,11 +170,10 @@ func (d *dispatch) collect(ctx context.Context, batchID string, take taker, comp
 		}
 		d.label = page.Space
 		for _, p := range page.Results {
-			if err := take(p.Key, p.result(d.dim)); err != nil {
-				return err
-			}
+			take(p.Key, p.result(d.dim))
 		}
-		if err := cmp.Or(takeErrors(page.Errors, take), d.Ledger.Flush()); err != nil {
+		takeErrors(page.Errors, take)
+		if err := d.Ledger.Flush(); err != nil {
 			return err
 		}
 		since = *cmp.Or(page.Next, new(since+len(page.Results)))
@@ -215,21 +208,18 @@ func retrying[Reply any](ctx context.Context, d *dispatch, request func() (Reply
 }
 
 // store takes a result. A later one for a key replaces the earlier: the gateway has dropped its author.
-func (d *dispatch) store(key string, result wire.Result) error {
+func (d *dispatch) store(key string, result wire.Result) {
 	id, known := d.Ledger.Find(key)
 	if !known || d.Ledger.Failure(id) != "" {
-		return nil
+		return
 	}
-	held, err := d.Ledger.Vector(id)
-	if err != nil || held != nil && slices.Equal(held, result.Vector) {
-		return err
+	if held := d.Ledger.Vector(id); held != nil && slices.Equal(held, result.Vector) {
+		return
 	}
 	d.Ledger.Redo(id)
 	if err := cmp.Or(result.Err, fleet.CheckVector(d.Ledger.Space(), result.Vector)); err != nil {
 		d.Ledger.Fail(id, errors.New(fleet.Printable(err.Error())))
-		return nil
+	} else if d.Ledger.Put(gatewayAuthor, id, result) {
+		d.Ledger.Confirm(gatewayAuthor, d.Ledger.Work(gatewayAuthor).Made)
 	}
-	d.Ledger.Put(gatewayAuthor, id, result)
-	d.Ledger.Confirm(gatewayAuthor, d.Ledger.Work(gatewayAuthor).Made)
-	return nil
 }

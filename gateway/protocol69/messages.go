@@ -115,12 +115,8 @@ func project(key string, v space.Vector) projection { return projection{key, len
 
 func (p projection) result(dim int) wire.Result {
 	v, err := space.FromBase64(p.EmbedB64)
-	err = cmp.Or(err, v.Check(dim))
-	if err == nil && p.Dim != dim {
-		err = fmt.Errorf("dim is %d instead of %d", p.Dim, dim)
-	}
-	if err != nil {
-		return wire.Result{Err: err}
+	if err := cmp.Or(err, v.Check(dim)); err != nil || p.Dim != dim {
+		return wire.Result{Err: cmp.Or(err, fmt.Errorf("dim is %d instead of %d", p.Dim, dim))}
 	}
 	return wire.Result{Vector: v}
 }

@@ -1,8 +1,8 @@
 package output
 
 import (
-	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -17,6 +17,7 @@ import (
 // maxRowBytes bounds a line: the longest key, escaped, and the longest vector.
 const maxRowBytes = 8 << 20
 
+// appendString appends a JSON string, and leaves <, > and & as they are.
 func appendString(dst []byte, text string) []byte {
 	buffer := bytes.NewBuffer(dst)
 	encoder := json.NewEncoder(buffer)
@@ -109,36 +110,15 @@ type jsonLine struct {
 }
 
 func (jsonLines) scan(file *os.File, found func(string, span, int) error) error {
-	reader, next, err := skipMark(file)
-	if err != nil {
-		return err
-	}
-	var at int64
-	scanner := bufio.NewScanner(reader)
-	scanner.Buffer(make([]byte, 256<<10), maxRowBytes)
-	scanner.Split(func(data []byte, atEOF bool) (int, []byte, error) {
-		advance, token, err := bufio.ScanLines(data, atEOF)
-		at, next = next, next+int64(advance)
-		return advance, token, err
-	})
-	for number := 1; scanner.Scan(); number++ {
-		text := scanner.Bytes()
-		if len(bytes.TrimSpace(text)) == 0 {
-			continue
-		}
+	return scanLines(file, func(text []byte, at int64) error {
 		var line jsonLine
-		err := json.Unmarshal(text, &line)
-		if err == nil && (line.Key == nil || line.Vector == nil) {
-			err = errors.New("it needs key and embedB64")
+		if len(bytes.TrimSpace(text)) == 0 {
+			return nil
+		} else if err := json.Unmarshal(text, &line); err != nil || line.Key == nil || line.Vector == nil {
+			return cmp.Or(err, errors.New("it needs key and embedB64"))
 		}
-		if err == nil {
-			err = found(*line.Key, span{at, int32(len(text))}, len(line.Vector))
-		}
-		if err != nil {
-			return fmt.Errorf("line %d: %w", number, err)
-		}
-	}
-	return scanner.Err()
+		return found(*line.Key, span{at, int32(len(text))}, len(line.Vector))
+	})
 }
 
 func (jsonLines) decode(row []byte) (space.Vector, error) {

@@ -1,7 +1,7 @@
 package output
 
 import (
-	"bufio"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -52,22 +52,15 @@ func (n npy) scan(file *os.File, found func(string, span, int) error) error {
 		return fmt.Errorf("its keys are missing: %w", err)
 	}
 	defer keys.Close()
-	reader, _, err := skipMark(keys)
-	if err != nil {
-		return fmt.Errorf("%s: %w", n.keysPath, err)
-	}
-	scanner := bufio.NewScanner(reader)
-	scanner.Buffer(nil, maxRowBytes)
 	count := 0
-	for ; scanner.Scan(); count++ {
-		if err := found(scanner.Text(), span{start + int64(count)*rowBytes, int32(rowBytes)}, dim); err != nil {
-			return err
-		}
+	err = scanLines(keys, func(key []byte, _ int64) error {
+		count++
+		return found(string(key), span{start + int64(count-1)*rowBytes, int32(rowBytes)}, dim)
+	})
+	if err != nil || count != rows {
+		return fmt.Errorf("%s: %w", n.keysPath, cmp.Or(err, fmt.Errorf("it has %d lines for %d rows", count, rows)))
 	}
-	if scanner.Err() == nil && count != rows {
-		return fmt.Errorf("it has %d rows, and %s has %d lines", rows, n.keysPath, count)
-	}
-	return scanner.Err()
+	return nil
 }
 
 func (npy) decode(row []byte) (space.Vector, error) { return space.FromBytes(row) }

@@ -84,9 +84,6 @@ func readOriginsFile(path string) (map[Digest]origin, error) {
 // readOrigins compares every row with its record. If most differ, another file has left the record behind.
 func (f *File) readOrigins() error {
 	f.origins = make([]origin, len(f.keys))
-	if len(f.keys) == 0 {
-		return nil
-	}
 	recorded, err := readOriginsFile(originsPath(f.path))
 	if recorded == nil {
 		return err

@@ -5,6 +5,7 @@ package output
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -42,7 +43,8 @@ type File struct {
 	spans   []span
 	index   map[string]int32
 	dim     int
-	record  *record
+	space   *space.Space
+	source  string
 	origins []origin // by row
 }
 
@@ -95,12 +97,9 @@ func Open(path string) (*File, error) {
 		err = format.scan(f.file, f.add)
 	}
 	if err != nil {
-		f.Close()
-		return nil, fmt.Errorf("%s cannot be read as vectors, and is left as it is: %w", path, err)
-	}
-	err = f.readOrigins()
-	if err == nil {
-		err = f.readRecord()
+		err = fmt.Errorf("%s cannot be read as vectors, and is left as it is: %w", path, err)
+	} else if len(f.keys) > 0 {
+		err = cmp.Or(f.readOrigins(), f.readRecord())
 	}
 	if err != nil {
 		f.Close()
@@ -178,4 +177,26 @@ func skipMark(r io.Reader) (*bufio.Reader, int64, error) {
 		return nil, 0, errors.New("it is UTF-16: save it as UTF-8")
 	}
 	return reader, 0, nil
+}
+
+// scanLines passes each line of a file to visit, with its place.
+func scanLines(file io.Reader, visit func(text []byte, at int64) error) error {
+	reader, next, err := skipMark(file)
+	if err != nil {
+		return err
+	}
+	var at int64
+	scanner := bufio.NewScanner(reader)
+	scanner.Buffer(make([]byte, 256<<10), maxRowBytes)
+	scanner.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		advance, token, err := bufio.ScanLines(data, atEOF)
+		at, next = next, next+int64(advance)
+		return advance, token, err
+	})
+	for number := 1; scanner.Scan(); number++ {
+		if err := visit(scanner.Bytes(), at); err != nil {
+			return fmt.Errorf("line %d: %w", number, err)
+		}
+	}
+	return scanner.Err()
 }

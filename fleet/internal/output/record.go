@@ -26,28 +26,17 @@ func recordPath(path string) string { return path + ".space.json" }
 func markOf(v space.Vector) uint32 { return crc32.ChecksumIEEE(v.AppendBytes(nil)) }
 
 // Space returns the recorded space. It is nil if the file has no vectors, or none that the record knows.
-func (f *File) Space() *space.Space {
-	if f.record == nil {
-		return nil
-	}
-	return &f.record.Space
-}
+func (f *File) Space() *space.Space { return f.space }
 
 // Source returns the path or hub repo of the model that made the vectors, or "" if that is not recorded.
-func (f *File) Source() string {
-	if f.record == nil {
-		return ""
-	}
-	return f.record.Source
-}
+func (f *File) Source() string { return f.source }
 
 func (f *File) readRecord() error {
 	var r record
 	err := spacefile.Read(recordPath(f.path), &r)
-	if errors.Is(err, fs.ErrNotExist) || len(f.keys) == 0 {
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	}
-	if err != nil {
+	} else if err != nil {
 		return fmt.Errorf("%s: %w; delete it to have the space checked against the output's own vectors", recordPath(f.path), err)
 	}
 	recognised := false
@@ -63,7 +52,7 @@ func (f *File) readRecord() error {
 		recognised = true
 	}
 	if recognised {
-		f.record = &r
+		f.space, f.source = &r.Space, r.Source
 	}
 	return nil
 }
