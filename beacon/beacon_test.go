@@ -233,3 +233,43 @@ func BenchmarkRoster(b *testing.B) {
 		})
 	}
 }
+
+func TestAProviderThatIsAwayKeepsItsModelsAndIsWithdrawnForNavigators(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var roster Roster
+		var sent *proto.NodeAdvertiseMessage
+		source := namedSource{did: proto.NewIdentity().DID()}
+		advertiser := NewAdvertiser(source, &roster, func(advert *proto.NodeAdvertiseMessage) {
+			sent = advert
+			_, _ = roster.Observe(advert, 1, "", time.Now())
+		})
+		models, details := []*proto.ModelDescriptor{{Id: "m"}}, map[string]ModelDetail{"m": {Slots: 2, Parameters: 7e9, Unloaded: true}}
+		for _, profile := range []*Profile{
+			{Type: star, State: Ready, Models: models, ModelDetails: details}, {Type: star, State: Full, Models: models, ModelDetails: details},
+			nil, {Type: star, State: Loading},
+		} {
+			advertiser.send(profile, false)
+			time.Sleep(30 * time.Second)
+			want, peers := Gone, roster.Departed()
+			if profile != nil {
+				want, peers = profile.State, roster.Peers()
+			}
+			if len(peers) != 1 || peers[0].State != want || peers[0].Type() != star || peers[0].Models[0].ModelDetail != details["m"] {
+				t.Fatalf("when %s, the roster has %+v", want, peers)
+			}
+			if withdrawn := sent.TtlSeconds == 1 && sent.Beacon.Provider.Type == 0; withdrawn != (want != Ready) {
+				t.Errorf("when %s, Navigators see %v", want, sent)
+			}
+		}
+		if time.Sleep(departedMemory); len(roster.Peers())+len(roster.Departed()) != 0 {
+			t.Error("it was never forgotten")
+		}
+	})
+}
+
+type namedSource struct {
+	fixedSource
+	did proto.DID
+}
+
+func (s namedSource) DID() proto.DID { return s.did }

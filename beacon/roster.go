@@ -103,15 +103,7 @@ func (r *Roster) Observe(advert *proto.NodeAdvertiseMessage, memory int, via pee
 	}
 	entry.memory, entry.via, entry.joined = max(memory, maxRosterMemory/maxRosterPeers), via, now
 	greets, withdrawn := slices.Contains(advert.GetBeacon().GetProvider().GetTags(), helloTag), entry.Beacon == nil
-	if old.State.Serving() && old.Expires.After(now) && !old.Lost && !greets {
-		entry.ServingSince = old.ServingSince
-	}
-	if withdrawn && old.Beacon != nil {
-		entry.Peer, entry.memory = old.Peer, old.memory
-		if old.Expires.After(now) {
-			entry.Expires, entry.LastSeen = now, now
-		}
-	}
+	entry.inherit(old, greets, now)
 	if known {
 		entry.via, entry.joined = old.via, old.joined
 		r.remove(old)
@@ -138,6 +130,24 @@ func (r *Roster) Observe(advert *proto.NodeAdvertiseMessage, memory int, via pee
 		err = ErrExpired
 	}
 	return now.Sub(old.LastSeen) > maxTTL || greets, err
+}
+
+// inherit keeps what still holds of the node's earlier entry. greets is true if the node has just joined.
+func (e *rosterEntry) inherit(old rosterEntry, greets bool, now time.Time) {
+	wasAlive := old.Expires.After(now)
+	switch {
+	case old.Beacon == nil:
+	case e.Beacon == nil:
+		e.Peer, e.memory = old.Peer, old.memory
+		if wasAlive {
+			e.Expires, e.LastSeen = now, now
+		}
+	case !e.State.Serving() && len(e.Models)+len(e.Beacon.ToolNames()) == 0:
+		// A provider that has just restarted may not know yet what it serves. It is taken to serve what it did.
+		e.Beacon, e.Models, e.memory = old.Beacon, old.Models, max(e.memory, old.memory)
+	case wasAlive && old.State.Serving() && !old.Lost && !greets:
+		e.ServingSince = old.ServingSince
+	}
 }
 
 func (r *Roster) notify() {

@@ -207,11 +207,12 @@ func (d *dispatch) awaitSlot(ctx context.Context, s *survey, best []ranked) (*at
 		return d.awaitBinding(ctx, s, best), nil
 	}
 	chosen := best[slices.Index(options, bound)].candidate
+	hasRival := slices.ContainsFunc(s.serving, func(c candidate) bool { return c.peer != chosen.peer && !c.peer.Lost && d.mayTry(c.peer) })
 	if !chosen.peer.Direct {
-		return d.offerTo(ctx, best, chosen)
+		return d.offerTo(ctx, chosen.peer, hasRival)
 	}
 	try := d.direct(chosen, &proto.SlotNote{Queued: state != planner.Running})
-	if try != nil && slices.ContainsFunc(s.serving, func(c candidate) bool { return c.peer != chosen.peer && !c.peer.Lost && d.mayTry(c.peer) }) {
+	if try != nil && hasRival {
 		try.patience = handshakePatience
 	}
 	return try, nil
@@ -231,12 +232,12 @@ func (d *dispatch) binding() (planner.Option, planner.State) {
 	return d.request.Bound(), d.request.State()
 }
 
-// awaitBinding returns when something has changed. A cached answer needs no slot, so while it waits it
-// may return an attempt that asks a Star for only that.
+// awaitBinding returns when something has changed. A cached answer and a count of tokens need no slot,
+// so while it waits it may return an attempt that the Star refuses if it does need one.
 func (d *dispatch) awaitBinding(ctx context.Context, s *survey, best []ranked) *attempt {
 	var probes chan struct{}
-	caching := slices.IndexFunc(best, func(c ranked) bool { return c.hasCache() })
-	if caching >= 0 && d.terms.cacheable && !d.askedCache {
+	caching := slices.IndexFunc(best, func(c ranked) bool { return c.peer.Direct && (d.terms.slotless || (d.terms.cacheable && c.hasCache())) })
+	if caching >= 0 && !d.askedCache {
 		probes = d.caller.cacheProbes
 	}
 	select {
@@ -272,26 +273,18 @@ func (d *dispatch) direct(to candidate, note *proto.SlotNote) *attempt {
 	return try
 }
 
-// offerTo auctions the mission among the candidates that take no direct missions. The planner has
-// found room at one of them, and the bids decide.
-func (d *dispatch) offerTo(ctx context.Context, best []ranked, planned candidate) (*attempt, error) {
+// offerTo auctions the mission for a provider that takes no direct missions, and takes only its bid.
+func (d *dispatch) offerTo(ctx context.Context, chosen *beacon.Peer, hasRival bool) (*attempt, error) {
 	patience := bidDeadline
-	var bidders []proto.DID
-	for _, c := range best {
-		if c.peer.Direct {
-			patience = reofferAfter
-		} else {
-			bidders = append(bidders, c.peer.DID)
-		}
+	if hasRival {
+		patience = reofferAfter
 	}
-	try, err := d.offer(ctx, bidders, time.Now().Add(patience))
-	if try != nil {
-		d.caller.plan(func(p *planner.Planner, now time.Time) { p.Move(&d.request, try.peer.DID, now) })
-	} else if err == nil {
+	try, err := d.offer(ctx, chosen.DID, time.Now().Add(patience))
+	if try == nil && err == nil {
 		d.leavePlanner()
-		d.caller.observe(planned.peer.DID, ErrNoProvider)
+		d.caller.observe(chosen.DID, ErrNoProvider)
 		d.offerUntil = time.Now()
-		d.noteSetback(*planned.peer, true)
+		d.noteSetback(*chosen, true)
 	}
 	return try, err
 }
@@ -305,7 +298,7 @@ func (d *dispatch) offerToAll(ctx context.Context) (*attempt, error) {
 			d.offerUntil = time.Now().Add(reofferAfter) // The roster says that no one can. One offer allows for its being behind.
 		}
 	}
-	try, err := d.offer(ctx, nil, time.Now().Add(min(reofferAfter, time.Until(d.offerUntil))))
+	try, err := d.offer(ctx, "", time.Now().Add(min(reofferAfter, time.Until(d.offerUntil))))
 	if try != nil {
 		try.open = true
 		d.tellWaiting()
@@ -313,13 +306,14 @@ func (d *dispatch) offerToAll(ctx context.Context) (*attempt, error) {
 	return try, err
 }
 
-// offer returns an attempt for the best bid of one of the bidders, or of anyone if there are none.
-func (d *dispatch) offer(ctx context.Context, bidders []proto.DID, deadline time.Time) (*attempt, error) {
+// offer returns an attempt for the best bid, which must come from only if that is set.
+func (d *dispatch) offer(ctx context.Context, only proto.DID, deadline time.Time) (*attempt, error) {
 	if d.auction == nil {
 		d.auction = d.caller.newAuction(d.terms)
 	}
+	d.auction.terms.Prefer = cmp.Or(only, d.terms.Prefer)
 	bid, err := d.auction.next(ctx, deadline, func(peer beacon.Peer) bool {
-		return (bidders == nil || slices.Contains(bidders, peer.DID)) && d.mayTry(&peer) && d.terms.contextOf(peer) >= d.minContext && d.caller.Trusts(peer.DID)
+		return (only == "" || only == peer.DID) && d.mayTry(&peer) && d.terms.contextOf(peer) >= d.minContext && d.caller.Trusts(peer.DID)
 	})
 	if bid == nil {
 		return nil, err

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	pb "google.golang.org/protobuf/proto"
+
 	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/mission/missiontest"
@@ -330,6 +332,39 @@ func TestEachModelHasItsOwnSlots(t *testing.T) {
 		}
 		if asking.Wait(); !slices.Equal(ended, []time.Duration{1, 2, 3, 1, 1}) {
 			t.Errorf("they ended after %d s", ended)
+		}
+	})
+}
+
+// addAuctionStar adds a Star that is listed as the first release lists one, without the tag for direct missions.
+func addAuctionStar(t *testing.T, swarm *nodetest.Swarm, caller *nodetest.Member, answer missiontest.Answer) *nodetest.Member {
+	star := addStar(swarm, answer)
+	caller.AwaitPeers(t, star)
+	listed, _ := caller.Roster().Peer(star.DID())
+	advert := &proto.NodeAdvertiseMessage{Did: string(star.DID()), Beacon: pb.CloneOf(listed.Beacon), Multiaddrs: star.Addrs(), TtlSeconds: 120}
+	advert.Beacon.Provider.Tags = []string{"load:0"}
+	advert.Timestamp = time.Now().Add(100 * time.Second).UnixMilli() // The Star's own adverts are then stale.
+	if _, err := caller.Roster().Observe(advert, 1, "", time.Now()); err != nil {
+		t.Fatal(err)
+	}
+	return star
+}
+
+func TestAQueueIsSharedBetweenDirectAndAuctionedStars(t *testing.T) {
+	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
+		direct := addStar(swarm, after(time.Second))
+		caller := addCaller(t, swarm, direct)
+		auctioned := []*nodetest.Member{addAuctionStar(t, swarm, caller, after(time.Second)), addAuctionStar(t, swarm, caller, after(time.Second))}
+		time.Sleep(2 * time.Second)
+		if took := burst(t, caller, 45); took > 16*time.Second {
+			t.Errorf("three Stars took %s", took)
+		}
+		if reports := auctioned[0].State().Provider; reports.Bids == 0 || reports.Outcomes[mission.OutcomeOK] != 15 {
+			t.Errorf("an auctioned Star did %+v", reports)
+		}
+		auctioned[0].Link.Cut()
+		if took := burst(t, caller, 30); took > 17*time.Second {
+			t.Errorf("with one of them silent, the others took %s", took)
 		}
 	})
 }

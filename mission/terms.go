@@ -108,10 +108,12 @@ func (t terms) coveredBy(offers func(string) bool) bool {
 
 // concerns reports whether the peer is of the kind that the mission is for, whatever else it lacks.
 func (t terms) concerns(peer beacon.Peer) bool {
-	hasModel := anyModel(t.Model) || findModel(peer.Beacon.GetModels(), t.Model) != ""
+	if !peer.Provides() || !peer.Beacon.Offers(t.required[0][0]) || !t.permits(peer.DID) {
+		return false
+	}
 	// galaxIA's providers may declare no visibility.
 	visible := !peer.IsFhsnode() || inScope(peer.Beacon.GetProvider().GetVisibility(), t.Scope)
-	return peer.Provides() && hasModel && visible && peer.Beacon.Offers(t.required[0][0]) && t.permits(peer.DID)
+	return visible && (anyModel(t.Model) || modelFor(peer.Beacon.GetModels(), t.Model) != nil)
 }
 
 // expects reports whether the peer should bid.

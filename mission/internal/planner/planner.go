@@ -263,14 +263,6 @@ func (p *Planner) compare(r *Request, now time.Time) (best, current estimate) {
 	return best, current
 }
 
-// Move binds a request to another of its options, as when an auction has chosen that provider.
-func (p *Planner) Move(r *Request, provider proto.DID, now time.Time) {
-	if i := slices.IndexFunc(r.choices, func(c choice) bool { return c.Provider == provider }); i >= 0 {
-		r.unbind()
-		r.bind(r.choices[i], now)
-	}
-}
-
 // Report takes in what a provider says in a reply to the request: whether the request waits for a
 // slot there, and how many missions of other callers are ahead of a new one.
 func (p *Planner) Report(r *Request, queued bool, others int, now time.Time) {
