@@ -16,10 +16,8 @@ const (
 	bidDeadline = 2 * time.Second
 	// Gossip can lose an offer and a full provider can free up, so an offer that draws no bid is made again.
 	reofferAfter = 400 * time.Millisecond
-	// After the first bid, the others that are expected have this long.
+	// After the first bid, the others have this long.
 	bidGrace = 30 * time.Millisecond
-	// A preferred provider has longer, since a prompt that its engine has seen can save seconds.
-	preferredGrace = 250 * time.Millisecond
 	// A bid older than this might expire before its assignment arrives.
 	bidShelfLife = assignmentLife / 2
 	maxBidders   = 256
@@ -115,48 +113,10 @@ func (a *auction) collect(ctx context.Context, deadline time.Time) error {
 	if len(a.bids) == 0 {
 		return nil
 	}
-	return a.awaitOthers(ctx, a.expected())
-}
-
-// awaitOthers follows the first bid, and ends as soon as no better one can be expected.
-func (a *auction) awaitOthers(ctx context.Context, expected []proto.DID) error {
-	favourite, grace := a.terms.Prefer, bidGrace
-	if a.caller.suspects(favourite) {
-		favourite = ""
-	} else if slices.Contains(expected, favourite) {
-		grace = preferredGrace
-	}
-	pending := func(did proto.DID) bool { return a.bids[did] == nil && a.admits(a.caller.peer(did)) }
-	allIn := func(dids []proto.DID) bool { return len(dids) > 0 && !slices.ContainsFunc(dids, pending) }
-	// A caller that has just joined expects no one, and gives all the grace.
-	closed := func() bool { return a.bids[favourite] != nil || allIn(a.terms.Providers) || allIn(expected) }
-	err := a.wait(ctx, grace, closed)
-	if err == nil && !closed() {
-		for _, did := range expected {
-			if pending(did) {
-				a.caller.silent.Add(did, struct{}{})
-			}
-		}
-	}
-	return err
-}
-
-// expected lists the providers that are worth waiting for.
-func (a *auction) expected() (expected []proto.DID) {
-	for _, peer := range a.caller.config.Roster.Peers() {
-		if peer.State == beacon.Ready && !peer.Lost && a.terms.expects(peer) && a.admits(peer) && !a.caller.silent.Contains(peer.DID) {
-			expected = append(expected, peer.DID)
-		}
-	}
-	return expected
-}
-
-// patience is how long to go on offering after a provider has failed the mission.
-func (a *auction) patience(failed proto.DID) time.Duration {
-	if slices.ContainsFunc(a.expected(), func(did proto.DID) bool { return did != failed }) {
-		return bidDeadline
-	}
-	return bidGrace
+	named := a.terms.Providers
+	return a.wait(ctx, bidGrace, func() bool {
+		return a.bids[a.terms.Prefer] != nil || (len(named) > 0 && len(a.bids) == len(named))
+	})
 }
 
 func (a *auction) wait(ctx context.Context, limit time.Duration, enough func() bool) error {

@@ -33,8 +33,6 @@ type CallerConfig struct {
 	Identity *proto.Identity
 	Swarm    Swarm
 	Roster   *beacon.Roster
-	// Providers, if set, are the only ones that any mission goes to.
-	Providers []proto.DID
 	// Trusts, if set, says which providers may be sent a mission. It is asked anew before each one is
 	// sent, so its answers may change. It must not block or call the Caller.
 	Trusts func(proto.DID) bool
@@ -46,10 +44,7 @@ type CallerConfig struct {
 type Caller struct {
 	config CallerConfig
 	// offers stays below what the swarm takes from one caller.
-	offers *rate.Limiter
-	// silent holds providers in the roster that let an auction pass: the next does not wait for them.
-	// Adverts of made-up providers can fill it, so it is apart from standings.
-	silent      *lru.Cache[proto.DID, struct{}]
+	offers      *rate.Limiter
 	surveys     *lru.Cache[string, *survey]
 	cacheProbes chan struct{}
 
@@ -65,19 +60,17 @@ type Caller struct {
 // NewCaller returns a Caller.
 func NewCaller(config CallerConfig) *Caller {
 	standings, _ := simplelru.NewLRU[proto.DID, *standing](rememberedProviders, nil) // It fails only for a size below one.
-	silent, _ := lru.New[proto.DID, struct{}](rememberedProviders)
 	surveys, _ := lru.New[string, *survey](maxSurveys)
 	return &Caller{
 		config: config, offers: rate.NewLimiter(OffersPerSecond*0.9, OfferBurst/8),
-		auctions: make(map[string]*auction), standings: standings, silent: silent, ledger: newLedger(),
+		auctions: make(map[string]*auction), standings: standings, ledger: newLedger(),
 		surveys: surveys, cacheProbes: make(chan struct{}, maxCacheProbes), planner: planner.New(),
 	}
 }
 
 // Trusts reports whether the caller may send a mission to the provider.
 func (c *Caller) Trusts(provider proto.DID) bool {
-	named := len(c.config.Providers) == 0 || slices.Contains(c.config.Providers, provider)
-	return named && (c.config.Trusts == nil || c.config.Trusts(provider))
+	return c.config.Trusts == nil || c.config.Trusts(provider)
 }
 
 // Activity returns what the caller is doing and has done. Each provider that a mission was tried on counts once.
@@ -105,7 +98,6 @@ func (c *Caller) Offered(missionID string) bool {
 func (c *Caller) OnBid(bid *proto.MissionBidMessage) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.silent.Remove(bid.Signer())
 	if a := c.auctions[bid.MissionId]; a != nil && a.terms.metBy(bid) {
 		select {
 		case a.inbox <- bid:
@@ -142,13 +134,6 @@ func (c *Caller) standing(provider proto.DID) *standing {
 		c.standings.Add(provider, known)
 	}
 	return known
-}
-
-func (c *Caller) suspects(provider proto.DID) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	known, ok := c.standings.Peek(provider)
-	return ok && known.suspect(time.Now())
 }
 
 // choose ranks the bids. It counts the mission against the winner in the same step, so that missions that

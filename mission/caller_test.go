@@ -49,11 +49,9 @@ func TestASilentProviderDoesNotHoldUpTheAuction(t *testing.T) {
 		caller := addCaller(t, swarm, live, dead)
 		time.Sleep(2 * time.Second)
 		dead.Link.Cut()
-		for _, limit := range []time.Duration{70 * time.Millisecond, 30 * time.Millisecond} {
-			start := time.Now()
-			if provider := mustAsk(t, caller, mission.Want{Watch: func(proto.Signed) {}}); provider != live.DID() || time.Since(start) > limit {
-				t.Errorf("it took %s, want at most %s", time.Since(start), limit)
-			}
+		start := time.Now()
+		if provider := mustAsk(t, caller, mission.Want{Watch: func(proto.Signed) {}}); provider != live.DID() || time.Since(start) > 70*time.Millisecond {
+			t.Errorf("it took %s", time.Since(start))
 		}
 	})
 }

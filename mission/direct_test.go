@@ -20,7 +20,7 @@ import (
 // greetDirect opens a stream whose handshake says that it is for a direct mission.
 func (b bench) greetDirect(tags ...string) *nodetest.Stream {
 	stream, hello := b.Open(b.provider), nodetest.Handshake()
-	hello.Beacon.Provider.Tags = append(tags, proto.DirectTag)
+	hello.Beacon.Provider.Tags = append([]string{proto.DirectTag}, tags...)
 	stream.Send(hello)
 	return stream
 }

@@ -335,7 +335,7 @@ func (d *dispatch) mayMove(try *attempt, failure error) bool {
 	}
 	d.failure, d.offerUntil = failure, time.Now()
 	if try.open {
-		d.offerUntil = time.Now().Add(d.auction.patience(try.peer.DID))
+		d.offerUntil = time.Now().Add(bidGrace)
 	}
 	if code == proto.InvalidArguments {
 		// A prompt that does not fit has no error code of its own, so a larger context gets a try.

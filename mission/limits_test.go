@@ -121,23 +121,3 @@ func TestAFrameThatIsDoneWithHoldsNoMemory(t *testing.T) {
 		}
 	})
 }
-
-func TestAPreferredProviderHasLongerToBid(t *testing.T) {
-	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
-		near, far := addStar(swarm, missiontest.Echo), addStar(swarm, missiontest.Echo)
-		caller := addCaller(t, swarm, near, far)
-		time.Sleep(2 * time.Second)
-		far.Link.Cut()
-		time.AfterFunc(50*time.Millisecond, far.Link.Mend)
-		if provider := mustAsk(t, caller, mission.Want{Prefer: far.DID(), Watch: func(proto.Signed) {}}); provider != far.DID() {
-			t.Error("its late bid lost")
-		}
-
-		time.Sleep(2 * time.Second)
-		far.Link.Cut()
-		start := time.Now()
-		if provider := mustAsk(t, caller, mission.Want{Prefer: near.DID(), Watch: func(proto.Signed) {}}); provider != near.DID() || time.Since(start) >= 30*time.Millisecond {
-			t.Errorf("the auction went on after its bid: %s", time.Since(start))
-		}
-	})
-}

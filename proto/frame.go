@@ -30,7 +30,7 @@ const (
 	// DirectTag in a provider's Beacon says that it takes missions with no auction. In a handshake's
 	// Beacon it says that the stream is for such a mission.
 	DirectTag = "mission:direct"
-	// ScopeTagPrefix, in a handshake's Beacon, is followed by the scope that an offer would have named.
+	// ScopeTagPrefix in a handshake's Beacon is followed by the scope that an offer would have named.
 	ScopeTagPrefix = "scope:"
 
 	envelopeVersion   = "1"

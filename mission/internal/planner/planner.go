@@ -183,7 +183,8 @@ func (p *Planner) Plan(now time.Time) {
 		seen[r.Line]++
 		if r.state == Running {
 			started = append(started, r)
-		} else if r.state == Waiting {
+		}
+		if r.state == Waiting {
 			left[r.Line]++
 		}
 		if left[r.Line] == lookahead {
