@@ -1,19 +1,18 @@
 package node
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
-	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/libp2p/go-libp2p/config"
 	"github.com/multiformats/go-multiaddr"
 
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/node/internal/access"
+	"github.com/fhsnode/fhsnode/node/internal/address"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -84,18 +83,18 @@ func (c *Config) validate() (parsed addresses, err error) {
 	if c.Identity == nil {
 		c.Identity = proto.NewIdentity()
 	}
-	if c.Log == nil {
-		c.Log = slog.New(slog.DiscardHandler)
-	}
+	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
 	switch {
 	case c.Slots < 0:
 		return parsed, errors.New("the number of slots must be at least 1")
+	case c.Home.RelayMbit < 0:
+		return parsed, errors.New("the relay's rate must be at least 1 megabit a second")
 	case len(c.Name) > maxName:
 		return parsed, fmt.Errorf("the name has %d bytes; the limit is %d", len(c.Name), maxName)
 	case (c.CertFile == "") != (c.KeyFile == ""):
-		return parsed, errors.New("TLS needs both a certificate and its key: give --tls-cert and --tls-key")
+		return parsed, errors.New("TLS needs both a certificate and its key: give Config.CertFile and Config.KeyFile")
 	}
-	if err := errors.Join(c.Home.validate(), c.Token.validate()); err != nil {
+	if err := c.Token.validate(); err != nil {
 		return parsed, err
 	}
 	for _, did := range access.WithoutGroups(slices.Concat(c.Allow, c.Providers)) {
@@ -103,50 +102,44 @@ func (c *Config) validate() (parsed addresses, err error) {
 			return parsed, err
 		}
 	}
-	if parsed.bootstrap, err = parseAddrs("bootstrap", c.Bootstrap); err != nil {
-		return parsed, err
+	bootstrap, bootstrapErr := address.Parse("bootstrap", c.Bootstrap)
+	announce, announceErr := address.Parse("announce", c.Announce)
+	listen, listenErr := address.Parse("listen", c.Listen)
+	if slices.ContainsFunc(listen, address.IsTLS) && c.CertFile == "" {
+		return parsed, errors.New("listening with TLS needs a certificate: give Config.CertFile and Config.KeyFile")
 	}
-	if parsed.announce, err = parseAddrs("announce", c.Announce); err != nil {
-		return parsed, err
-	}
-	if parsed.listen, err = parseAddrs("listen", c.Listen); err != nil {
-		return parsed, err
-	}
-	for _, addr := range parsed.listen {
-		if isTLS(addr) && c.CertFile == "" {
-			return parsed, fmt.Errorf("listening on %s needs a certificate: give --tls-cert and --tls-key", addr)
-		}
-	}
-	return parsed, nil
-}
-
-func parseAddrs(kind string, texts []string) ([]multiaddr.Multiaddr, error) {
-	var addrs []multiaddr.Multiaddr
-	for _, text := range texts {
-		if text = strings.TrimSpace(text); text == "" {
-			continue
-		}
-		addr, err := multiaddr.NewMultiaddr(text)
-		if host, port, notHostPort := net.SplitHostPort(text); err != nil && notHostPort == nil && host != "" && kind != "listen" && kind != "announce" {
-			addr, err = tcpAddr(host, port)
-		}
-		if err != nil || !has(addr, multiaddr.P_TCP) && !has(addr, multiaddr.P_QUIC_V1) && !has(addr, multiaddr.P_DNSADDR) {
-			return nil, fmt.Errorf("the %s address %q is not a multiaddr such as /ip4/192.168.1.10/tcp/4001/ws", kind, text)
-		}
-		addrs = append(addrs, addr)
-	}
-	return addrs, nil
-}
-
-func tcpAddr(host, port string) (multiaddr.Multiaddr, error) {
-	family := "dns"
-	if ip, err := netip.ParseAddr(host); err == nil && ip.Is4() {
-		family = "ip4"
-	} else if err == nil {
-		family = "ip6"
-	}
-	return multiaddr.NewMultiaddr(fmt.Sprintf("/%s/%s/tcp/%s", family, host, port))
+	return addresses{bootstrap, listen, announce}, cmp.Or(bootstrapErr, announceErr, listenErr)
 }
 
 // serves reports whether others are meant to reach the node.
 func (c *Config) serves() bool { return c.Service != nil || c.Hub || len(c.Listen) > 0 }
+
+// HomeNetwork is how a node gets through home routers. With the zero value, a provider can be reached
+// through any of its bootstrap nodes that relays, and relayed peers try to punch a direct way.
+type HomeNetwork struct {
+	Relay RelayMode
+	// RelayMbit caps what the node relays for all others together, in megabits a second. The default is 100.
+	RelayMbit int
+	// LAN finds, and is found by, the nodes on the local network that have it set too.
+	LAN bool
+	// PortMap asks the router to forward the node's ports, by UPnP.
+	PortMap bool
+}
+
+// RelayMode says whether a node carries others' connections. It never does for a DID that Allow shuts out.
+type RelayMode int
+
+const (
+	// RelayAuto relays for members and allowed DIDs, if the node has a Token or is a Hub with an Allow list.
+	RelayAuto RelayMode = iota
+	// RelayOpen relays for whoever may connect.
+	RelayOpen
+	// RelayOff neither relays nor uses a relay.
+	RelayOff
+)
+
+// relays reports whether a node with that token carries others' connections.
+func (c *Config) relays(token *Token) bool {
+	forInsiders := (c.Hub && len(access.WithoutGroups(c.Allow)) > 0) || (c.serves() && token != nil)
+	return c.Home.Relay == RelayOpen || (c.Home.Relay == RelayAuto && forInsiders)
+}

@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peerstore"
 
 	"github.com/fhsnode/fhsnode/beacon"
+	"github.com/fhsnode/fhsnode/node/internal/flood"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -17,14 +18,14 @@ func (n *Node) startDHT() (err error) {
 	// FHS uses IPFS's protocol id, under whose prefix the library allows no validator of ours.
 	options := []dht.Option{
 		dht.ProtocolPrefix("/fhs"), dht.V1ProtocolOverride("/ipfs/kad/1.0.0"), dht.DisableProviders(),
-		dht.NamespacedValidator(beacon.RecordNamespace, beacon.RecordValidator{}), dht.ValueDatastore(newRecordStore()),
+		dht.NamespacedValidator(beacon.RecordNamespace, beacon.RecordValidator{}), dht.ValueDatastore(flood.NewRecordStore()),
 	}
 	if n.config.serves() {
 		options = append(options, dht.Mode(dht.ModeServer))
 	} else {
 		options = append(options, dht.Mode(dht.ModeClient), dht.DisableAutoRefresh())
 	}
-	n.dht, err = dht.New(dhtHost{discreetHost{n.gate.DHTView(n.life, n.host), n}}, options...)
+	n.dht, err = dht.New(flood.DHTHost(discreetHost{n.gate.DHTView(n.host), n}, &n.dropped), options...)
 	return err
 }
 
@@ -50,7 +51,7 @@ func (s discreetStore) PeerInfo(id peer.ID) peer.AddrInfo {
 	return s.Peerstore.PeerInfo(id)
 }
 
-func (n *Node) putRecord(ctx context.Context, record *proto.DhtBeaconRecord) error {
+func (n publisher) putRecord(ctx context.Context, record *proto.DhtBeaconRecord) error {
 	if n.Token() != nil && !n.gate.ServesOutsiders() {
 		return nil
 	}

@@ -11,4 +11,7 @@
 //	n, err := node.Join(ctx, node.Config{Identity: identity, Bootstrap: addrs})
 //	defer n.Close()
 //	result, err := n.Caller().CallTool(ctx, mission.Want{}, "runHiddenEmbed", arguments)
+//
+// A Caller sends content only to providers that its user owns or has named: see Config.Providers.
+// Nodes that are given one Token form a private swarm, whose members serve and trust each other.
 package node

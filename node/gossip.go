@@ -1,8 +1,8 @@
 package node
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -14,26 +14,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 
-	"github.com/fhsnode/fhsnode/beacon"
+	"github.com/fhsnode/fhsnode/node/internal/flood"
 	"github.com/fhsnode/fhsnode/proto"
-)
-
-const (
-	gossipQueue = 2048
-	// A peer may announce this many topics.
-	maxTopics = 64
-)
-
-// Why gossip is dropped.
-const (
-	dropRate       = "rate"
-	dropCongested  = "congested"
-	dropInvalid    = "invalid"
-	dropAuthor     = "wrong_author"
-	dropNotAllowed = "not_allowed"
-	dropClock      = "clock"
-	dropStale      = "stale"
-	dropRosterFull = "roster_full"
 )
 
 // timedMessage is any of the five that FHS gossips.
@@ -85,42 +67,41 @@ type gossip struct {
 	life   context.Context
 	pubsub *pubsub.PubSub
 	topics map[string]*pubsub.Topic
-	routed routedPeers
+	tracer flood.Tracer
 	// vouch is set only among members. It records the author of a message as one.
 	vouch func(proto.DID)
 }
 
-func (n *Node) newGossip(life context.Context, amongMembers bool) (_ *gossip, err error) {
+func newGossip(life context.Context, n *Node, amongMembers bool) (_ *gossip, err error) {
 	g := &gossip{node: n, life: life, topics: make(map[string]*pubsub.Topic)}
 	params := pubsub.DefaultGossipSubParams()
 	params.UnsubscribeBackoff = time.Second // A node leaves a topic only to take it up again.
 	if len(n.addrs.bootstrap) == 0 || n.config.Hub || amongMembers {
 		// Others may hear of the swarm through this node alone, and outside its mesh they would hear a second late.
-		params.Dhi = maxConnections
+		params.Dhi = flood.MaxConnections
 	}
-	shedder := newShedder(n, func(author peer.ID) bool { return amongMembers || n.gate.HearsPeer(author) })
+	g.tracer.Shedder = flood.NewShedder(g.hears, g.awaited, &n.dropped)
 	options := []pubsub.Option{
 		pubsub.WithGossipSubParams(params), pubsub.WithFloodPublish(true), pubsub.WithMessageIdFn(messageID),
-		pubsub.WithPeerOutboundQueueSize(gossipQueue), pubsub.WithValidateQueueSize(gossipQueue),
+		pubsub.WithPeerOutboundQueueSize(flood.QueueSize), pubsub.WithValidateQueueSize(flood.QueueSize),
 		pubsub.WithValidateWorkers(runtime.GOMAXPROCS(0)), // More would only take turns from missions.
-		pubsub.WithAppSpecificRpcInspector(shedder.inspect), pubsub.WithRawTracer(shedder), pubsub.WithRawTracer(&g.routed),
-		pubsub.WithSubscriptionFilter(pubsub.WrapLimitSubscriptionFilter(ownTopics{}, maxTopics)),
+		pubsub.WithAppSpecificRpcInspector(g.tracer.Shedder.Inspect), pubsub.WithRawTracer(&g.tracer),
+		pubsub.WithSubscriptionFilter(pubsub.WrapLimitSubscriptionFilter(ownTopics{}, flood.MaxTopics)),
 	}
-	view := n.gate.OpenGossipView(life, n.host)
+	view := n.gate.OpenGossipView(n.host)
 	if amongMembers {
-		view, g.vouch = n.gate.MembersView(life, n.host), n.gate.Voucher()
+		view, g.vouch = n.gate.MembersView(n.host), n.gate.Voucher()
 		options = append(options, pubsub.WithGossipSubProtocols([]protocol.ID{memberGossip}, func(feature pubsub.GossipSubFeature, _ protocol.ID) bool {
 			return pubsub.GossipSubDefaultFeatures(feature, pubsub.GossipSubID_v12)
 		}))
 	}
-	if g.pubsub, err = pubsub.NewGossipSub(life, newGossipHost(view, &n.dropped), options...); err != nil {
+	g.pubsub, err = pubsub.NewGossipSub(life, flood.GossipHost(view, &n.dropped), options...)
+	if err != nil {
 		return nil, err
 	}
 	for _, name := range fhsTopics() {
-		if err := g.pubsub.RegisterTopicValidator(name, g.validate, pubsub.WithValidatorInline(true)); err != nil {
-			return nil, err
-		}
-		if g.topics[name], err = g.pubsub.Join(name); err != nil {
+		g.topics[name], err = g.pubsub.Join(name)
+		if err := cmp.Or(err, g.pubsub.RegisterTopicValidator(name, g.validate, pubsub.WithValidatorInline(true))); err != nil {
 			return nil, err
 		}
 	}
@@ -149,123 +130,6 @@ func messageID(message *pubsubpb.Message) string {
 	return string(author) + string(message.GetSeqno())
 }
 
-// validate checks a message, acts on it, and says whether to forward it.
-func (g *gossip) validate(_ context.Context, sender peer.ID, gossip *pubsub.Message) pubsub.ValidationResult {
-	n := g.node
-	if sender == n.host.ID() {
-		return pubsub.ValidationAccept // publish has acted on it.
-	}
-	message := newMessage(gossip.GetTopic())
-	reason := g.check(gossip, message)
-	if reason == "" {
-		reason = n.deliver(message, gossip.Data, sender)
-	}
-	if reason != "" {
-		n.dropped.add(reason)
-		return pubsub.ValidationIgnore
-	}
-	if !n.config.serves() && g.vouch == nil {
-		return pubsub.ValidationIgnore // A caller may be connected to two swarms, and must not join them into one.
-	}
-	return pubsub.ValidationAccept
-}
-
-// check decodes gossip into message, and returns why it must be dropped, or "".
-func (g *gossip) check(gossip *pubsub.Message, message timedMessage) string {
-	n := g.node
-	if proto.DecodeUnverified(gossip.Data, message) != nil {
-		return dropInvalid
-	}
-	// A signature leaves addresses, scope and capabilities open, so only the signer may be the author.
-	// Adverts are the exception: Atlas republishes them as its own.
-	if signer, _ := message.Signer().PeerID(); signer != gossip.GetFrom() && (gossip.GetTopic() != proto.TopicAdvertise || g.vouch != nil) {
-		return dropAuthor
-	}
-	if g.vouch == nil && !n.gate.Hears(message.Signer()) {
-		return dropNotAllowed
-	}
-	if n.needsOwnSignature(message) && proto.Verify(gossip.Data, message) != nil {
-		return dropInvalid
-	}
-	if err := proto.CheckClock(message.GetTimestamp(), time.Now()); err != nil {
-		n.warnOfClock(message)
-		return dropClock
-	}
-	if g.vouch != nil {
-		g.vouch(message.Signer())
-		advert, _ := message.(*proto.NodeAdvertiseMessage) // Any other message has no tags.
-		for _, tag := range advert.GetBeacon().GetProvider().GetTags() {
-			if relay, isRelay := strings.CutPrefix(tag, memberRelayTag); isRelay {
-				g.vouch(proto.DID(relay))
-			}
-		}
-	}
-	return ""
-}
-
-// needsOwnSignature is false of reports and of others' bids and assignments, which are most of a swarm's
-// gossip: GossipSub has already checked a signature by the same key over all of their bytes.
-func (n *Node) needsOwnSignature(message timedMessage) bool {
-	switch message := message.(type) {
-	case *proto.MissionBidMessage:
-		return n.caller.Offered(message.MissionId)
-	case *proto.MissionAssignMessage:
-		return proto.DID(message.AssignedProvider) == n.DID()
-	case *proto.ReputationUpdateMessage:
-		return false
-	}
-	return true
-}
-
-func (n *Node) warnOfClock(message timedMessage) {
-	skew := time.Until(time.UnixMilli(message.GetTimestamp())).Round(time.Second)
-	n.lastSkew.Store(&ClockSkew{Peer: message.Signer(), Ahead: skew})
-	n.clockWarnings.Do(func() {
-		n.config.Log.Warn("ignoring a peer whose clock differs from this machine's: set both by NTP", "peer", message.Signer(), "ahead", skew)
-	})
-}
-
-// deliver acts on a sound message, and returns why it must go no further, or "".
-func (n *Node) deliver(message proto.Signed, encoded []byte, sender peer.ID) string {
-	switch message := message.(type) {
-	case *proto.NodeAdvertiseMessage:
-		return n.observe(message, encoded, sender)
-	case *proto.MissionOfferMessage:
-		if n.provider != nil {
-			if n.gate.IsMember(message.Signer()) {
-				n.memberOffers.Add(message.MissionId, struct{}{})
-			}
-			n.provider.OnOffer(message)
-		}
-	case *proto.MissionAssignMessage:
-		if n.provider != nil {
-			n.provider.OnAssign(message)
-		}
-	case *proto.MissionBidMessage:
-		n.caller.OnBid(message)
-	case *proto.ReputationUpdateMessage:
-		n.caller.OnReputation(message)
-	}
-	return ""
-}
-
-func (n *Node) observe(advert *proto.NodeAdvertiseMessage, encoded []byte, sender peer.ID) string {
-	memory, _ := proto.Footprint(encoded, advert) // It has been opened.
-	newcomer, err := n.roster.Observe(advert, memory, sender, time.Now())
-	if newcomer && advert.Signer() != n.DID() {
-		n.advertiser.Answer()
-	}
-	switch {
-	case errors.Is(err, beacon.ErrRosterFull):
-		return dropRosterFull
-	case errors.Is(err, beacon.ErrExpired):
-		n.warnOfClock(advert) // It goes on, so that the next one shows everyone how far behind that clock is.
-	case err != nil && !n.gate.IsMember(advert.Signer()): // A member's open advert is outdated by its private one, and must still go on.
-		return dropStale
-	}
-	return ""
-}
-
 // publish signs and sends a message. With act, the node also acts on it as on another's.
 func (g *gossip) publish(message proto.Signed, act bool) error {
 	encoded, err := g.node.config.Identity.Seal(message)
@@ -276,7 +140,7 @@ func (g *gossip) publish(message proto.Signed, act bool) error {
 		return fmt.Errorf("gossip: %w", err)
 	}
 	if act {
-		g.node.deliver(message, encoded, g.node.host.ID())
+		g.deliver(message, encoded, g.node.host.ID())
 	}
 	return nil
 }

@@ -31,7 +31,8 @@ type identityFile struct {
 func LoadIdentity(path string) (*proto.Identity, error) {
 	text, err := readText(path, maxIdentityFile)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = createIdentity(path); err == nil || errors.Is(err, fs.ErrExist) {
+		err = createIdentity(path)
+		if err == nil || errors.Is(err, fs.ErrExist) {
 			text, err = readText(path, maxIdentityFile)
 		}
 	}
@@ -63,7 +64,8 @@ func parseIdentity(text []byte) (_ *proto.Identity, err error) {
 	}
 	encoded := stored.AtlasKey
 	if stored.PrivateKeyHex != "" {
-		if encoded, err = hex.DecodeString(stored.PrivateKeyHex); err != nil {
+		encoded, err = hex.DecodeString(stored.PrivateKeyHex)
+		if err != nil {
 			return nil, errors.New("its key is not hexadecimal")
 		}
 	}
@@ -89,7 +91,7 @@ func createIdentity(path string) error {
 	}
 	defer func() { _ = os.Remove(file.Name()) }()
 	err = json.NewEncoder(file).Encode(identityFile{PrivateKeyHex: hex.EncodeToString(encoded)})
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return err
 	}
 	return os.Link(file.Name(), path)

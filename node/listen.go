@@ -4,13 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"slices"
 	"strconv"
 	"syscall"
 
+	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	"github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
+
+	"github.com/fhsnode/fhsnode/node/internal/address"
 )
 
 func (n *Node) listen() error {
@@ -19,13 +23,20 @@ func (n *Node) listen() error {
 			return explainListen(addr, err)
 		}
 	}
-	// One at a time, because libp2p is content if any one of several works.
-	for _, addr := range n.addrs.listen {
-		if err := n.host.Network().Listen(addr); err != nil {
+	if err := listenOn(n.host, n.addrs.listen...); err != nil {
+		return err
+	}
+	return n.listenFor(n.config.Token)
+}
+
+// listenOn takes one address at a time, because libp2p is content if any one of several works.
+func listenOn(h host.Host, addrs ...multiaddr.Multiaddr) error {
+	for _, addr := range addrs {
+		if err := h.Network().Listen(addr); err != nil {
 			return explainListen(addr, err)
 		}
 	}
-	return n.listenFor(n.config.Token)
+	return nil
 }
 
 // listenFor moves a provider that was given no address between loopback and every interface, as its token requires.
@@ -39,55 +50,50 @@ func (n *Node) listenFor(token *Token) error {
 		ip = "0.0.0.0"
 	}
 	if len(n.listening) > 0 {
-		if ipOf(n.listening[0]).String() == ip {
+		if address.IP(n.listening[0]).String() == ip {
 			return nil
 		}
 		port, _ = strconv.Atoi(n.listening[0][1].Value())
 		if listeners, ok := n.host.Network().(*swarm.Swarm); ok {
-			listeners.ListenClose(slices.DeleteFunc(listeners.ListenAddresses(), isRelayed)...)
+			listeners.ListenClose(slices.DeleteFunc(listeners.ListenAddresses(), address.IsRelayed)...)
 		}
 	}
-	// After a move, QUIC holds its old socket for a while, so only the TCP port can stay the same.
-	free, err := freePort(ip, port, len(n.listening) == 0)
+	free, err := freePort(ip, port)
 	if err != nil {
 		return err
 	}
 	if port != 0 && free != port {
-		c.Log.Warn("the usual port is in use, so another is taken; fix one with --listen", "usual", port, "port", free)
+		c.Log.Warn("the usual port is in use, so another is taken; fix one with Config.Listen", "usual", port, "port", free)
 	}
 	overTCP, webSocket := fmt.Sprintf("/ip4/%s/tcp/%d", ip, free), "/ws"
 	if c.CertFile != "" {
 		webSocket = "/tls/ws"
 	}
 	n.listening = []multiaddr.Multiaddr{multiaddr.StringCast(overTCP + webSocket), multiaddr.StringCast(overTCP)}
-	for _, addr := range n.listening {
-		if err := n.host.Network().Listen(addr); err != nil {
-			return explainListen(addr, err)
-		}
+	overQUIC := func(port int) multiaddr.Multiaddr {
+		return multiaddr.StringCast(fmt.Sprintf("/ip4/%s/udp/%d/quic-v1", ip, port))
 	}
-	overQUIC := func(port int) error {
-		return n.host.Network().Listen(multiaddr.StringCast(fmt.Sprintf("/ip4/%s/udp/%d/quic-v1", ip, port)))
+	// The UDP port may be another program's. After a move it is QUIC's own, which holds its old socket for a while.
+	if err := listenOn(n.host, n.listening...); err != nil || listenOn(n.host, overQUIC(free)) == nil {
+		return err
 	}
-	if overQUIC(free) == nil {
-		return nil
-	}
-	return overQUIC(0)
+	return listenOn(n.host, overQUIC(0))
 }
 
 func explainListen(addr multiaddr.Multiaddr, err error) error {
-	fix := "choose another address with --listen"
+	fix := "choose another address with Config.Listen"
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
-		fix = "stop what uses the port, or choose another with --listen"
+		fix = "stop what uses the port, or choose another with Config.Listen"
 	case errors.Is(err, syscall.EADDRNOTAVAIL):
-		fix = "this machine does not have that address: listen on 0.0.0.0, and give it to --announce if it leads here"
+		fix = "this machine does not have that address: listen on 0.0.0.0, and give it to Config.Announce if it leads here"
 	}
 	return fmt.Errorf("cannot listen on %s: %w; %s", addr, err, fix)
 }
 
 // checkPortFree is needed because libp2p shares TCP ports: two nodes on one would each get half the connections.
 func checkPortFree(addr multiaddr.Multiaddr) error {
-	if len(addr) < 2 || !has(addr, multiaddr.P_TCP) {
+	if len(addr) < 2 || !address.Has(addr, multiaddr.P_TCP) {
 		return nil
 	}
 	listener, err := manet.Listen(addr[:2])
@@ -97,22 +103,17 @@ func checkPortFree(addr multiaddr.Multiaddr) error {
 	return listener.Close()
 }
 
-// freePort finds a port that is free for TCP, and if asked for UDP too.
-func freePort(ip string, preferred int, forUDP bool) (port int, err error) {
-	for _, wanted := range []int{preferred, 0, 0, 0} {
-		var listener net.Listener
-		if listener, err = net.Listen("tcp4", net.JoinHostPort(ip, strconv.Itoa(wanted))); err != nil {
-			continue
-		}
-		if addr, ok := listener.Addr().(*net.TCPAddr); ok && !forUDP {
-			return addr.Port, listener.Close()
-		}
-		var packets net.PacketConn
-		packets, err = net.ListenPacket("udp4", listener.Addr().String())
-		_ = listener.Close()
-		if addr, ok := listener.Addr().(*net.TCPAddr); ok && err == nil {
-			return addr.Port, packets.Close()
-		}
+// freePort returns the preferred TCP port if it is free, and otherwise any that is.
+func freePort(ip string, preferred int) (int, error) {
+	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.ParseIP(ip), Port: preferred})
+	if err != nil && preferred != 0 {
+		return freePort(ip, 0)
+	} else if err != nil {
+		return 0, fmt.Errorf("no free port on %s: %w", ip, err)
 	}
-	return 0, fmt.Errorf("no free port on %s: %w", ip, err)
+	return int(netip.MustParseAddrPort(listener.Addr().String()).Port()), listener.Close()
 }
+
+// Addrs returns the addresses by which others can join through this node, the best first.
+// Each ends in its peer id.
+func (n *Node) Addrs() []string { return missionSwarm{n}.AddrsFor("", nil) }

@@ -8,6 +8,7 @@ import (
 	pb "google.golang.org/protobuf/proto"
 
 	"github.com/fhsnode/fhsnode/node/internal/access"
+	"github.com/fhsnode/fhsnode/node/internal/address"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -15,9 +16,12 @@ import (
 // other members could not otherwise tell it from a stranger's relay.
 const memberRelayTag = "member-relay:"
 
+// publisher keeps what a node says to its private swarm apart from what it says in the open.
+type publisher struct{ *Node }
+
 // publish signs a message and gossips it to those who may hear it. The node acts on it too, so it can
 // serve its own missions.
-func (n *Node) publish(message proto.Signed) error {
+func (n publisher) publish(message proto.Signed) error {
 	private := n.private.Load().gossip
 	toMembers, toOthers := n.audience(message)
 	if private == nil || !toMembers {
@@ -35,7 +39,7 @@ func (n *Node) publish(message proto.Signed) error {
 
 // audience says whether a message goes to the node's private swarm, and whether to FHS's own topics.
 // Nothing that names another member goes to those.
-func (n *Node) audience(message proto.Signed) (toMembers, toOthers bool) {
+func (n publisher) audience(message proto.Signed) (toMembers, toOthers bool) {
 	gate := n.gate
 	switch message := message.(type) {
 	case *proto.NodeAdvertiseMessage:
@@ -58,17 +62,17 @@ func (n *Node) audience(message proto.Signed) (toMembers, toOthers bool) {
 
 // forMembers returns a copy of a message with what only members may know: the host's name, the tags
 // for members, and the addresses that lead through other members.
-func (n *Node) forMembers(message proto.Signed) proto.Signed {
+func (n publisher) forMembers(message proto.Signed) proto.Signed {
 	message = pb.CloneOf(message)
-	circuits := n.withOwnID(n.home.hiddenCircuits())
+	circuits := address.WithID(n.nat.Circuits(true), n.host.ID())
 	switch message := message.(type) {
 	case *proto.NodeAdvertiseMessage:
 		message.Timestamp++ // Where both arrive, this one counts.
 		if provider := message.GetBeacon().GetProvider(); provider != nil && len(message.Multiaddrs) > 0 {
 			provider.Name, provider.Tags = cmp.Or(provider.Name, n.hostName), append(provider.Tags, n.config.MemberTags...)
 			message.Multiaddrs = append(message.Multiaddrs, circuits...)
-			for _, addr := range n.home.withCircuits(n.home.hiddenCircuits()) {
-				if relay, _ := access.RelayOf(addr); n.gate.IsMember(access.DIDOf(relay.ID)) {
+			for _, addr := range append(n.nat.Circuits(true), n.nat.Circuits(false)...) {
+				if relay, _ := address.RelayOf(addr); n.gate.IsMember(access.DIDOf(relay.ID)) {
 					provider.Tags = append(provider.Tags, memberRelayTag+string(access.DIDOf(relay.ID)))
 				}
 			}

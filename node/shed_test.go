@@ -28,8 +28,8 @@ func TestADroppedPacketLeavesNoBacklog(t *testing.T) {
 			})
 			time.Sleep(time.Second)
 		}
-		if dropped := swarm.Hub.State().DroppedGossip; dropped["congested"] > 0 {
-			t.Errorf("an idle node is congested: %v", dropped)
+		if dropped := swarm.Hub.State().DroppedGossip; dropped["invalid"] != 2 || dropped["congested"] > 0 {
+			t.Errorf("the two packets were not dropped, or an idle node is congested: %v", dropped)
 		}
 	})
 }

@@ -3,9 +3,6 @@ package node
 import (
 	"cmp"
 	"errors"
-	"maps"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/fhsnode/fhsnode/mission"
@@ -50,7 +47,7 @@ type Access struct {
 	Trusts                      []proto.DID
 }
 
-func (n *Node) access() Access {
+func accessOf(n *Node) Access {
 	gate := n.gate
 	return Access{
 		Swarm: n.Token().ID(), Members: gate.Members(), Public: gate.Public(),
@@ -65,33 +62,19 @@ type ClockSkew struct {
 	Ahead time.Duration
 }
 
-// recentSkew forgets a wrong clock once it has been put right, or its machine has gone.
-type recentSkew struct{ last atomic.Pointer[datedSkew] }
-
-type datedSkew struct {
-	skew *ClockSkew
-	seen time.Time
-}
-
-func (r *recentSkew) Store(skew *ClockSkew) { r.last.Store(&datedSkew{skew, time.Now()}) }
-
-func (r *recentSkew) recent() *ClockSkew {
-	const lasts = 2 * time.Minute // Four adverts.
-	if last := r.last.Load(); last != nil && time.Since(last.seen) < lasts {
-		return last.skew
-	}
-	return nil
-}
-
 // State returns the node's state.
 func (n *Node) State() State {
 	state := State{
 		DID: n.DID(), Name: cmp.Or(n.config.Name, n.hostName), Addrs: n.Addrs(), Bootstraps: n.Bootstraps(),
-		Connections: len(n.host.Network().Peers()), Members: len(n.gossipPeers()), Access: n.access(), KeyInUse: n.duplicates.keyInUse(),
-		Caller: n.caller.Activity(), DroppedGossip: n.dropped.snapshot(), ClockSkew: n.lastSkew.recent(),
+		Connections: len(n.host.Network().Peers()), Members: len(n.gossipPeers()), Access: accessOf(n), KeyInUse: n.duplicates.KeyInUse(),
+		Caller: n.caller.Activity(), DroppedGossip: n.dropped.Counts(),
 	}
-	if err := n.dialFailures(); errors.Is(err, ErrRefused) {
+	if err := (joiner{n}).dialFailures(); errors.Is(err, ErrRefused) {
 		state.Refused = err
+	}
+	const skewLasts = 2 * time.Minute // Four adverts.
+	if last := n.lastSkew.Load(); last != nil && time.Since(last.seen) < skewLasts {
+		state.ClockSkew = &last.ClockSkew
 	}
 	if n.provider != nil {
 		state.Provider = new(n.provider.State())
@@ -99,22 +82,8 @@ func (n *Node) State() State {
 	return state
 }
 
-type counters struct {
-	mu     sync.Mutex
-	counts map[string]uint64
-}
-
-func (c *counters) add(reason string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.counts == nil {
-		c.counts = make(map[string]uint64)
-	}
-	c.counts[reason]++
-}
-
-func (c *counters) snapshot() map[string]uint64 {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return maps.Clone(c.counts)
+// datedSkew is forgotten once that clock has been put right, or its machine has gone.
+type datedSkew struct {
+	ClockSkew
+	seen time.Time
 }

@@ -1,20 +1,52 @@
 package node
 
 import (
+	"encoding/json"
+	"log/slog"
+	"os"
+	"path/filepath"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/libp2p/go-libp2p"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/fhsnode/fhsnode/node/internal/connect"
+	"github.com/fhsnode/fhsnode/proto"
 )
 
 func TestAWrongClockIsReportedOnlyWhileItIsHeard(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var skew recentSkew
-		skew.Store(&ClockSkew{Ahead: time.Hour})
+		n, err := New(Config{Transports: []libp2p.Option{}, Home: HomeNetwork{Relay: RelayOff}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer time.Sleep(5 * time.Minute) // Some of libp2p's goroutines end only at their next tick.
+		defer n.Close()
+		n.open.warnOfClock(&proto.MissionOfferMessage{})
 		for _, want := range []bool{true, false} {
 			time.Sleep(90 * time.Second)
-			if got := skew.recent(); (got != nil) != want {
+			if got := n.State().ClockSkew; (got != nil) != want {
 				t.Errorf("got %v", got)
 			}
 		}
 	})
+}
+
+func TestPeersFoundOnTheLANAreForgottenWithoutIt(t *testing.T) {
+	config := Config{Log: slog.Default(), DataDir: t.TempDir(), Hub: true, Home: HomeNetwork{LAN: true}}
+	id, _ := proto.NewIdentity().DID().PeerID()
+	stored, _ := json.Marshal(map[string]any{
+		"version": 1, "swarm": entrances(config, addresses{}), "peers": []any{map[string]any{"peer": peer.AddrInfo{ID: id}, "seen": time.Now()}},
+	})
+	if err := os.WriteFile(filepath.Join(config.DataDir, "peers.json"), stored, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for lan, want := range map[bool]int{true: 1, false: 0} {
+		config.Home.LAN = lan
+		if known := connect.LoadKnownPeers(config.Log, config.DataDir, "peers.json", entrances(config, addresses{})); len(known.Peers) != want {
+			t.Errorf("with LAN %v it remembers %v", lan, known.Peers)
+		}
+	}
 }

@@ -16,6 +16,8 @@ import (
 
 	"github.com/multiformats/go-multiaddr"
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/fhsnode/fhsnode/node/internal/address"
 )
 
 const (
@@ -45,7 +47,7 @@ func NewToken(addrs ...string) (*Token, error) {
 
 // WithAddrs returns a token for the same swarm that holds these addresses instead.
 func (t *Token) WithAddrs(addrs ...string) (*Token, error) {
-	parsed, err := parseAddrs("token's", addrs)
+	parsed, err := address.Parse("token's", addrs)
 	if err != nil {
 		return nil, err
 	}
@@ -93,11 +95,12 @@ func ParseToken(text string) (*Token, error) {
 	return (&Token{secret: func() []byte { return body[:secretSize] }}).WithAddrs(addrs...)
 }
 
-// Addrs returns the addresses at which members may be found.
-func (t *Token) Addrs() []string {
-	texts := make([]string, len(t.addrs))
-	for i, addr := range t.addrs {
-		texts[i] = addr.String()
+// Addrs returns the addresses at which members may be found. A nil Token has none.
+func (t *Token) Addrs() (texts []string) {
+	if t != nil {
+		for _, addr := range t.addrs {
+			texts = append(texts, addr.String())
+		}
 	}
 	return texts
 }

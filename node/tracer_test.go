@@ -5,7 +5,11 @@ import (
 	"testing"
 	"time"
 
+	pubsubpb "github.com/libp2p/go-libp2p-pubsub/pb"
+	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/fhsnode/fhsnode/proto"
 )
 
 // An open stream is not enough: the router may not have taken it up, and would then graft no one.
@@ -22,7 +26,7 @@ func TestAPeerCountsOnlyWhileGossipSubRoutesToIt(t *testing.T) {
 	}
 	defer caller.Close()
 	await := func(what string, id peer.ID, routed bool) {
-		for deadline := time.Now().Add(time.Minute); caller.open.routed.has(id) != routed || caller.open.reaches(id) != routed; time.Sleep(time.Millisecond) {
+		for deadline := time.Now().Add(time.Minute); caller.open.tracer.Routes(id) != routed || caller.open.reaches(id) != routed; time.Sleep(time.Millisecond) {
 			if time.Now().After(deadline) {
 				t.Fatal(what)
 			}
@@ -33,4 +37,13 @@ func TestAPeerCountsOnlyWhileGossipSubRoutesToIt(t *testing.T) {
 		t.Fatal(err)
 	}
 	await("a departed peer is remembered", hub.host.ID(), false)
+}
+
+func TestMessageIDsAreThoseOfJavaScript(t *testing.T) {
+	identity := proto.NewIdentity()
+	author, _ := identity.DID().PeerID()
+	key, _ := crypto.MarshalPublicKey(identity.PrivKey().GetPublic())
+	if id := messageID(&pubsubpb.Message{From: []byte(author), Seqno: []byte("12345678")}); id != string(key)+"12345678" {
+		t.Errorf("got %x", id)
+	}
 }

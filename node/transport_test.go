@@ -61,7 +61,7 @@ func TestAFailedJoinNamesTheStep(t *testing.T) {
 		secure.Addrs()[0]: "certificate is not trusted",
 		strings.Replace(secure.Addrs()[0], "/tls", "", 1): "/ws against /tls/ws",
 		hub + "/p2p/" + secure.Host().ID().String():       "has the peer id " + swarm.Hub.Host().ID().String(),
-		closed.Addrs()[0]: "--allow",
+		closed.Addrs()[0]: "Config.Allow",
 		"the shed":        "is not a multiaddr",
 	} {
 		if _, err := node.Join(t.Context(), node.Config{Bootstrap: []string{bootstrap}}); err == nil || !strings.Contains(err.Error(), want) {

@@ -94,33 +94,28 @@ func besiege(t *testing.T, attack func(*siege)) {
 	defer end()
 	attack(s)
 
-	retries := 0
 	for number, size := range []int{10, 30 << 10, 1 << 20, 10, 3 << 20, 10} {
-		retries += s.ask(s.honest, fmt.Sprint(number, strings.Repeat("x", size)))
+		s.ask(s.honest, fmt.Sprint(number, strings.Repeat("x", size)))
 	}
 	if *crowd > 0 {
-		retries += s.ask(callerOfStar(t, s.star), "from a newcomer")
+		s.ask(callerOfStar(t, s.star), "from a newcomer")
 	}
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.star.cmd.Process.Pid))
 	peakKiB, _ := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))
-	t.Logf("peak RSS %d MiB; honest missions needed %d retries; %.0f bids, %.0f messages dropped, %.0f streams refused",
-		peakKiB>>10, retries, s.count("fhsnode_bids_total"), s.count("fhsnode_gossip_dropped_total"), s.count("fhsnode_streams_refused_total"))
+	t.Logf("peak RSS %d MiB; %.0f bids, %.0f messages dropped, %.0f streams refused",
+		peakKiB>>10, s.count("fhsnode_bids_total"), s.count("fhsnode_gossip_dropped_total"), s.count("fhsnode_streams_refused_total"))
 	if peakKiB>>10 > abuseBudgetMiB {
 		t.Errorf("the budget is %d MiB", abuseBudgetMiB)
 	}
 }
 
-// ask tries again, since an auction lasts 2 s, which a machine that runs both sides and other tests can miss.
-func (s *siege) ask(honest *node.Node, question string) (retries int) {
-	const tries = 5
-	for ; ; retries++ {
-		result, err := honest.Caller().Chat(s.Context(), mission.Want{}, missiontest.Question(question), nil)
-		if err == nil && result.Content == "fine" {
-			return retries
-		}
-		if retries == tries-1 {
-			s.Errorf("an honest mission of %d bytes: %v", len(question), err)
-			return retries
+// ask sends a question directly, as our own callers do, and then by auction, as a Navigator does. Each has one try.
+func (s *siege) ask(honest *node.Node, question string) {
+	for way, want := range map[string]mission.Want{"direct": {}, "auctioned": {Watch: func(proto.Signed) {}}} {
+		ctx, cancel := context.WithTimeout(s.Context(), patience)
+		result, err := honest.Caller().Chat(ctx, want, missiontest.Question(way+question), nil)
+		if cancel(); err != nil || result.Content != "fine" {
+			s.Errorf("an honest %s mission of %d bytes: %v", way, len(question), err)
 		}
 	}
 }
@@ -310,7 +305,17 @@ func TestStreamsThatGoNowhere(t *testing.T) {
 
 func TestStreamsBesideMissions(t *testing.T) {
 	t.Run("that name no protocol", func(t *testing.T) {
-		besiege(t, func(s *siege) { s.hoard("", 5, 1800, 0, func(*rogue) [][]byte { return nil }) })
+		besiege(t, func(s *siege) {
+			var opened atomic.Int64
+			s.unleash(8, 0, func(r *rogue) {
+				for s.ctx.Err() == nil { // The node ends each after ten seconds.
+					if stream := r.open(s.ctx, ""); stream != nil && opened.Add(1) > 9000 {
+						time.Sleep(5 * time.Millisecond)
+					}
+				}
+			})
+			eventually(s, "the streams", func() bool { return opened.Load() > 10000 })
+		})
 	})
 	t.Run("that idle in the DHT", func(t *testing.T) {
 		besiege(t, func(s *siege) { s.hoard(dht.ProtocolDHT, 5, 1800, 0, func(*rogue) [][]byte { return nil }) })

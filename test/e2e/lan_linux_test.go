@@ -16,7 +16,7 @@ func TestLANDiscoveryJoinsOnlyThoseThatAskForIt(t *testing.T) {
 	star, desk := lab.host(home).star("--lan"), lab.host(home)
 	desk.sh("ip link set eth0 mtu 1200") // Too small for IPv6, which the machine then lacks.
 	desk.start("--type", "bootstrap", "--lan").await("joined the swarm")
-	desk.mustGreet()
+	desk.mustGreet("--provider", "any")
 	if listed := desk.output("peers", "--json"); !strings.Contains(listed, star.did()) || strings.Contains(listed, aloof.did()) {
 		t.Errorf("the swarm is %s", listed)
 	}

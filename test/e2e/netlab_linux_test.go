@@ -48,8 +48,11 @@ func newLab(t *testing.T) *lab {
 
 func newSerialLab(t *testing.T) *lab {
 	t.Helper()
-	if os.Geteuid() != 0 {
-		t.Skip("making network namespaces needs root")
+	// go test shows no skip unless asked to, so leaving these tests out has to be a choice.
+	if os.Getenv("FHSNODE_SKIP_NETNS") != "" {
+		t.Skip("FHSNODE_SKIP_NETNS is set")
+	} else if os.Geteuid() != 0 {
+		t.Fatal("this test makes network namespaces: run it as root, or set FHSNODE_SKIP_NETNS=1 to leave such tests out")
 	}
 	l := &lab{t: t}
 	// It forwards nothing, so a packet for a private address vanishes.

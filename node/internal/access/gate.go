@@ -3,7 +3,6 @@
 package access
 
 import (
-	"context"
 	"log/slog"
 	"maps"
 	"slices"
@@ -18,6 +17,8 @@ import (
 	"github.com/multiformats/go-multiaddr"
 	"golang.org/x/time/rate"
 
+	"github.com/fhsnode/fhsnode/node/internal/address"
+	"github.com/fhsnode/fhsnode/node/internal/task"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -38,9 +39,7 @@ type Config struct {
 	// bootstrap nodes whose peer id was given.
 	HasBootstrap bool
 	Named        []proto.DID
-	// Life ends when the node closes, and Go runs a task that the node then waits for.
-	Life context.Context
-	Go   func(func())
+	Tasks        *task.Group
 	// OnMember is called for each connection on which the peer has proved its membership.
 	OnMember func(network.Conn)
 	Log      *slog.Logger
@@ -98,7 +97,8 @@ func (g *Gate) SetKey(key []byte) {
 	g.logged.Purge()
 }
 
-func (g *Gate) hasSwarm() bool { return g.swarm.Load().key != nil }
+// HasSwarm reports whether the node is in a private swarm.
+func (g *Gate) HasSwarm() bool { return g.swarm.Load().key != nil }
 
 // Voucher returns a function that records a member whom another has vouched for, by passing on its
 // gossip. The function has no effect once the key has changed.
@@ -134,7 +134,7 @@ func (g *Gate) ServesAnyone() bool {
 	if len(g.config.Allow) > 0 {
 		return slices.Contains(g.config.Allow, Anyone)
 	}
-	return g.config.HasBootstrap || !g.hasSwarm()
+	return g.config.HasBootstrap || !g.HasSwarm()
 }
 
 // Serves reports whether the DID may use the node's service.
@@ -184,7 +184,7 @@ func (g *Gate) outsider(did proto.DID) bool { return !g.IsMember(did) }
 
 // Hears reports whether the node acts on the DID's gossip.
 func (g *Gate) Hears(did proto.DID) bool {
-	return g.Serves(did) || slices.Contains(g.Trusted(), did) || (g.hasSwarm() && g.config.HasBootstrap && g.TrustsAnyone())
+	return g.Serves(did) || slices.Contains(g.Trusted(), did) || (g.HasSwarm() && g.config.HasBootstrap && g.TrustsAnyone())
 }
 
 // HearsPeer is Hears for a peer id.
@@ -203,18 +203,18 @@ func (g *Gate) AddBootstrap(id peer.ID) {
 	g.bootstraps[id] = true
 }
 
-// AddLocal records which of the user's own nodes is at an address.
-func (g *Gate) AddLocal(addr string, id peer.ID) {
+// AddLocal records which of the user's own nodes is at the address that key stands for.
+func (g *Gate) AddLocal(key string, id peer.ID) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.local[addr] = DIDOf(id)
+	g.local[key] = DIDOf(id)
 }
 
 // RemoveLocal undoes AddLocal.
-func (g *Gate) RemoveLocal(addr string) {
+func (g *Gate) RemoveLocal(key string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	delete(g.local, addr)
+	delete(g.local, key)
 }
 
 func (g *Gate) localNodes() []proto.DID {
@@ -242,7 +242,7 @@ func (g *Gate) logRefusal(id peer.ID, addr multiaddr.Multiaddr, why string) {
 }
 
 // InterceptPeerDial lets a member dial anyone, since only a connection can show who else is one.
-func (g *Gate) InterceptPeerDial(id peer.ID) bool { return g.hasSwarm() || g.admits(id) }
+func (g *Gate) InterceptPeerDial(id peer.ID) bool { return g.HasSwarm() || g.admits(id) }
 
 // InterceptSecured refuses at once where membership cannot change the answer.
 func (g *Gate) InterceptSecured(_ network.Direction, id peer.ID, conn network.ConnMultiaddrs) bool {
@@ -255,15 +255,8 @@ func (g *Gate) InterceptSecured(_ network.Direction, id peer.ID, conn network.Co
 
 // InterceptAddrDial keeps a member that is on no open network away from strangers' relays, which would learn of it.
 func (g *Gate) InterceptAddrDial(_ peer.ID, addr multiaddr.Multiaddr) bool {
-	relay, relayed := RelayOf(addr)
-	return !relayed || !g.hasSwarm() || g.admits(relay.ID)
-}
-
-// RelayOf returns the relay that an address leads through, if it leads through one.
-func RelayOf(addr multiaddr.Multiaddr) (relay peer.AddrInfo, relayed bool) {
-	before, circuit := multiaddr.SplitFunc(addr, func(part multiaddr.Component) bool { return part.Code() == multiaddr.P_CIRCUIT })
-	transport, id := peer.SplitAddr(before)
-	return peer.AddrInfo{ID: id, Addrs: []multiaddr.Multiaddr{transport}}, len(circuit) > 0
+	relay, relayed := address.RelayOf(addr)
+	return !relayed || !g.HasSwarm() || g.admits(relay.ID)
 }
 
 // InterceptAccept allows all.

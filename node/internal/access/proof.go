@@ -6,17 +6,17 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
-	"github.com/multiformats/go-multistream"
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/fhsnode/fhsnode/internal/backoff"
+	"github.com/fhsnode/fhsnode/node/internal/exchange"
 )
 
 // Protocol is the exchange by which two nodes learn whether they are members of one swarm. Each side
@@ -24,12 +24,9 @@ import (
 // The connection has authenticated both ids, so a hello is of no use to anyone who copies it.
 const Protocol protocol.ID = "/fhsnode/membership/1.0.0"
 
-const (
-	exchangeTimeout = 10 * time.Second
-	// A refused peer gets no stream, but keeps its connection this long. Were it closed at once, the peer's
-	// DHT and gossip would dial again for their first streams, without pause and without end.
-	hangUpAfter = time.Second
-)
+// A refused peer gets no stream, but keeps its connection this long. Were it closed at once, the peer's
+// DHT and gossip would dial again for their first streams, without pause and without end.
+const hangUpAfter = time.Second
 
 const (
 	// flagSwarm says that the sender has a private swarm. Without it, the proof is all zeros.
@@ -45,10 +42,11 @@ var ErrRefused = errors.New("it deals only with the members of its own swarm")
 
 type hello [1 + sha256.Size]byte
 
-func newHello(key []byte, from, to peer.ID, flags byte) hello {
+// prove returns a whole hello.
+func prove(key []byte, from, to peer.ID, flags byte) []byte {
 	mac := hmac.New(sha256.New, key)
 	_, _ = mac.Write(append(protowire.AppendString(protowire.AppendString(nil, string(from)), string(to)), flags)) // A hash cannot fail.
-	return hello(mac.Sum([]byte{flags}))
+	return mac.Sum([]byte{flags})
 }
 
 // Standing is what a node knows of the peer on one connection.
@@ -67,7 +65,7 @@ type check struct {
 
 // Attach answers other nodes' hellos, and checks each connection that the host makes from now on.
 func (g *Gate) Attach(h host.Host) {
-	h.SetStreamHandler(Protocol, g.answer)
+	h.SetStreamHandler(Protocol, exchange.Handler(len(hello{}), g.answer))
 	h.Network().Notify(&network.NotifyBundle{
 		ConnectedF: func(_ network.Network, conn network.Conn) {
 			if s := g.swarm.Load(); s.key != nil {
@@ -99,15 +97,10 @@ func (g *Gate) Greet(ctx context.Context, conn network.Conn) error {
 	s := g.swarm.Load()
 	if s.key != nil {
 		g.Standing(ctx, conn)
-	} else if _, err := g.ask(s, conn); !answered(err) {
+	} else if _, err := g.ask(s, conn); !exchange.Answered(err) {
 		return err
 	}
 	return nil
-}
-
-// answered reports whether an exchange showed what the peer is. One that does not know the protocol is no member.
-func answered(err error) bool {
-	return err == nil || errors.Is(err, multistream.ErrNotSupported[protocol.ID]{})
 }
 
 // ForgetRefusal is for a peer that is dialled again, and may by now be gone.
@@ -126,7 +119,7 @@ func (g *Gate) checkOf(s *swarm, conn network.Conn) *check {
 	if c == nil {
 		c = &check{done: make(chan struct{})}
 		s.checks[conn] = c
-		g.config.Go(func() { g.run(s, c, conn) })
+		g.config.Tasks.Go(func() { g.run(s, c, conn) })
 	}
 	return c
 }
@@ -143,7 +136,7 @@ func (g *Gate) run(s *swarm, c *check, conn network.Conn) {
 	switch {
 	case standing.Member:
 		g.addMember(s, DIDOf(id))
-	case answered(err):
+	case exchange.Answered(err):
 		s.members.Remove(DIDOf(id))
 		standing.Admitted = g.admits(id)
 		g.noteStranger(conn)
@@ -152,7 +145,7 @@ func (g *Gate) run(s *swarm, c *check, conn network.Conn) {
 	c.standing = standing
 	close(c.done)
 	if !standing.Admitted {
-		backoff.Sleep(g.config.Life, hangUpAfter)
+		backoff.Sleep(g.config.Tasks.Life, hangUpAfter)
 		_ = conn.CloseWithError(network.ConnGated)
 	}
 	if conn.IsClosed() {
@@ -169,59 +162,37 @@ func (g *Gate) noteStranger(conn network.Conn) {
 }
 
 func (g *Gate) ask(s *swarm, conn network.Conn) (Standing, error) {
-	ctx, cancel := context.WithTimeout(g.config.Life, exchangeTimeout)
-	defer cancel()
-	stream, err := conn.NewStream(network.WithAllowLimitedConn(ctx, "membership"))
-	if err != nil {
-		return Standing{}, err
-	}
-	defer func() { _ = stream.Reset() }()
-	_ = stream.SetDeadline(time.Now().Add(exchangeTimeout))
-	if err := multistream.SelectProtoOrFail(Protocol, stream); err != nil {
-		return Standing{}, err
-	}
-	if err := g.writeHello(s, stream); err != nil {
-		return Standing{}, err
-	}
-	return g.readHello(s, stream)
-}
-
-// answer reads before it writes, since the peer may hang up as soon as it has the answer.
-func (g *Gate) answer(stream network.Stream) {
-	s := g.swarm.Load()
-	_ = stream.SetDeadline(time.Now().Add(exchangeTimeout))
-	if _, err := g.readHello(s, stream); err != nil || g.writeHello(s, stream) != nil {
-		_ = stream.Reset()
-		return
-	}
-	_ = stream.Close()
-}
-
-func (g *Gate) writeHello(s *swarm, stream network.Stream) error {
-	var mine hello
-	if conn := stream.Conn(); s.key != nil {
-		flags := byte(flagSwarm)
-		if g.Public() {
-			flags |= flagPublic
-		}
-		// A former member is judged as the stranger that it would be.
-		if id := conn.RemotePeer(); !g.admits(id) || (s.members.Contains(DIDOf(id)) && !g.ServesAnyone()) {
-			flags |= flagRefuses
-		}
-		mine = newHello(s.key, conn.LocalPeer(), conn.RemotePeer(), flags)
-	}
-	_, err := stream.Write(mine[:])
-	return err
-}
-
-func (g *Gate) readHello(s *swarm, stream network.Stream) (Standing, error) {
 	var theirs hello
-	if _, err := io.ReadFull(stream, theirs[:]); err != nil {
+	if err := exchange.Ask(g.config.Tasks.Life, conn, Protocol, g.helloFor(s, conn), theirs[:]); err != nil {
 		return Standing{}, err
 	}
-	conn, flags := stream.Conn(), theirs[0]
-	expected := newHello(s.key, conn.RemotePeer(), conn.LocalPeer(), flags)
-	member := s.key != nil && hmac.Equal(theirs[:], expected[:])
+	return g.judge(s, conn, theirs), nil
+}
+
+func (g *Gate) answer(conn network.Conn, theirs []byte) []byte {
+	s := g.swarm.Load()
+	g.judge(s, conn, hello(theirs))
+	return g.helloFor(s, conn)
+}
+
+func (g *Gate) helloFor(s *swarm, conn network.Conn) []byte {
+	if s.key == nil {
+		return new(hello)[:]
+	}
+	flags := byte(flagSwarm)
+	if g.Public() {
+		flags |= flagPublic
+	}
+	// A former member is judged as the stranger that it would be.
+	if id := conn.RemotePeer(); !g.admits(id) || (s.members.Contains(DIDOf(id)) && !g.ServesAnyone()) {
+		flags |= flagRefuses
+	}
+	return prove(s.key, conn.LocalPeer(), conn.RemotePeer(), flags)
+}
+
+func (g *Gate) judge(s *swarm, conn network.Conn, theirs hello) Standing {
+	flags := theirs[0]
+	member := s.key != nil && hmac.Equal(theirs[:], prove(s.key, conn.RemotePeer(), conn.LocalPeer(), flags))
 	if s.key != nil && !member {
 		g.noteStranger(conn) // It may hang up before this node's own check has ended.
 	}
@@ -233,5 +204,13 @@ func (g *Gate) readHello(s *swarm, stream network.Stream) (Standing, error) {
 	default:
 		g.refusals.Add(conn.RemotePeer(), fmt.Errorf("%w, and this node's token is of another swarm or an earlier secret: join again with a new token", ErrRefused))
 	}
-	return Standing{Admitted: member, Member: member, Public: member && flags&flagPublic != 0}, nil
+	return Standing{Admitted: member, Member: member, Public: member && flags&flagPublic != 0}
+}
+
+// Hidden reports whether the peer on any of the connections may be a member that is on no open network.
+func (g *Gate) Hidden(conns ...network.Conn) bool {
+	return slices.ContainsFunc(conns, func(conn network.Conn) bool {
+		standing := g.Standing(g.config.Tasks.Life, conn)
+		return !standing.Admitted || (standing.Member && !standing.Public)
+	})
 }

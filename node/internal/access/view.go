@@ -17,30 +17,29 @@ var errShutOut = errors.New("this node does not deal with that peer, which is no
 // one, so none has to know about membership to keep it private.
 type view struct {
 	host.Host
-	life   context.Context
 	gate   *Gate
 	admits func(Standing) bool
 }
 
 // AdmittedView is the host for protocols that tell a peer only about this node.
-func (g *Gate) AdmittedView(life context.Context, h host.Host) host.Host {
-	return view{h, life, g, func(s Standing) bool { return s.Admitted }}
+func (g *Gate) AdmittedView(h host.Host) host.Host {
+	return view{h, g, func(s Standing) bool { return s.Admitted }}
 }
 
 // MembersView is the host for protocols among members.
-func (g *Gate) MembersView(life context.Context, h host.Host) host.Host {
-	return view{h, life, g, func(s Standing) bool { return s.Member }}
+func (g *Gate) MembersView(h host.Host) host.Host {
+	return view{h, g, func(s Standing) bool { return s.Member }}
 }
 
 // OpenGossipView is the host for FHS's own topics. A member that is on an open network would pass on what
 // it hears there, so it shares those topics only with members that are on one too.
-func (g *Gate) OpenGossipView(life context.Context, h host.Host) host.Host {
-	return view{h, life, g, func(s Standing) bool { return s.Admitted && (!s.Member || s.Public == g.Public()) }}
+func (g *Gate) OpenGossipView(h host.Host) host.Host {
+	return view{h, g, func(s Standing) bool { return s.Admitted && (!s.Member || s.Public == g.Public()) }}
 }
 
 // DHTView is the host for the DHT, which tells anyone who asks about the peers that it has talked to.
-func (g *Gate) DHTView(life context.Context, h host.Host) host.Host {
-	return view{h, life, g, func(s Standing) bool { return s.Admitted && (!s.Member || (s.Public && g.Public())) }}
+func (g *Gate) DHTView(h host.Host) host.Host {
+	return view{h, g, func(s Standing) bool { return s.Admitted && (!s.Member || (s.Public && g.Public())) }}
 }
 
 func (v view) NewStream(ctx context.Context, id peer.ID, protocols ...protocol.ID) (network.Stream, error) {
@@ -68,7 +67,7 @@ func (v view) SetStreamHandlerMatch(id protocol.ID, match func(protocol.ID) bool
 
 func (v view) guard(serve network.StreamHandler) network.StreamHandler {
 	return func(stream network.Stream) {
-		if v.admits(v.gate.Standing(v.life, stream.Conn())) {
+		if v.admits(v.gate.Standing(v.gate.config.Tasks.Life, stream.Conn())) {
 			serve(stream)
 		} else {
 			_ = stream.Reset()
@@ -81,9 +80,8 @@ func (v view) guard(serve network.StreamHandler) network.StreamHandler {
 type RelayACL struct {
 	Gate *Gate
 	// Open relays for whomever the node serves, and not only for members and allowed DIDs.
-	Open bool
-	// Hidden reports whether a peer is a member that is on no open network.
-	Hidden func(peer.ID) bool
+	Open    bool
+	Network network.Network
 }
 
 // AllowReserve keeps out the node's own bootstrap, which may connect without being allowed.
@@ -93,5 +91,5 @@ func (r RelayACL) AllowReserve(id peer.ID, _ multiaddr.Multiaddr) bool {
 
 // AllowConnect never leads a stranger to a member that keeps to its own swarm.
 func (r RelayACL) AllowConnect(from peer.ID, _ multiaddr.Multiaddr, to peer.ID) bool {
-	return r.AllowReserve(from, nil) && r.AllowReserve(to, nil) && (r.Gate.insider(DIDOf(from)) || !r.Hidden(to))
+	return r.AllowReserve(from, nil) && r.AllowReserve(to, nil) && (r.Gate.insider(DIDOf(from)) || !r.Gate.Hidden(r.Network.ConnsToPeer(to)...))
 }

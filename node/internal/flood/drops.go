@@ -1,0 +1,44 @@
+package flood
+
+import (
+	"maps"
+	"sync"
+)
+
+// The reasons for which a message or a stream is dropped.
+const (
+	DropRate       = "rate"
+	DropCongested  = "congested"
+	DropInvalid    = "invalid"
+	DropAuthor     = "wrong_author"
+	DropNotAllowed = "not_allowed"
+	DropClock      = "clock"
+	DropStale      = "stale"
+	DropRosterFull = "roster_full"
+	dropTopic      = "other_topic"
+	dropSlowPeer   = "slow_peer"
+	dropStream     = "idle_stream"
+)
+
+// Drops counts drops by their reason.
+type Drops struct {
+	mu     sync.Mutex
+	counts map[string]uint64
+}
+
+// Add counts one.
+func (d *Drops) Add(reason string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.counts == nil {
+		d.counts = make(map[string]uint64)
+	}
+	d.counts[reason]++
+}
+
+// Counts returns a copy of the counts.
+func (d *Drops) Counts() map[string]uint64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return maps.Clone(d.counts)
+}
