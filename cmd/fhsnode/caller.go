@@ -29,21 +29,22 @@ func (f callerFlags) join(ctx context.Context, console *console) (*node.Node, fu
 	if err != nil {
 		return nil, nil, err
 	}
+	config.Local = withoutSilentPorts(ctx, config.Local)
+	alone := config.Token == nil && len(config.Bootstrap) == 0
+	if alone && len(config.Local()) == 0 {
+		return nil, nil, errors.New("no node is running on this machine: start one (fhsnode --type star, or satellite), join a swarm (fhsnode join TOKEN), or give --bootstrap HOST:PORT")
+	}
 	identity, release, err := f.identity(ctx, console)
 	if err != nil {
 		return nil, nil, err
 	}
 	config.Identity, config.Log = identity, console.quiet().log
-	alone := config.Token == nil && len(config.Bootstrap) == 0
 	if !alone && f.DataDir == "" {
 		config.DataDir, _ = roleDir("", roleCaller) // Without a home folder it remembers no peers.
 	}
 	n, err := node.Join(ctx, config)
 	if err != nil {
 		release()
-		if alone && ctx.Err() == nil && !errors.Is(err, node.ErrRefused) && !slices.ContainsFunc(localAddrs(), func(addr string) bool { return doctor.Listens(ctx, addr) }) {
-			err = errors.New("no node is running on this machine: start one (fhsnode --type star, or satellite), join a swarm (fhsnode join TOKEN), or give --bootstrap HOST:PORT")
-		}
 		return nil, nil, err
 	}
 	note := time.AfterFunc(waitingNoteDelay, func() {
@@ -57,6 +58,14 @@ func (f callerFlags) join(ctx context.Context, console *console) (*node.Node, fu
 		_ = n.Close() // The command has its result.
 		release()
 	}, nil
+}
+
+// withoutSilentPorts leaves out the guessed ports that nothing listens on now, which would only clutter an error.
+func withoutSilentPorts(ctx context.Context, local func() []string) func() []string {
+	silent := slices.DeleteFunc(local(), func(addr string) bool { return strings.Contains(addr, "/p2p/") || doctor.Listens(ctx, addr) })
+	return func() []string {
+		return slices.DeleteFunc(local(), func(addr string) bool { return slices.Contains(silent, addr) })
+	}
 }
 
 func (f callerFlags) identity(ctx context.Context, console *console) (identity *proto.Identity, release func(), err error) {

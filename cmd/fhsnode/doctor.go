@@ -104,6 +104,7 @@ func (c *checkup) examine(ctx context.Context, config doctor.Config) {
 		return
 	}
 	config.Caller, _ = c.Node.Swarm.callerConfig() // It fails only as nodeConfig does.
+	config.Caller.Local = withoutSilentPorts(ctx, config.Caller.Local)
 	config.Caller.Identity, config.Caller.CertFile, config.Caller.KeyFile = settings.Identity, settings.CertFile, settings.KeyFile
 	running := findRunning(settings.Identity.DID())
 	// A key that a running node or caller holds is never used twice: peers would take the two for one.

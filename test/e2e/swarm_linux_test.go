@@ -257,10 +257,12 @@ func TestAGatewayFindsNodesThatStartInAnyOrder(t *testing.T) {
 	lab := newDefaultLab(t)
 	box := lab.host(lab.home(coneNAT))
 	box.llamaCPP("hello")
+	box.fails("no node is running on this machine", "ask", "hi")
 	box.provider("--type", "satellite", "--model", modeltest.TinyQwen2(t))
 	box.start("gateway").await("serving HTTP")
 	box.provider("--type", "star", "--data-dir", "elsewhere", "--listen", "/ip4/127.0.0.1/tcp/0/ws")
 	eventually(t, "an answer", box.chatOverHTTP)
+	box.doctor(nil, "The gateway .*\nok identity .*\nok prompts .*only your nodes on this machine\n", "ok identity .*elsewhere", "ok serves .*this machine alone")
 }
 
 func TestACallerTrustsAServiceOnALoopbackPortButNotItsPeers(t *testing.T) {
