@@ -36,7 +36,7 @@ func TestAModelIsQuantisedOnceAndOnlyAsFarAsItRuns(t *testing.T) {
 	if again, log := runOnce(t, config); log != "" || !sameVectors(again, first) {
 		t.Errorf("the second start differs, or logged %q", log)
 	}
-	before := must(os.Stat(cacheFiles(config, "layer-01")[0]))
+	before := must(os.Stat(cacheFiles(config, "layer-01*")[0]))
 	config.Layer, config.Lead = 0, nil
 	runOnce(t, config)
 	if layers := cacheFiles(config, "layer-*"); len(layers) != 3 || !os.SameFile(before, must(os.Stat(layers[0]))) {
@@ -71,7 +71,7 @@ func TestDamagedCacheFilesAreMadeAgain(t *testing.T) {
 		"empty":         func([]byte) []byte { return nil },
 		"zeros":         func(data []byte) []byte { return make([]byte, len(data)) },
 	} {
-		for _, path := range slices.Concat(cacheFiles(config, "layer-02"), cacheFiles(config, "space-*")) {
+		for _, path := range slices.Concat(cacheFiles(config, "layer-02*"), cacheFiles(config, "space-*")) {
 			writeFile(t, path, damage(must(os.ReadFile(path))))
 			if got, log := runOnce(t, config); !sameVectors(got, want) || !strings.Contains(log, filepath.Base(path)) {
 				t.Errorf("%s, %s: other vectors, or the log is %q", filepath.Base(path), name, log)
@@ -83,7 +83,7 @@ func TestDamagedCacheFilesAreMadeAgain(t *testing.T) {
 func TestAnUnknownCacheVersionIsRefused(t *testing.T) {
 	config := tinyConfig(t)
 	runOnce(t, config)
-	path := cacheFiles(config, "layer-01")[0]
+	path := cacheFiles(config, "layer-01*")[0]
 	data := must(os.ReadFile(path))
 	data[len(cacheMagic)] = 9
 	writeFile(t, path, data)

@@ -1,6 +1,6 @@
 // Package embedder turns token ids into a model's pooled hidden state or a cross-encoder's score, on the CPU.
 //
-// It runs one forward pass over many inputs at a time, with weights and activations in int8,
+// It runs one forward pass over many inputs at a time, with weights and activations in int8 as a rule,
 // and computes a decoder's shared prefixes once. An input's vector is the same, bit for bit, whatever
 // else runs with it and however many threads there are. See docs/embedder.md.
 package embedder

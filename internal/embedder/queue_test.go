@@ -103,7 +103,8 @@ func TestAPassStopsWithinAChunk(t *testing.T) {
 	}
 	asked := 0
 	_, err := p.embed(asSequences(distinct(1, 3*chunkRows)), func() error {
-		if asked++; asked == 2 {
+		asked++
+		if asked == 2 {
 			return errAbandoned
 		}
 		return nil
@@ -155,7 +156,8 @@ func TestShortWorkPassesLongWorkAndChangesNothing(t *testing.T) {
 		var late *request
 		chunks := 0
 		b.run(t.Context(), p, func() {
-			if chunks++; chunks == 3 { // within a layer
+			chunks++
+			if chunks == 3 { // within a layer
 				late = enqueue(t.Context(), q, short...)
 			}
 			q.letShortWorkPass(t.Context(), p, &b)()

@@ -77,6 +77,8 @@ func parseSubwords(data []byte) (*Subwords, error) {
 	switch kind := modelType(data); {
 	case f.Model.ByteFallback:
 		return nil, unsupported("byte_fallback (SentencePiece)")
+	case kind == wordPieceModel && d.longestWord < 1:
+		err = errors.New("max_input_chars_per_word is missing")
 	case kind == wordPieceModel:
 		err = d.readWordPieces(vocab)
 		d.index()
@@ -149,7 +151,7 @@ func newNormalizer(normalizer *step) (func(string) string, error) {
 	for _, s := range normalizer.flatten() {
 		switch s.String() {
 		case "BertNormalizer":
-			steps = append(steps, s.bertNormalizer.normalize)
+			steps = append(steps, s.normalize)
 		case "Precompiled":
 			table, err := newCharsmap(s.Charsmap)
 			if err != nil {

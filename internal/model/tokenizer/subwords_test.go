@@ -86,6 +86,7 @@ func TestAnEncodersTokenizerThatWeCannotFollowIsNamed(t *testing.T) {
 		{string(bert), "BertProcessing", "TemplateProcessing", "post_processor"},
 		{string(bert), `"unk_token": "[UNK]"`, `"unk_token": "?!"`, "unknown token"},
 		{string(bert), `"[PAD]":0`, `"[PAD]":-1`, "id -1"},
+		{string(bert), `word": 100`, `word": null`, "max_input_chars_per_word"},
 		{tinyUnigram, `"always"`, `"first"`, "prepend_always=false"},
 		{tinyUnigram, `"unk_id": 0`, `"unk_id": 0, "byte_fallback": true`, "byte_fallback"},
 		{tinyUnigram, `"unk_id": 0`, `"unk_id": 9`, "unknown token"},
