@@ -49,7 +49,7 @@ type Config struct {
 
 	// Service, if set, makes the node a provider.
 	Service mission.Service
-	// Name is what peers see. If it is empty, members see the host's name and others see none.
+	// Name is what peers see. If it is empty, members see the host's name and others only its role.
 	Name string
 	// Visibility is COMMUNITY unless set.
 	Visibility proto.Visibility

@@ -218,6 +218,29 @@ func TestANewSecretShutsOutTheOldAtOnce(t *testing.T) {
 	})
 }
 
+func TestANodeThatLeavesIsNotDrawnIntoAMembersOpenNetwork(t *testing.T) {
+	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
+		both := swarm.Add(with(echoStar("both"), newToken(t)))
+		leaver := joined(t, swarm.Start(with(echoStar("leaver"), invite(t, both))))
+		leaver.AwaitPeers(t, both)
+		time.Sleep(10 * time.Second)
+		// On a real network the leaver goes back to loopback, where no one could dial it.
+		var dialled atomic.Int32
+		leaver.Host().Network().Notify(&network.NotifyBundle{ConnectedF: func(_ network.Network, conn network.Conn) {
+			if conn.Stat().Direction == network.DirOutbound {
+				dialled.Add(1)
+			}
+		}})
+		if err := leaver.SetToken(nil); err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(time.Minute)
+		if dialled.Load() > 0 {
+			t.Errorf("it has dialled its former swarm %d times", dialled.Load())
+		}
+	})
+}
+
 func TestByDefaultNoStrangerReadsAPrompt(t *testing.T) {
 	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
 		swarm.DefaultTrust = true
@@ -360,7 +383,7 @@ func TestAnObserverOnAnOpenNetworkLearnsOfNoOtherMember(t *testing.T) {
 				t.Errorf("the observer has seen %q", secret)
 			}
 		}
-		if listed, _ := outsider.Roster().Peer(both.DID()); listed.Beacon == nil || listed.Beacon.GetProvider().GetName() != "" {
+		if listed, _ := outsider.Roster().Peer(both.DID()); listed.Beacon == nil || listed.Beacon.GetProvider().GetName() != "fhsnode star" {
 			t.Errorf("outsiders see %v", listed.Beacon)
 		}
 	})

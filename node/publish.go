@@ -69,7 +69,7 @@ func (n publisher) forMembers(message proto.Signed) proto.Signed {
 	case *proto.NodeAdvertiseMessage:
 		message.Timestamp++ // Where both arrive, this one counts.
 		if provider := message.GetBeacon().GetProvider(); provider != nil && len(message.Multiaddrs) > 0 {
-			provider.Name, provider.Tags = cmp.Or(provider.Name, n.hostName), append(provider.Tags, n.config.MemberTags...)
+			provider.Name, provider.Tags = cmp.Or(proto.CleanText(n.config.Name), n.hostName, provider.Name), append(provider.Tags, n.config.MemberTags...)
 			message.Multiaddrs = append(message.Multiaddrs, circuits...)
 			for _, addr := range append(n.nat.Circuits(true), n.nat.Circuits(false)...) {
 				if relay, _ := address.RelayOf(addr); n.gate.IsMember(access.DIDOf(relay.ID)) {

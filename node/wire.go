@@ -41,8 +41,12 @@ func (n *Node) wireMissions() (err error) {
 	n.recorder = beacon.NewRecorder(source, publisher{n}.putRecord)
 	n.caller = mission.NewCaller(mission.CallerConfig{Identity: c.Identity, Swarm: missionSwarm{n}, Roster: &n.roster, Trusts: n.gate.Trusts})
 	if c.Service != nil {
+		role := "fhsnode satellite"
+		if _, chats := c.Service.(mission.ChatService); chats {
+			role = "fhsnode star"
+		}
 		n.provider, err = mission.NewProvider(mission.ProviderConfig{
-			Identity: c.Identity, Swarm: missionSwarm{n}, Service: c.Service, Name: c.Name, Visibility: c.Visibility,
+			Identity: c.Identity, Swarm: missionSwarm{n}, Service: c.Service, Name: cmp.Or(c.Name, role), Visibility: c.Visibility,
 			Slots: c.Slots, Allows: n.gate.Serves, IsMember: n.gate.IsMember, Changed: n.beaconChanged, Log: c.Log,
 		})
 	}

@@ -241,12 +241,17 @@ func (g *Gate) logRefusal(id peer.ID, addr multiaddr.Multiaddr, why string) {
 	}
 }
 
-// InterceptPeerDial lets a member dial anyone, since only a connection can show who else is one.
-func (g *Gate) InterceptPeerDial(id peer.ID) bool { return g.HasSwarm() || g.admits(id) }
+// InterceptPeerDial lets a member dial anyone, since only a connection can show who else is one. A node that
+// has left its swarm is open again, so it keeps away from former members, through whom strangers could reach it.
+func (g *Gate) InterceptPeerDial(id peer.ID) bool {
+	did := DIDOf(id)
+	shunned := g.WasMember(did) && !g.config.HasBootstrap && !g.IsBootstrap(id) && !g.insider(did)
+	return g.HasSwarm() || (g.admits(id) && !shunned)
+}
 
 // InterceptSecured refuses at once where membership cannot change the answer.
 func (g *Gate) InterceptSecured(_ network.Direction, id peer.ID, conn network.ConnMultiaddrs) bool {
-	allowed := g.InterceptPeerDial(id)
+	allowed := g.HasSwarm() || g.admits(id)
 	if !allowed {
 		g.logRefusal(id, conn.RemoteMultiaddr(), "is not among the allowed DIDs")
 	}

@@ -176,6 +176,8 @@ func (b *Bootstraps) connect(ctx context.Context, outcome *Outcome, addr multiad
 	switch {
 	case id == b.Host.ID():
 		return id, nil
+	case outcome.Origin == Member && !b.Gate.HasSwarm():
+		return id, ErrNotAMember // The swarm was left within the last second.
 	case outcome.Origin == Configured:
 		b.Gate.AddBootstrap(id)
 	case outcome.Origin == Local:
