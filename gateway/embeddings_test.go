@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -19,11 +21,12 @@ import (
 	"github.com/fhsnode/fhsnode/node/nodetest"
 )
 
-// searchRig is a gateway in front of one Satellite with a decoder, an encoder and a reranker.
+// searchRig is a gateway in front of real Satellites with tiny models.
 type searchRig struct {
-	t         *testing.T
-	routes    *http.ServeMux
-	pinDir    string
+	t      *testing.T
+	routes *http.ServeMux
+	pinDir string
+	// satellite is the last one.
 	satellite *embedsat.Satellite
 }
 
@@ -40,18 +43,27 @@ type searchReply struct {
 	Error struct{ Message string }
 }
 
+// newSearchRig has one Satellite with an encoder, a decoder and a reranker.
 func newSearchRig(t *testing.T) *searchRig {
+	return rigOf(t, embedsat.Config{Model: modeltest.TinyBERT(t), MoreModels: []string{modeltest.TinyQwen2(t), modeltest.TinyReranker(t)}})
+}
+
+func rigOf(t *testing.T, configs ...embedsat.Config) *searchRig {
 	t.Parallel()
-	satellite, err := embedsat.New(embedsat.Config{Model: modeltest.TinyBERT(t), MoreModels: []string{modeltest.TinyQwen2(t), modeltest.TinyReranker(t)}})
-	if err != nil {
-		t.Fatal(err)
+	swarm, r := nodetest.Loopback(t), &searchRig{t: t, routes: http.NewServeMux(), pinDir: t.TempDir() + "/spaces"}
+	gateway := swarm.Add(node.Config{})
+	for _, config := range configs {
+		satellite, err := embedsat.New(config)
+		if err != nil {
+			t.Fatal(err)
+		}
+		provider := swarm.Add(node.Config{Service: satellite})
+		nodetest.Eventually(t, "a Satellite's models", func() bool {
+			peer, listed := gateway.Roster().Peer(provider.DID())
+			return listed && peer.State.Serving() && len(peer.Models) == 1+len(config.MoreModels)
+		})
+		r.satellite = satellite
 	}
-	swarm, r := nodetest.Loopback(t), &searchRig{t, http.NewServeMux(), t.TempDir() + "/spaces", satellite}
-	provider, gateway := swarm.Add(node.Config{Service: satellite}), swarm.Add(node.Config{})
-	nodetest.Eventually(t, "the three models", func() bool {
-		peer, _ := gateway.Roster().Peer(provider.DID())
-		return peer.State.Serving() && len(peer.Models) == 3 && peer.Beacon.Offers(wire.RerankTool)
-	})
 	pool := fleet.NewModels(fleet.ModelsConfig{
 		Swarm: fleet.Swarm{Caller: gateway.Caller(), Roster: gateway.Roster()}, Dir: r.pinDir,
 	})
@@ -104,6 +116,27 @@ func TestEachModelOfASatelliteIsServedUnderItsName(t *testing.T) {
 	}
 	if got := r.post("/v1/embeddings", http.StatusNotFound, `{"model":"tiny-reranker","input":"a"}`); !strings.HasSuffix(got.Error.Message, `["tiny-bert" "tiny-qwen2"]`) {
 		t.Errorf("a reranker does not embed: %s", got.Error.Message)
+	}
+}
+
+func TestEmbeddingsSucceedWhenOnlyOneSatelliteTakesTheLength(t *testing.T) {
+	model := modeltest.TinyQwen2(t)
+	short := modeltest.Copy(t, model)
+	config, err := os.ReadFile(filepath.Join(model, "config.json"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	config = regexp.MustCompile(`"max_position_embeddings": *\d+`).ReplaceAll(config, []byte(`"max_position_embeddings": 100`))
+	modeltest.WriteFile(t, short, "config.json", string(config))
+	r, long := rigOf(t, embedsat.Config{Model: model}, embedsat.Config{Model: short}), strings.Repeat("7", 200)
+	if own, _ := r.satellite.Embed(t.Context(), []wire.Item{{Text: long}}); own.Results[0].Err == nil {
+		t.Fatal("the second Satellite takes the long input")
+	}
+	// So many inputs are shared between the two, whichever is asked first.
+	inputs, _ := json.Marshal(slices.Repeat([]string{long, "cat"}, 300))
+	got := r.post("/v1/embeddings", http.StatusOK, `{"model":"tiny-qwen2","input":%s}`, inputs)
+	if len(got.Data) != 600 || space.Cosine(got.Data[0].Embedding, got.Data[598].Embedding) < 0.999 {
+		t.Errorf("got %d vectors, or two of one input differ", len(got.Data))
 	}
 }
 
