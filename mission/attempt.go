@@ -14,7 +14,6 @@ import (
 )
 
 const (
-	dialTimeout = 15 * time.Second
 	// How long a provider that does not pulse may stay silent: as long as Navigators wait.
 	providerPatience = 310 * time.Second
 	// A provider that has not read the cancel by then learns of it from the reset.
@@ -36,6 +35,8 @@ type attempt struct {
 	// note is set for a direct mission. It goes with the request, and then holds the provider's latest.
 	note  *proto.SlotNote
 	scope string
+	// invite asks the provider to dial the caller, and reports whether it is doing so.
+	invite func(context.Context) bool
 	// patience, if set, is how long the provider has to answer the handshake.
 	patience time.Duration
 	// A signal on recall asks the provider to give the mission back if it has no slot yet.
@@ -138,9 +139,7 @@ func (c *Caller) converse(ctx context.Context, try *attempt, request, cancel pb.
 		greeted = time.AfterFunc(try.patience, func() { giveUp(errNoHandshake) }).Stop
 		defer greeted()
 	}
-	dialCtx, stopDial := context.WithTimeout(ctx, dialTimeout)
-	stream, err := c.config.Swarm.OpenStream(dialCtx, try.peer.DID, try.bid.GetProviderMultiaddrs())
-	stopDial()
+	stream, err := c.openStream(ctx, try)
 	if err != nil {
 		return proto.Errorf(proto.PeerUnreachable, "cannot reach provider %s: %v", try.peer.DID.Short(), err)
 	}

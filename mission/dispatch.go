@@ -267,6 +267,8 @@ func (d *dispatch) direct(to candidate, note *proto.SlotNote) *attempt {
 		return nil
 	}
 	try := &attempt{id: uuid.NewString(), peer: *to.peer, model: to.model, asked: to.model.GetId(), note: note, scope: d.terms.Scope, recall: d.wake}
+	t := d.terms // The invitation may outlast the attempt.
+	try.invite = func(ctx context.Context) bool { return d.caller.invite(ctx, t, *to.peer) }
 	if anyModel(d.terms.Model) && to.first {
 		try.asked = autoModel // The Star may then answer from its cache with a larger model's text.
 	}
