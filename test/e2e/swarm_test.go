@@ -212,7 +212,7 @@ func TestMCPToolsAreSharedWithMembersAlone(t *testing.T) {
 	if sum := laptop.output(call...); !strings.Contains(sum, "5") {
 		t.Error(sum)
 	}
-	asStranger := append(call, "--bootstrap", satellite.addr())
+	asStranger := slices.Concat(call, []string{"--bootstrap", satellite.addr()})
 	newDefaultMachine(t).fails("deals only with the members", asStranger...)
 	m.output("leave")
 	newDefaultMachine(t).fails("allow", asStranger...)
