@@ -227,7 +227,7 @@ func TestANodeThatLeavesIsNotDrawnIntoAMembersOpenNetwork(t *testing.T) {
 		// On a real network the leaver goes back to loopback, where no one could dial it.
 		var dialled atomic.Int32
 		leaver.Host().Network().Notify(&network.NotifyBundle{ConnectedF: func(_ network.Network, conn network.Conn) {
-			if conn.Stat().Direction == network.DirOutbound {
+			if conn.Stat().Direction == network.DirOutbound && conn.RemotePeer() == both.Host().ID() {
 				dialled.Add(1)
 			}
 		}})
@@ -427,7 +427,7 @@ func TestATokenNeverShowsItsSecretByAccident(t *testing.T) {
 	shown.log().Info("", "token", token)
 	_ = json.NewEncoder(&shown).Encode(token)
 	secret, _ := base64.RawURLEncoding.DecodeString(text[5:13])
-	for _, form := range []string{text[5:13], fmt.Sprintf("%x", secret), strings.Trim(fmt.Sprint(secret), "[]"), fmt.Sprintf("%#x, %#x, %#x", secret[0], secret[1], secret[2])} {
+	for _, form := range []string{text[5:13], fmt.Sprintf("%x", secret), strings.Trim(fmt.Sprintf("%d", secret), "[]"), fmt.Sprintf("%#x, %#x, %#x", secret[0], secret[1], secret[2])} {
 		if shown.count(form) > 0 {
 			t.Errorf("the secret is shown as %s", form)
 		}

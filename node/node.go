@@ -92,8 +92,9 @@ func New(config Config) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{config: config, addrs: addrs, clockWarnings: rate.Sometimes{Interval: time.Minute}, joined: make(chan struct{}), stopped: make(chan struct{})}
-	n.tasks.Life, n.end = context.WithCancel(context.Background())
-	n.stopping, n.stop = context.WithCancel(context.Background())
+	life, end := context.WithCancel(context.Background())
+	stopping, stop := context.WithCancel(context.Background())
+	n.tasks.Life, n.end, n.stopping, n.stop = life, end, stopping, stop
 	n.markJoined = sync.OnceFunc(func() {
 		if len(addrs.bootstrap) > 0 || config.Home.LAN || n.Token() != nil || (config.Local != nil && !config.serves()) {
 			config.Log.Info("joined the swarm")

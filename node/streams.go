@@ -26,7 +26,7 @@ func (s missionSwarm) AddrsFor(did proto.DID, peerAddrs []string) []string {
 	if len(n.addrs.announce) > 0 {
 		// The operator's order stands, which the host does not keep.
 		announced := n.nat.Addrs(nil)
-		addrs = append(announced, slices.DeleteFunc(addrs, func(addr multiaddr.Multiaddr) bool { return slices.ContainsFunc(announced, addr.Equal) })...)
+		addrs = slices.Concat(announced, slices.DeleteFunc(addrs, func(addr multiaddr.Multiaddr) bool { return slices.ContainsFunc(announced, addr.Equal) }))
 		slices.SortStableFunc(addrs, func(a, b multiaddr.Multiaddr) int { return address.TransportRank(a) - address.TransportRank(b) })
 		return address.WithID(addrs, n.host.ID())
 	}

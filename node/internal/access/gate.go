@@ -233,11 +233,15 @@ func (g *Gate) IsBootstrap(id peer.ID) bool {
 // admits reports whether a peer may stay connected even if it is not a member.
 func (g *Gate) admits(id peer.ID) bool { return g.HearsPeer(id) || g.IsBootstrap(id) }
 
-func (g *Gate) logRefusal(id peer.ID, addr multiaddr.Multiaddr, why string) {
-	if !g.logged.Contains(id) && g.logRate.Allow() {
-		if logged, _ := g.logged.ContainsOrAdd(id, struct{}{}); !logged {
-			g.config.Log.Warn("refused a node that "+why, "peer", DIDOf(id), "addr", addr)
-		}
+func (g *Gate) logRefusal(id peer.ID, addr multiaddr.Multiaddr) {
+	if g.logged.Contains(id) || !g.logRate.Allow() {
+		return
+	}
+	switch logged, _ := g.logged.ContainsOrAdd(id, struct{}{}); {
+	case !logged && g.HasSwarm():
+		g.config.Log.Warn("refused a node that is not a member of this swarm", "peer", DIDOf(id), "addr", addr)
+	case !logged:
+		g.config.Log.Warn("refused a node that is not among the allowed DIDs", "peer", DIDOf(id), "addr", addr)
 	}
 }
 
@@ -253,7 +257,7 @@ func (g *Gate) InterceptPeerDial(id peer.ID) bool {
 func (g *Gate) InterceptSecured(_ network.Direction, id peer.ID, conn network.ConnMultiaddrs) bool {
 	allowed := g.HasSwarm() || g.admits(id)
 	if !allowed {
-		g.logRefusal(id, conn.RemoteMultiaddr(), "is not among the allowed DIDs")
+		g.logRefusal(id, conn.RemoteMultiaddr())
 	}
 	return allowed
 }

@@ -157,7 +157,7 @@ func (g *Gate) run(s *swarm, c *check, conn network.Conn) {
 
 func (g *Gate) noteStranger(conn network.Conn) {
 	if !g.admits(conn.RemotePeer()) {
-		g.logRefusal(conn.RemotePeer(), conn.RemoteMultiaddr(), "is not a member of this swarm")
+		g.logRefusal(conn.RemotePeer(), conn.RemoteMultiaddr())
 	}
 }
 

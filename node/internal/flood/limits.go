@@ -20,12 +20,13 @@ import (
 // libp2p's own limits allow one address 8 connections and a new one every 5 s, which locks out a
 // household behind a router.
 const (
-	MaxConnections                  = 1024
-	maxConnectionsPerIP             = 256
-	connectionsPerSecond            = 50
-	maxCircuits, MaxCircuitsPerPeer = 512, 64
-	maxStreams                      = 8192
-	maxStreamsPerPeer               = 2048
+	MaxConnections       = 1024
+	maxConnectionsPerIP  = 256
+	connectionsPerSecond = 50
+	maxCircuits          = 512
+	MaxCircuitsPerPeer   = 64
+	maxStreams           = 8192
+	maxStreamsPerPeer    = 2048
 	// The multiplexer books a full window for each stream, used or not.
 	streamWindow = 256 << 10
 )

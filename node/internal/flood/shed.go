@@ -17,7 +17,8 @@ import (
 
 const (
 	// QueueSize is the length of GossipSub's queues, and MaxTopics how many topics a peer may announce.
-	QueueSize, MaxTopics = 2048, 64
+	QueueSize = 2048
+	MaxTopics = 64
 	// A message weighs one, and one more for each weightUnit of its size.
 	weightUnit = 1 << 10
 

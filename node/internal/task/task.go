@@ -42,7 +42,8 @@ func (g *Group) WhileOpen(ctx context.Context, conn network.Conn, task func(cont
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	g.Go(func() { task(ctx) })
-	for backoff.Sleep(ctx, time.Second) && !conn.IsClosed() {
+	for open := true; open; {
+		open = backoff.Sleep(ctx, time.Second) && !conn.IsClosed()
 	}
 }
 
