@@ -370,6 +370,18 @@ func TestAResponseCanBeReferredToUnlessItWasNotStored(t *testing.T) {
 	})
 }
 
+func TestAShortBodyCannotStandForAHugeRequest(t *testing.T) {
+	simulate(t, func(*proto.ChatRequestMessage, mission.DetailedTurn) (*proto.ChatCompletedMessage, error) {
+		return &proto.ChatCompletedMessage{Content: strings.Repeat("a", 1<<20)}, nil
+	}, func(s simulation) {
+		list := func(item string, count int) string { return "[" + strings.Repeat(item+",", count-1) + item + "]" }
+		id := gjson.Get(s.expect(responsesPath, `{"input":"Hi"}`, 200).Body.String(), "output.0.id").Str
+		s.expect(responsesPath, `{"input":`+list(`{"id":"`+id+`"}`, 10_000)+`}`, 413)
+		s.expect(ollamaPath, `{"messages":`+list(`{"role":"user","images":`+list(`"R0lGODlh"`, 600)+`}`, 2)+`}`, 400, "1024 images")
+		s.expect(ollamaPath, `{"messages":`+list(`{"role":"assistant","tool_calls":`+list(`{}`, 200)+`}`, 51)+`}`, 400, "10000 calls")
+	})
+}
+
 func TestAGenerationGoesOnFromItsContext(t *testing.T) {
 	simulate(t, sayOK, func(s simulation) {
 		context := gjson.Get(s.expect("/api/generate", `{"system":"A","prompt":"Hi","stream":false}`, 200).Body.String(), "context").Raw

@@ -11,6 +11,7 @@ import (
 	"io"
 	"net/http"
 	"unicode/utf8"
+	"unsafe"
 
 	"github.com/tidwall/gjson"
 	"golang.org/x/text/encoding/unicode"
@@ -23,8 +24,7 @@ import (
 func Read(w http.ResponseWriter, r *http.Request, parse func(*Object)) error {
 	defer r.Body.Close()
 	var buffer bytes.Buffer
-	const largestGuess = 1 << 20
-	buffer.Grow(int(min(max(r.ContentLength, 0), largestGuess)) + bytes.MinRead)
+	buffer.Grow(int(max(r.ContentLength, 0)) + bytes.MinRead) // The server has bounded that size, and made room for it.
 	_, err := io.Copy(&buffer, transform.NewReader(r.Body, unicode.BOMOverride(transform.Nop)))
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return reply.TooLarge(tooLarge.Limit)
@@ -42,7 +42,8 @@ func Read(w http.ResponseWriter, r *http.Request, parse func(*Object)) error {
 	if !json.Valid(text) {
 		return malformed(json.Unmarshal(text, new(struct{})).Error())
 	}
-	root := Value{json: gjson.ParseBytes(text), document: &document{record: reply.RecordOf(w)}}
+	// Nothing writes to text again, and a copy of a body with images would take 30 MB.
+	root := Value{json: gjson.Parse(unsafe.String(unsafe.SliceData(text), len(text))), document: &document{record: reply.RecordOf(w)}}
 	if !root.json.IsObject() {
 		return malformed("it is another kind of JSON value")
 	}

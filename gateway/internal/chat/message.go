@@ -12,8 +12,12 @@ import (
 	"github.com/fhsnode/fhsnode/proto"
 )
 
-// maxImageBytes is for all the images of a request together.
-const maxImageBytes = 20 << 20
+// These are for all the messages of a request together.
+const (
+	maxImageBytes = 20 << 20
+	maxImages     = 1024
+	maxCalls      = MaxMessages
+)
 
 // Message is a message of a request, which a dialect fills a part at a time.
 type Message struct {
@@ -87,7 +91,10 @@ func (m *Message) AddImage(field body.Value) {
 	data, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "=\r\n"))
 	mediaType := http.DetectContentType(data)
 	m.request.imageBytes += len(data)
+	m.request.images++
 	switch {
+	case m.request.images > maxImages:
+		field.Invalid("is one more than the %d images that a request may have", maxImages)
 	case err != nil:
 		field.Invalid("must be an image in base64: %v", err)
 	case !strings.HasPrefix(mediaType, "image/"):
@@ -104,6 +111,10 @@ func (m *Message) AddImage(field body.Value) {
 
 // AddCall adds a call that the assistant made. Its arguments are an object, or a string that holds one.
 func (m *Message) AddCall(id, name string, arguments body.Value) {
+	m.request.calls++
+	if m.request.calls > maxCalls {
+		arguments.Invalid("is of one more than the %d calls that a request may have", maxCalls)
+	}
 	text := arguments.JSON()
 	if arguments.IsString() {
 		text = []byte(arguments.Peek())

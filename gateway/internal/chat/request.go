@@ -34,8 +34,8 @@ type Request struct {
 	asker string
 	// strict holds, by tool, the schemas that a call's arguments are promised to fit.
 	// Not every engine constrains its model, so the gateway checks.
-	strict     map[string]*schemacheck.Checker
-	imageBytes int
+	strict                    map[string]*schemacheck.Checker
+	images, imageBytes, calls int
 	// samplers holds the settings that travel together in the option llama_samplers.
 	samplers map[string]json.RawMessage
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/fhsnode/fhsnode/gateway/internal/body"
 	"github.com/fhsnode/fhsnode/gateway/internal/chat"
 	"github.com/fhsnode/fhsnode/gateway/internal/reply"
+	"github.com/fhsnode/fhsnode/proto"
 )
 
 // conversation turns a list of items into messages.
@@ -15,6 +16,8 @@ type conversation struct {
 	memory *chat.Memory
 	// turn is the assistant's message that its reasoning, text and calls are gathered in, until someone else speaks.
 	turn *chat.Message
+	// referredBytes counts what references have added, since a short one can stand for a long item.
+	referredBytes int
 }
 
 func (c *conversation) message(role string) *chat.Message {
@@ -94,6 +97,9 @@ func (c *conversation) addItem(item *body.Object) {
 		if earlier, ok := c.recall(id); ok {
 			c.addOutput(earlier, id.Peek())
 		}
+		if c.referredBytes > proto.MaxChatRequest {
+			id.Fail(reply.TooLarge(proto.MaxChatRequest))
+		}
 	default:
 		item.LeaveOut(kind) // It is the call or the result of a hosted tool.
 	}
@@ -139,6 +145,7 @@ func (c *conversation) addOutput(earlier *chat.Stored, id string) {
 	for _, part := range earlier.Output {
 		if id == "" || id == itemID(id, part) {
 			c.message("assistant").AddPart(part)
+			c.referredBytes += len(part.Text())
 		}
 	}
 }
