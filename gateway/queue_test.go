@@ -3,10 +3,13 @@ package gateway
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/tidwall/gjson"
@@ -15,11 +18,6 @@ import (
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
 )
-
-func sayOKSlowly(request *proto.ChatRequestMessage, turn mission.DetailedTurn) (*proto.ChatCompletedMessage, error) {
-	time.Sleep(2 * time.Second)
-	return sayOK(request, turn)
-}
 
 // burst sends the requests at once, through the server's budget, and counts the replies by status and error code.
 func (s simulation) burst(count int, body string) map[string]int {
@@ -63,13 +61,21 @@ func TestOnlyRequestsBeyondTheQueueAreRefused(t *testing.T) {
 	})
 }
 
-func TestRequestsThatWaitDoNotHoldTheBodyBudget(t *testing.T) {
-	simulate(t, sayOKSlowly, func(s simulation) {
-		const size = 2 << 20
-		count := bodyBudget/size + int(budgetPatience/time.Second)
-		if got := s.burst(count, `{`+hello+strings.Repeat(" ", size)+`}`); got["200 "] != count {
-			t.Errorf("outcomes %v", got)
+func TestABodyThatHasBeenReadMakesRoomForTheNext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const count = 2 * mediumBudget / mediumBodyBytes
+		var allRead sync.WaitGroup
+		allRead.Add(count)
+		handler := newBudget(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			_, _ = io.Copy(io.Discard, r.Body)
+			r.Body.Close()
+			allRead.Done()
+			allRead.Wait() // The test fails as a deadlock if any is kept out.
+		}))
+		for range count {
+			go handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", strings.NewReader(strings.Repeat(" ", mediumBodyBytes))))
 		}
+		allRead.Wait()
 	})
 }
 

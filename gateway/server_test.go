@@ -191,7 +191,7 @@ func TestAStopWaitsForRequestsButNotForEver(t *testing.T) {
 	}
 }
 
-func TestLargeBodiesShareABudget(t *testing.T) {
+func TestLargeBodiesWaitForRoomAndSmallerOnesPassThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		answer := make(chan struct{})
 		listener, _ := serveInMemory(t, nil, func(w http.ResponseWriter, r *http.Request) {
@@ -204,24 +204,24 @@ func TestLargeBodiesShareABudget(t *testing.T) {
 		})
 		const head = "POST /%s HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n"
 		sized := func(path string, size int) string { return fmt.Sprintf(head+"Content-Length: %d\r\n\r\n", path, size) }
-		for range bodyBudget / maxBodyBytes {
+		for range largeBudget / maxBodyBytes {
 			go func() { _, _ = io.Copy(io.Discard, listener.send(sized("slow", maxBodyBytes))) }()
 		}
 		synctest.Wait()
-		text := strings.Repeat("a", 1<<20)
+		text := strings.Repeat("a", 2*mediumBodyBytes)
 		large, unsized := sized("", len(text))+text, fmt.Sprintf(head+"Transfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n", "", len(text), text)
-		expect := func(request, want string) {
-			t.Helper()
-			if reply, _ := io.ReadAll(listener.send(request)); !strings.Contains(string(reply), want) {
-				t.Errorf("got %q, want %q in it", reply, want)
-			}
+		const wait = 2 * requestTimeout
+		time.AfterFunc(wait, func() { close(answer) })
+		var requests sync.WaitGroup
+		for request, want := range map[string]time.Duration{large: wait, unsized: wait, sized("", mediumBodyBytes) + text[:mediumBodyBytes]: 0} {
+			requests.Go(func() {
+				start := time.Now()
+				if reply, _ := io.ReadAll(listener.send(request)); !strings.Contains(string(reply), "read: <nil>") || time.Since(start).Round(time.Minute) != want {
+					t.Errorf("after %s, and not %s, got %q", time.Since(start), want, reply)
+				}
+			})
 		}
-		expect(large, "Retry-After")
-		expect(unsized, "too many large requests")
-		expect(sized("", freeBodyBytes)+text[:freeBodyBytes], "read: <nil>")
-		time.AfterFunc(budgetPatience/2, func() { close(answer) })
-		expect(large, "read: <nil>")
-		expect(unsized, "read: <nil>")
+		requests.Wait()
 	})
 }
 
