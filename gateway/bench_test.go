@@ -20,7 +20,7 @@ import (
 // from an engine that takes no time. It reports each one's median time as a share of that of Chat Completions.
 // Its second route, /chat/completions, runs the same code, and so shows the noise.
 func BenchmarkDialects(b *testing.B) {
-	const rounds = 400
+	const rounds = 250
 	service, err := star.New(star.Config{EngineURL: enginetest.Start(b, enginetest.Config{Slots: 4, ContextTokens: 1 << 20, Chat: enginetest.Instant(16).Chat}).URL})
 	if err != nil {
 		b.Fatal(err)

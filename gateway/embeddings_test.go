@@ -1,7 +1,9 @@
 package gateway
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -69,7 +71,11 @@ func rigOf(t *testing.T, configs ...embedsat.Config) *searchRig {
 	})
 	stopped := make(chan error)
 	go func() { stopped <- pool.Run(t.Context()) }()
-	t.Cleanup(func() { <-stopped })
+	t.Cleanup(func() {
+		if err := <-stopped; err != nil && !errors.Is(err, context.Canceled) {
+			t.Error(err)
+		}
+	})
 	if err := MountAPI(r.routes, APIConfig{Node: gateway.Node, Pool: pool}).Run(t.Context()); err != nil {
 		t.Fatal(err)
 	}

@@ -78,12 +78,9 @@ func (o *Object) Skip(names ...string) {
 
 // LeaveOut reports that the request is served without the whole object, which is of that kind.
 func (o *Object) LeaveOut(kind string) {
-	o.SkipRest()
+	o.fields = nil
 	o.Value.LeaveOut(kind)
 }
-
-// SkipRest is Skip for all the fields.
-func (o *Object) SkipRest() { o.fields = nil }
 
 // Rest shows the fields that have not been taken, and does not take them.
 func (o *Object) Rest() iter.Seq2[string, Value] {

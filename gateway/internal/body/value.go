@@ -11,7 +11,6 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/fhsnode/fhsnode/gateway/internal/reply"
-	"github.com/fhsnode/fhsnode/proto"
 )
 
 // Value is a field or a list's item. One that is absent or null reads as the zero value of any type.
@@ -92,7 +91,7 @@ func (v Value) expect(holds bool, description string) bool {
 // Peek is Text without a copy. What it returns keeps the whole body in memory.
 func (v Value) Peek() string {
 	v.expect(v.IsString(), "a string")
-	return proto.CleanText(v.json.Str)
+	return v.json.Str
 }
 
 // Text reads a string.
@@ -178,7 +177,8 @@ func (v Value) Objects(limit int) iter.Seq[*Object] {
 		for item := range v.Items(limit) {
 			object := item.open()
 			more := yield(object)
-			if object.close(); !more {
+			object.close()
+			if !more {
 				return
 			}
 		}
