@@ -6,10 +6,9 @@
 package cachegossip
 
 import (
-	"crypto/rand"
-	"encoding/binary"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -42,7 +41,7 @@ type Cache struct {
 	forgotten   map[entry.ID]int64 // when each bar ends, in Unix microseconds
 	generation  uint64             // rises when entries that were passed over may have become wanted
 	lastCreated time.Time
-	counts      counts
+	counts      Stats // Only its counters are kept here.
 }
 
 // ErrStore marks an error from Open that lies with the store and not with the Config.
@@ -62,25 +61,18 @@ func Open(config Config) (*Cache, error) {
 	if len(disk.Damage) > 0 {
 		config.Log.Warn(damageWarning, "damage", disk.Damage, "original", path+store.DamagedSuffix)
 	}
-	var epoch [8]byte
-	rand.Read(epoch[:])
 	c := &Cache{
-		config: config, mesh: mesh, epoch: binary.BigEndian.Uint64(epoch[:]), store: disk,
+		config: config, mesh: mesh, epoch: rand.Uint64(), store: disk,
 		hints:     newHints(config.Log),
 		dirty:     make(chan struct{}, 1),
 		trust:     trust.NewTable(config.Identity.DID(), config.Trust),
 		index:     tier.NewIndex(tier.Limits{Entries: config.MaxEntries, Bytes: config.MaxBytes}),
 		opened:    newOpenedTiers(),
 		forgotten: map[entry.ID]int64{},
-		counts:    counts{refused: map[string]uint64{}},
+		counts:    Stats{Refused: map[string]uint64{}},
 	}
 	c.trust.TrustsUnlisted = config.Private
-	err = disk.Load(store.Contents{
-		Admission: c.loadAdmission,
-		Forgotten: func(id entry.ID, until int64) { c.forgotten[id] = until },
-		Row:       c.loadRow,
-	})
-	if err != nil {
+	if err := disk.Load(c.loadAdmission, c.forgotten, c.loadRow); err != nil {
 		disk.Close()
 		return nil, fmt.Errorf("%w: %w", ErrStore, err)
 	}

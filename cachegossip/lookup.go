@@ -16,8 +16,8 @@ func (c *Cache) Lookup(q Question) (Hit, bool) {
 	if ok {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.counts.served++
-		c.counts.saved += hit.Took
+		c.counts.Served++
+		c.counts.SecondsSaved += hit.Took.Seconds()
 	}
 	return hit, ok
 }
@@ -47,10 +47,10 @@ func (c *Cache) lookup(q Question) (Hit, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if found == nil {
-		c.counts.aeon.Misses++
+		c.counts.Aeon66.Misses++
 		return Hit{}, false
 	}
-	c.counts.aeon.Hits++
+	c.counts.Aeon66.Hits++
 	return found.hit(Aeon66), true
 }
 
@@ -114,13 +114,13 @@ func (c *Cache) findExact(key entry.Key, tokens []uint32, q *Question) (*opened,
 	defer c.mu.Unlock()
 	switch from {
 	case Fano7:
-		c.counts.fano.Hits++
+		c.counts.Fano7.Hits++
 	case Monster196884:
-		c.counts.fano.Misses++
-		c.counts.monster.Hits++
+		c.counts.Fano7.Misses++
+		c.counts.Monster196884.Hits++
 	default:
-		c.counts.fano.Misses++
-		c.counts.monster.Misses++
+		c.counts.Fano7.Misses++
+		c.counts.Monster196884.Misses++
 	}
 	return found, from
 }

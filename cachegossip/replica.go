@@ -98,19 +98,16 @@ func (r replica) TakeAdmission(raw []byte) error {
 	return r.c.mergeRecord(record)
 }
 
-func (r replica) TakeGossiped(raw []byte) error { return r.take(raw, &r.c.counts.gossiped) }
+func (r replica) TakeGossiped(raw []byte) error { return r.take(raw, &r.c.counts.Gossiped) }
 
 func (r replica) TakeRepaired(raw []byte) error {
 	r.c.relieveBacklog()
-	return r.take(raw, &r.c.counts.repaired)
+	return r.take(raw, &r.c.counts.Repaired)
 }
 
 func (r replica) take(raw []byte, counter *uint64) error {
-	foreign, err := entry.Parse(raw)
+	foreign, err := r.c.provenEntry(raw)
 	if err != nil {
-		return err
-	}
-	if err := r.c.prove(foreign); err != nil {
 		return err
 	}
 	if err := r.c.keep(foreign); err != nil {

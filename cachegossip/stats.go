@@ -3,7 +3,6 @@ package cachegossip
 import (
 	"errors"
 	"maps"
-	"time"
 
 	"github.com/fhsnode/fhsnode/cachegossip/internal/entry"
 	"github.com/fhsnode/fhsnode/proto"
@@ -63,15 +62,6 @@ type Stats struct {
 	Writers []WriterStats     `json:"writers,omitempty"`
 }
 
-type counts struct {
-	fano, aeon, monster         TierStats
-	heatReleased, evicted       uint64
-	written, gossiped, repaired uint64
-	served                      uint64
-	saved                       time.Duration
-	refused                     map[string]uint64
-}
-
 // Stats reports on the cache. It reveals no question, answer or mesh name.
 func (c *Cache) Stats() Stats {
 	peers := 0
@@ -80,14 +70,10 @@ func (c *Cache) Stats() Stats {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	stats := Stats{
-		OptIn: true, Fano7: c.counts.fano, Aeon66: c.counts.aeon, Monster196884: c.counts.monster,
-		HeatReleased: c.counts.heatReleased, Evicted: c.counts.evicted,
-		Tag: c.Tag(), QSpec: c.config.QSpec, Bytes: c.index.Bytes(), MaxBytes: c.config.MaxBytes,
-		Digest: c.index.Digest().Hex(), Peers: peers, DiskFailing: c.diskFailing.Load(),
-		Written: c.counts.written, Gossiped: c.counts.gossiped, Repaired: c.counts.repaired,
-		Refused: maps.Clone(c.counts.refused), Served: c.counts.served, SecondsSaved: c.counts.saved.Seconds(),
-	}
+	stats := c.counts
+	stats.OptIn, stats.Tag, stats.QSpec, stats.Peers = true, c.Tag(), c.config.QSpec, peers
+	stats.Bytes, stats.MaxBytes, stats.Digest = c.index.Bytes(), c.config.MaxBytes, c.index.Digest().Hex()
+	stats.Refused, stats.DiskFailing = maps.Clone(stats.Refused), c.diskFailing.Load()
 	if len(c.store.Damage) > 0 {
 		stats.Warnings = append(stats.Warnings, damageWarning)
 	}
@@ -108,7 +94,7 @@ func (c *Cache) Stats() Stats {
 func (c *Cache) CountRefusal(reason string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.counts.refused[reason]++
+	c.counts.Refused[reason]++
 }
 
 // Reason is the word under which Stats counts an error from Put or Import, or "" for any other error.
@@ -120,7 +106,7 @@ func Reason(err error) string {
 // count notes a refusal. The caller holds c.mu.
 func (c *Cache) count(err error) {
 	if reason := Reason(err); reason != "" {
-		c.counts.refused[reason]++
+		c.counts.Refused[reason]++
 	}
 }
 

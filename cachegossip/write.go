@@ -68,10 +68,7 @@ func (c *Cache) nextCreated() time.Time {
 // and returns its CID. It is stored only if approve, which sees it verified and opened, returns nil.
 func (c *Cache) Import(sealed []byte, tokens []uint32, approve func(Hit) error) (string, error) {
 	key := c.key(tokens)
-	parsed, err := entry.Parse(sealed)
-	if err == nil {
-		err = c.prove(parsed)
-	}
+	parsed, err := c.provenEntry(sealed)
 	if err != nil {
 		return "", c.refuse(err)
 	}
@@ -97,7 +94,7 @@ func (c *Cache) publish(proven *entry.Entry, key entry.Key, queryHash string) er
 		c.opened.learn(queryHash, key)
 	}
 	if err == nil {
-		c.counts.written++
+		c.counts.Written++
 	}
 	c.mu.Unlock()
 	if err == nil {
@@ -106,15 +103,19 @@ func (c *Cache) publish(proven *entry.Entry, key entry.Key, queryHash string) er
 	return err
 }
 
-// prove checks an entry from outside, the signature last because it costs the most.
-func (c *Cache) prove(foreign *entry.Entry) error {
+// provenEntry reads and checks an entry from outside, the signature last because it costs the most.
+func (c *Cache) provenEntry(raw []byte) (*entry.Entry, error) {
+	foreign, err := entry.Parse(raw)
+	if err != nil {
+		return nil, err
+	}
 	c.mu.Lock()
-	err := c.screen(&foreign.Meta, time.Now())
+	err = c.screen(&foreign.Meta, time.Now())
 	c.mu.Unlock()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return foreign.Verify()
+	return foreign, foreign.Verify()
 }
 
 // screen holds the rules that apply on every way in and on every hit. The caller holds c.mu.
@@ -159,10 +160,10 @@ func (c *Cache) keep(proven *entry.Entry) error {
 func (c *Cache) add(meta entry.Meta, usage tier.Usage) error {
 	change, err := c.index.Add(meta, usage)
 	for _, item := range change.Evicted {
-		c.counts.evicted++
-		c.counts.heatReleased += uint64(item.Size) * (1 + uint64(item.Usage.Hits))
+		c.counts.Evicted++
+		c.counts.HeatReleased += uint64(item.Size) * (1 + uint64(item.Usage.Hits))
 	}
-	for _, item := range change.All() {
+	for _, item := range change.Gone {
 		c.clear(item)
 	}
 	return err

@@ -28,7 +28,7 @@ func (c Config) builtinBackend(ctx context.Context, store model.Store, source mo
 	}
 	config := embedder.Config{Dir: source.Dir, Store: store, Log: c.Log}
 	if files.Kind != model.CrossEncoder {
-		config.Agree = func(float, quantised [][]float32) error { return space.Compare(asVectors(float), asVectors(quantised)) }
+		config.Agree = space.Compare
 		for _, text := range space.Probes() {
 			tokens := tok.Encode(text)
 			if files.Kind == model.Encoder {
@@ -63,14 +63,6 @@ func (c Config) builtinBackend(ctx context.Context, store model.Store, source mo
 	}
 	b.connect = func(context.Context) (connection, error) { return conn, nil }
 	return b, nil
-}
-
-func asVectors(raw [][]float32) []space.Vector {
-	vectors := make([]space.Vector, len(raw))
-	for i, v := range raw {
-		vectors[i] = v
-	}
-	return vectors
 }
 
 func (b builtinEngine) Tokenize(_ context.Context, text string) ([]int32, error) {

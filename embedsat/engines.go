@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
@@ -94,14 +95,11 @@ func (c Config) llamaBackend(ctx context.Context, store model.Store, ref string)
 	if err != nil {
 		return backend{}, err
 	}
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		_ = server.Run(ctx) // It fails only at the first start, which WaitStarted reports.
-	}()
+	var running sync.WaitGroup
+	running.Go(func() { _ = server.Run(ctx) }) // It fails only at the first start, which WaitStarted reports.
 	b := backend{connect: func(ctx context.Context) (connection, error) {
 		return connectLlama(ctx, server.Client(), options, source.ID, files)
-	}, changes: server.Changes(), close: func() { stop(); <-stopped }}
+	}, changes: server.Changes(), close: func() { stop(); running.Wait() }}
 	if err := server.WaitStarted(ctx); err != nil {
 		b.close()
 		return backend{}, err
@@ -157,23 +155,22 @@ func (c Config) connectURL(ctx context.Context, client *engine.Client) (connecti
 	return connection{byText: other, model: c.modelName(), recipe: &recipe{pooling: space.Unknown}, dim: other.Dim, foreign: true}, nil
 }
 
-func (c Config) remoteBackend() (backend, error) {
-	if c.EngineURL != "" {
-		client, err := engine.NewClient(c.EngineURL, c.EngineKey)
-		if err != nil {
-			return backend{}, fmt.Errorf("cannot use Config.EngineURL: %w", err)
-		}
-		return backend{close: client.Close, connect: func(ctx context.Context) (connection, error) { return c.connectURL(ctx, client) }}, nil
-	}
-	client, err := engine.NewClient(c.FatStationURL, c.EngineKey)
+func (c Config) connectStation(ctx context.Context, client *engine.Client) (connection, error) {
+	station, err := embedding.ConnectStation(ctx, client)
 	if err != nil {
-		return backend{}, fmt.Errorf("cannot use Config.FatStationURL: %w", err)
+		return connection{}, err
 	}
-	return backend{close: client.Close, connect: func(ctx context.Context) (connection, error) {
-		station, err := embedding.ConnectStation(ctx, client)
-		if err != nil {
-			return connection{}, err
-		}
-		return connection{byTokens: station, model: c.modelName(), dim: station.Dim, maxTokens: stationTokens, foreign: true}, nil
-	}}, nil
+	return connection{byTokens: station, model: c.modelName(), dim: station.Dim, maxTokens: stationTokens, foreign: true}, nil
+}
+
+func (c Config) remoteBackend() (backend, error) {
+	field, url, connect := "EngineURL", c.EngineURL, c.connectURL
+	if url == "" {
+		field, url, connect = "FatStationURL", c.FatStationURL, c.connectStation
+	}
+	client, err := engine.NewClient(url, c.EngineKey)
+	if err != nil {
+		return backend{}, fmt.Errorf("cannot use Config.%s: %w", field, err)
+	}
+	return backend{close: client.Close, connect: func(ctx context.Context) (connection, error) { return connect(ctx, client) }}, nil
 }

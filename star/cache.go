@@ -153,7 +153,7 @@ func (c *cachedChat) answerOnce(ctx context.Context) (*proto.ChatCompletedMessag
 			return c.lead(ctx, key)
 		}
 		select {
-		case <-shared.landed:
+		case <-shared.done:
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		}
@@ -172,7 +172,7 @@ func (c *cachedChat) lead(ctx context.Context, key flightKey) (*proto.ChatComple
 	storing := false
 	defer func() {
 		if !storing { // Also after a panic, or everyone with this question would wait for ever.
-			c.star.flights.land(key, nil)
+			c.star.flights.finish(key, nil)
 		}
 	}()
 	if hit := c.lookup(); hit != nil {
@@ -186,7 +186,7 @@ func (c *cachedChat) lead(ctx context.Context, key flightKey) (*proto.ChatComple
 	// This caller does not wait for the write. The next one with the question does, and then hits.
 	c.star.stores.Go(func() {
 		c.store(ctx, answer)
-		c.star.flights.land(key, &answer)
+		c.star.flights.finish(key, &answer)
 	})
 	return c.completion(answer)
 }

@@ -17,36 +17,22 @@ type flightKey struct {
 // flight is one mission's work on a question, for which others with the same question wait.
 // Unlike with singleflight, a leader that leaves or fails does not take the others with it.
 type flight struct {
-	landed chan struct{}
-	// answer is what the leader generated, if anything. It may be read once landed is closed.
+	done chan struct{}
+	// answer is what the leader generated, if anything. It may be read once done is closed.
 	answer *chat.Answer
 }
 
-type flightTable struct {
-	mu      sync.Mutex
-	flights map[flightKey]*flight
-}
+// flightTable holds a *flight for each flightKey that a mission is working on.
+type flightTable struct{ flights sync.Map }
 
-// join returns the flight for the key. Whoever leads it must land it.
+// join returns the flight for the key. Whoever leads it must finish it.
 func (t *flightTable) join(key flightKey) (f *flight, leads bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if f := t.flights[key]; f != nil {
-		return f, false
-	}
-	if t.flights == nil {
-		t.flights = map[flightKey]*flight{}
-	}
-	f = &flight{landed: make(chan struct{})}
-	t.flights[key] = f
-	return f, true
+	held, found := t.flights.LoadOrStore(key, &flight{done: make(chan struct{})})
+	return held.(*flight), !found
 }
 
-func (t *flightTable) land(key flightKey, answer *chat.Answer) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	f := t.flights[key]
-	delete(t.flights, key)
-	f.answer = answer
-	close(f.landed)
+func (t *flightTable) finish(key flightKey, answer *chat.Answer) {
+	held, _ := t.flights.LoadAndDelete(key)
+	held.(*flight).answer = answer
+	close(held.(*flight).done)
 }

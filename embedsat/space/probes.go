@@ -25,21 +25,22 @@ func Probes() []string {
 }
 
 // Compare applies the agreement rule to two sources' vectors for the same inputs.
-func Compare(want, got []Vector) error {
+func Compare[V ~[]float32](want, got []V) error {
 	if len(want) != len(got) || len(want) == 0 {
 		return fmt.Errorf("cannot compare %d vectors with %d", len(got), len(want))
 	}
 	var sum, wantLength, gotLength float64
 	worst := 1.0
 	for i := range want {
-		if err := errors.Join(want[i].Check(len(want[i])), got[i].Check(len(want[i]))); err != nil {
+		a, b := Vector(want[i]), Vector(got[i])
+		if err := errors.Join(a.Check(len(a)), b.Check(len(a))); err != nil {
 			return err
 		}
-		cosine := Cosine(want[i], got[i])
+		cosine := Cosine(a, b)
 		sum += cosine
 		worst = min(worst, cosine)
-		wantLength += want[i].Length()
-		gotLength += got[i].Length()
+		wantLength += a.Length()
+		gotLength += b.Length()
 	}
 	if mean := sum / float64(len(want)); mean < MinMeanCosine || worst < MinCosine {
 		return fmt.Errorf("cosine %.4f on average and %.4f at worst, where one space has at least %v and %v",

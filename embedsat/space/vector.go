@@ -32,10 +32,7 @@ func (v Vector) Length() float64 { return math.Sqrt(dot(v, v)) }
 
 // Normalize scales v to length 1 in place. A zero vector stays as it is.
 func (v Vector) Normalize() {
-	length := v.Length()
-	if length == 0 {
-		return
-	}
+	length := cmp.Or(v.Length(), 1)
 	for i, x := range v {
 		v[i] = float32(float64(x) / length)
 	}

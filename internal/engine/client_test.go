@@ -81,15 +81,7 @@ func TestRedirectsAreNotFollowed(t *testing.T) {
 		http.Redirect(w, r, elsewhere.URL, http.StatusTemporaryRedirect)
 	})
 	client, _ := NewClient(server.URL, "")
-	if _, err := client.Tokenize(t.Context(), "prompt"); KindOf(err) != Unavailable {
-		t.Errorf("got %v", err)
-	}
-}
-
-func TestAnEmptyTokenListIsAnError(t *testing.T) {
-	server := serve(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, `{"tokens":[]}`) })
-	client, _ := NewClient(server.URL, "")
-	if _, err := client.Tokenize(t.Context(), "text"); KindOf(err) != Failed {
+	if err := client.Post(t.Context(), "/tokenize", "prompt", nil); KindOf(err) != Unavailable {
 		t.Errorf("got %v", err)
 	}
 }

@@ -1,9 +1,11 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"os"
 	"os/exec"
@@ -18,8 +20,7 @@ import (
 )
 
 const (
-	startPollInterval = 20 * time.Millisecond
-	watchInterval     = 10 * time.Second
+	watchInterval = 10 * time.Second
 	// An engine that answers nothing for this many intervals is hung; a swapping one gets a minute.
 	watchMisses   = 6
 	startLogBytes = 8 << 10
@@ -67,7 +68,9 @@ func (s *Server) runProcess(ctx context.Context, ready func(address string)) err
 
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
-		if !waitUntilLoaded(ctx, probe) {
+		// Unlike /health this needs the key, so another llama-server on the port does not pass for ours.
+		loaded := func() bool { return probe.Get(ctx, "/props", new(Props)) == nil }
+		if !backoff.Until(ctx, math.MaxInt64, loaded) {
 			return
 		}
 		output.close()
@@ -119,35 +122,18 @@ func withoutLlamaSettings(environment []string) []string {
 	})
 }
 
-func waitUntilLoaded(ctx context.Context, probe *Client) bool {
-	for {
-		// Unlike /health this needs the key, so another llama-server on the port does not pass for ours.
-		if _, err := probe.Props(ctx); err == nil {
-			return true
-		}
-		if !backoff.Sleep(ctx, startPollInterval) {
-			return false
-		}
-	}
-}
-
+// watchForHang returns when the engine has stopped answering, or ctx has ended.
 func watchForHang(ctx context.Context, probe *Client) error {
-	ticker := time.NewTicker(watchInterval)
-	defer ticker.Stop()
-	for misses := 0; misses < watchMisses; {
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			return nil
-		}
-		checkCtx, cancel := context.WithTimeout(ctx, watchInterval)
+	for misses := 0; misses < watchMisses && ctx.Err() == nil; {
+		interval, cancel := context.WithTimeout(ctx, watchInterval)
 		misses++
-		if probe.Health(checkCtx) == nil {
+		if probe.Health(interval) == nil {
 			misses = 0
 		}
+		<-interval.Done()
 		cancel()
 	}
-	return errHung
+	return cmp.Or(ctx.Err(), errHung)
 }
 
 // startLog keeps the end of what the engine prints while loading. Later output may quote prompts, and is dropped.

@@ -37,8 +37,6 @@ func (c *Client) Props(ctx context.Context) (Props, error) {
 type Model struct {
 	ID    string `json:"id"`
 	Owner string `json:"owned_by"`
-	// ContextTokens comes from vLLM.
-	ContextTokens int `json:"max_model_len"`
 	// Meta comes from llama-server.
 	Meta struct {
 		Width      int   `json:"n_embd"`
@@ -59,22 +57,3 @@ func (c *Client) Models(ctx context.Context) ([]Model, error) {
 
 // Health returns nil if llama-server has loaded its model and answers.
 func (c *Client) Health(ctx context.Context) error { return c.Get(ctx, "/health", nil) }
-
-// Tokenize returns llama-server's token ids for text. Special tokens written in the text are parsed,
-// and no BOS or EOS is added.
-func (c *Client) Tokenize(ctx context.Context, text string) ([]uint32, error) {
-	request := struct {
-		Content string `json:"content"`
-	}{text}
-	var reply struct {
-		Tokens []uint32 `json:"tokens"`
-	}
-	if err := c.Post(ctx, "/tokenize", request, &reply); err != nil {
-		return nil, err
-	}
-	// A server that expects another field name answers 200 with an empty list.
-	if len(reply.Tokens) == 0 && text != "" {
-		return nil, &Error{Kind: Failed, Reason: "the engine gave no tokens for a text"}
-	}
-	return reply.Tokens, nil
-}

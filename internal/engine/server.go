@@ -9,7 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"os/exec"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/fhsnode/fhsnode/internal/backoff"
@@ -44,8 +44,7 @@ type Server struct {
 
 	startErr error
 
-	mu      sync.Mutex
-	address string // Empty while no process is ready.
+	address atomic.Pointer[string] // It is nil while no process is ready.
 }
 
 // NewServer checks that llama-server is installed. Nothing starts until [Server.Run].
@@ -87,13 +86,13 @@ func (s *Server) Run(ctx context.Context) error {
 	for {
 		began := time.Now()
 		err := s.runProcess(ctx, func(address string) {
-			s.setAddress(address)
+			s.setAddress(&address)
 			if !everReady {
 				everReady = true
 				close(s.started)
 			}
 		})
-		s.setAddress("")
+		s.setAddress(nil)
 		if errors.Is(err, errNoPromptCache) {
 			s.config.Args = withoutFlag(s.config.Args, promptCacheFlag)
 			continue
@@ -117,12 +116,8 @@ func (s *Server) Run(ctx context.Context) error {
 	}
 }
 
-func (s *Server) setAddress(address string) {
-	s.mu.Lock()
-	changed := s.address != address
-	s.address = address
-	s.mu.Unlock()
-	if !changed {
+func (s *Server) setAddress(address *string) {
+	if s.address.Swap(address) == address {
 		return
 	}
 	s.client.Close()
@@ -134,11 +129,9 @@ func (s *Server) setAddress(address string) {
 
 // dial reaches only a process that is ready: the port of a dead one may now be a stranger's.
 func (s *Server) dial(ctx context.Context, network, _ string) (net.Conn, error) {
-	s.mu.Lock()
-	address := s.address
-	s.mu.Unlock()
-	if address == "" {
+	address := s.address.Load()
+	if address == nil {
 		return nil, &Error{Kind: Unavailable, Reason: "the engine is starting", Loading: true}
 	}
-	return (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
+	return (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, *address)
 }

@@ -67,7 +67,7 @@ func actAsNode() {
 	server, _ := NewServer(ServerConfig{Program: os.Args[0]})
 	go func() { _ = server.Run(context.Background()) }()
 	_ = server.WaitStarted(context.Background())
-	fmt.Println(server.address)
+	fmt.Println(*server.address.Load())
 	_, _ = io.Copy(io.Discard, os.Stdin)
 }
 

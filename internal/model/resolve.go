@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -140,11 +141,7 @@ func resolveLocal(path string, isDir bool) (Source, error) {
 	case !isDir:
 		return Source{}, err
 	}
-	entries, _ := os.ReadDir(dir) // an unreadable folder is reported as one without weights
-	var names []string
-	for _, entry := range entries {
-		names = append(names, entry.Name())
-	}
+	names, _ := fs.Glob(os.DirFS(dir), "*") // An unreadable folder is reported as one without weights.
 	switch found := ggufModels(names); len(found) {
 	case 0:
 		return Source{}, err

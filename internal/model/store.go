@@ -1,8 +1,9 @@
-// Package model finds, downloads and opens model files. A Store turns what a user gives to
-// --model into a local folder or GGUF file, and Open reads a folder's config and weights.
+// Package model finds, downloads and opens model files. A Store turns the name that a user
+// gives a model into a local folder or GGUF file, and Open reads a folder's config and weights.
 package model
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -58,12 +59,10 @@ func (s Store) dir() (string, error) {
 	if s.Dir != "" {
 		return s.Dir, nil
 	}
-	base := os.Getenv("XDG_CACHE_HOME")
+	usual, err := os.UserCacheDir()
+	base := cmp.Or(os.Getenv("XDG_CACHE_HOME"), usual)
 	if base == "" {
-		var err error
-		if base, err = os.UserCacheDir(); err != nil {
-			return "", fmt.Errorf("no folder for converted models (%w): set XDG_CACHE_HOME", err)
-		}
+		return "", fmt.Errorf("no folder for converted models (%w): set XDG_CACHE_HOME", err)
 	}
 	return filepath.Join(base, "fhsnode", "models"), nil
 }
@@ -92,7 +91,8 @@ func (s Store) Derive(ctx context.Context, name string, build func(*os.File) err
 	if err != nil {
 		return "", err
 	}
-	if err = build(part); err == nil {
+	err = build(part)
+	if err == nil {
 		err = atomicfile.Commit(part, path)
 	}
 	if err != nil {

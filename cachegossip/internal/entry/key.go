@@ -41,11 +41,7 @@ func DeriveKey(mesh, qspec string, tokens []uint32) Key {
 }
 
 func queryBytes(qspec string, tokens []uint32) []byte {
-	out := make([]byte, 0, len(qspec)+1+4*len(tokens))
-	out = append(append(out, qspec...), 0)
-	for _, token := range tokens {
-		out = binary.LittleEndian.AppendUint32(out, token)
-	}
+	out, _ := binary.Append([]byte(qspec+"\x00"), binary.LittleEndian, tokens) // A slice of integers always encodes.
 	return out
 }
 

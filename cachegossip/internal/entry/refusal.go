@@ -26,48 +26,26 @@ const (
 	ErrRateLimited  Refusal = "rate_limited"
 )
 
-func (r Refusal) Error() string { return string(r) + ": " + r.explain() }
+func (r Refusal) Error() string { return string(r) + ": " + explanations[r] }
 
-func (r Refusal) explain() string {
-	switch r {
-	case ErrMalformed:
-		return "it is not a well-formed cache record"
-	case ErrTooLarge:
-		return "it is over the size limit"
-	case ErrBadSignature:
-		return "it was altered, or not signed by the node that it names"
-	case ErrOtherVersion:
-		return "it has a format version that this build does not know"
-	case ErrOtherMesh:
-		return "it was written for another mesh"
-	case ErrOtherQSpec:
-		return "it was gated under another quality spec"
-	case ErrUnadmitted:
-		return "its signer is not trusted here; see `fhsnode cache admit`"
-	case ErrRevoked:
-		return "its writer was revoked"
-	case ErrExpired:
-		return "it has expired"
-	case ErrFutureDated:
-		return "it is dated in the future, or lives too long; check both clocks"
-	case ErrGateFailed:
-		return "it did not pass the quality gate"
-	case ErrCutOff:
-		return "its answer is empty or did not reach a natural stop"
-	case ErrUnopenable:
-		return "it does not answer the question that it is filed under"
-	case ErrForgotten:
-		return "it was barred with `fhsnode cache forget`"
-	case ErrDuplicate:
-		return "it is already stored"
-	case ErrSuperseded:
-		return "a later one from the same signer is stored"
-	case ErrFull:
-		return "there is no room for it"
-	case ErrDisk:
-		return "the store cannot be read or written; check the disk"
-	case ErrRateLimited:
-		return "its sender is over the rate limit"
-	}
-	return "refused"
+var explanations = map[Refusal]string{
+	ErrMalformed:    "it is not a well-formed cache record",
+	ErrTooLarge:     "it is over the size limit",
+	ErrBadSignature: "it was altered, or not signed by the node that it names",
+	ErrOtherVersion: "it has a format version that this build does not know",
+	ErrOtherMesh:    "it was written for another mesh",
+	ErrOtherQSpec:   "it was gated under another quality spec",
+	ErrUnadmitted:   "its signer is not trusted here; see `fhsnode cache admit`",
+	ErrRevoked:      "its writer was revoked",
+	ErrExpired:      "it has expired",
+	ErrFutureDated:  "it is dated in the future, or lives too long; check both clocks",
+	ErrGateFailed:   "it did not pass the quality gate",
+	ErrCutOff:       "its answer is empty or did not reach a natural stop",
+	ErrUnopenable:   "it does not answer the question that it is filed under",
+	ErrForgotten:    "it was barred with `fhsnode cache forget`",
+	ErrDuplicate:    "it is already stored",
+	ErrSuperseded:   "a later one from the same signer is stored",
+	ErrFull:         "there is no room for it",
+	ErrDisk:         "the store cannot be read or written; check the disk",
+	ErrRateLimited:  "its sender is over the rate limit",
 }

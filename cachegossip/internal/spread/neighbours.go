@@ -107,11 +107,8 @@ func (n *neighbours) choose() {
 	}
 	delete(candidates, n.config.Host.ID())
 
-	type ranked struct {
-		info peer.AddrInfo
-		rank uint64
-	}
-	var order []ranked
+	rank := map[peer.ID]uint64{}
+	var order []peer.AddrInfo
 	for id, info := range candidates {
 		if !n.config.Admits(id) {
 			continue
@@ -119,18 +116,14 @@ func (n *neighbours) choose() {
 		if known, ok := n.links.Peek(id); ok && known.failing && time.Now().Before(known.due) {
 			continue
 		}
-		rank := maphash.Comparable(n.seed, id) >> 1
+		rank[id] = maphash.Comparable(n.seed, id) >> 1
 		if !n.config.Replica.Trusts(id) {
-			rank |= 1 << 63
+			rank[id] |= 1 << 63
 		}
-		order = append(order, ranked{info, rank})
+		order = append(order, info)
 	}
-	slices.SortFunc(order, func(a, b ranked) int { return cmp.Compare(a.rank, b.rank) })
-	var chosen []peer.AddrInfo
-	for _, candidate := range order[:min(len(order), maxNeighbours)] {
-		chosen = append(chosen, candidate.info)
-	}
-	n.protect(chosen)
+	slices.SortFunc(order, func(a, b peer.AddrInfo) int { return cmp.Compare(rank[a.ID], rank[b.ID]) })
+	n.protect(order[:min(len(order), maxNeighbours)])
 }
 
 func (n *neighbours) protect(chosen []peer.AddrInfo) {

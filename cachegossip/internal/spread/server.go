@@ -35,10 +35,6 @@ type server struct {
 	running sync.WaitGroup
 }
 
-func newServer(config Config) *server {
-	return &server{config: config, rate: newPeerRate(pullsPerSecond, pullBurst)}
-}
-
 func (s *server) run(ctx context.Context) {
 	s.config.Host.SetStreamHandler(Protocol(s.config.Mesh), func(stream network.Stream) {
 		from := stream.Conn().RemotePeer()

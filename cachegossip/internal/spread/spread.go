@@ -119,7 +119,8 @@ func (s *Spreader) Run(ctx context.Context) {
 	defer s.leave()
 	var workers sync.WaitGroup
 	workers.Go(func() { s.publish(ctx) })
-	workers.Go(func() { newServer(s.config).run(ctx) })
+	repairs := &server{config: s.config, rate: newPeerRate(pullsPerSecond, pullBurst)}
+	workers.Go(func() { repairs.run(ctx) })
 	newNeighbours(s.config, s.topic.ListPeers).run(ctx)
 	workers.Wait()
 }

@@ -30,32 +30,20 @@ func (w *write) cost() int {
 
 // PutEntry queues an entry with its row. They reach the disk together.
 func (s *Store) PutEntry(e *entry.Entry) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.queue(entryBucket, e.ID[:], e.Raw)
-	s.queueRow(&pb.Row{Summary: e.Summary()})
+	s.queue(e.ID[:], byBucket{entryBucket: e.Raw, rowBucket: encodeRow(&pb.Row{Summary: e.Summary()})})
 }
 
 // PutRow queues a new row for a stored entry.
 func (s *Store) PutRow(row *pb.Row) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.queueRow(row)
+	s.queue(row.GetSummary().GetId(), byBucket{rowBucket: encodeRow(row)})
 }
 
 // DeleteEntry queues the removal of an entry and its row.
-func (s *Store) DeleteEntry(id entry.ID) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.queue(entryBucket, id[:], nil)
-	s.queue(rowBucket, id[:], nil)
-}
+func (s *Store) DeleteEntry(id entry.ID) { s.queue(id[:], byBucket{entryBucket: nil, rowBucket: nil}) }
 
 // PutAdmission queues the record of an admitter and writer.
 func (s *Store) PutAdmission(pair string, raw []byte) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.queue(admissionBucket, []byte(pair), raw)
+	s.queue([]byte(pair), byBucket{admissionBucket: raw})
 }
 
 // PutForgotten queues a bar on an entry, or lifts it if untilMicros is zero.
@@ -64,26 +52,26 @@ func (s *Store) PutForgotten(id entry.ID, untilMicros int64) {
 	if untilMicros != 0 {
 		value = binary.BigEndian.AppendUint64(nil, uint64(untilMicros))
 	}
+	s.queue(id[:], byBucket{forgottenBucket: value})
+}
+
+func encodeRow(row *pb.Row) []byte {
+	encoded, _ := protobuf.Marshal(row) // It holds no string that could be invalid.
+	return encoded
+}
+
+// byBucket holds the values of one key.
+type byBucket map[string][]byte
+
+// queue adds writes that reach the disk together.
+func (s *Store) queue(key []byte, values byBucket) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.queue(forgottenBucket, id[:], value)
-}
-
-func (s *Store) queueRow(row *pb.Row) {
-	encoded, _ := protobuf.Marshal(row) // it holds no string that could be invalid
-	s.queue(rowBucket, row.GetSummary().GetId(), encoded)
-}
-
-func (s *Store) queue(bucket string, key, value []byte) {
-	at, next := address{bucket, string(key)}, &write{value}
-	s.backlog += next.cost() - s.pending[at].cost()
-	s.pending[at] = next
-}
-
-func (s *Store) waiting(at address) *write {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.pending[at]
+	for bucket, value := range values {
+		at, next := address{bucket, string(key)}, &write{value}
+		s.backlog += next.cost() - s.pending[at].cost()
+		s.pending[at] = next
+	}
 }
 
 // Backlog is the memory that waiting writes take.

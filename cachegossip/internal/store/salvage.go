@@ -73,7 +73,7 @@ func (s *Store) copySoundRecords(path string) error {
 		}
 		for id, until := range records(tx, forgottenBucket) {
 			if isBar(id, until) {
-				sound.queue(forgottenBucket, id, bytes.Clone(until))
+				sound.queue(id, byBucket{forgottenBucket: bytes.Clone(until)})
 			}
 		}
 		return nil

@@ -37,10 +37,6 @@ const (
 	forgottenRowSize = 8
 )
 
-func dataBuckets() []string {
-	return []string{entryBucket, rowBucket, admissionBucket, forgottenBucket}
-}
-
 // Store is safe for concurrent use.
 type Store struct {
 	// Damage lists the damaged records that Open found and left out.
@@ -120,7 +116,7 @@ func (s *Store) prepare() error {
 		return err
 	}
 	return s.db.Update(func(tx *bolt.Tx) error {
-		for _, name := range append(dataBuckets(), metaBucket) {
+		for _, name := range []string{entryBucket, rowBucket, admissionBucket, forgottenBucket, metaBucket} {
 			if _, err := tx.CreateBucket([]byte(name)); err != nil {
 				return err
 			}
@@ -149,7 +145,10 @@ func (s *Store) Close() error { return errors.Join(s.Flush(), s.db.Close()) }
 
 // Entry returns an entry's bytes, or nil if it is not stored.
 func (s *Store) Entry(id entry.ID) ([]byte, error) {
-	if waiting := s.waiting(address{entryBucket, string(id[:])}); waiting != nil {
+	s.mu.Lock()
+	waiting := s.pending[address{entryBucket, string(id[:])}]
+	s.mu.Unlock()
+	if waiting != nil {
 		return waiting.value, nil
 	}
 	var raw []byte
@@ -163,22 +162,16 @@ func (s *Store) Entry(id entry.ID) ([]byte, error) {
 // copyValue stops just past the largest valid size, since a damaged page can claim gigabytes.
 func copyValue(value []byte) []byte { return bytes.Clone(value[:min(len(value), entry.MaxSize+1)]) }
 
-// Contents receives what is on disk. Open has checked it for damage, but not entries' signatures.
-type Contents struct {
-	Admission func(raw []byte)
-	Forgotten func(id entry.ID, untilMicros int64)
-	Row       func(id entry.ID, row *pb.Row)
-}
-
-// Load reads admission records, then bars, then the row of each entry.
-func (s *Store) Load(into Contents) error {
+// Load hands over each admission record, then fills bars with their ends in Unix microseconds, and then hands
+// over the row of each entry. Open has checked them for damage, but has not checked the entries' signatures.
+func (s *Store) Load(takeAdmission func([]byte), bars map[entry.ID]int64, takeRow func(entry.ID, *pb.Row)) error {
 	err := s.view(func(tx *bolt.Tx) error {
 		for _, raw := range records(tx, admissionBucket) {
-			into.Admission(copyValue(raw))
+			takeAdmission(copyValue(raw))
 		}
 		for id, until := range records(tx, forgottenBucket) {
 			if isBar(id, until) {
-				into.Forgotten(entry.ID(id), int64(binary.BigEndian.Uint64(until)))
+				bars[entry.ID(id)] = int64(binary.BigEndian.Uint64(until))
 			}
 		}
 		for id, encoded := range records(tx, rowBucket) {
@@ -186,7 +179,7 @@ func (s *Store) Load(into Contents) error {
 			if err := protobuf.Unmarshal(encoded, row); err != nil {
 				return err
 			}
-			into.Row(entry.ID(id), row)
+			takeRow(entry.ID(id), row)
 		}
 		return nil
 	})

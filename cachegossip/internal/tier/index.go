@@ -21,11 +21,8 @@ type Item struct {
 	density float64
 }
 
-// Change is what left the Index to let an entry in.
-type Change struct {
-	Superseded *Item
-	Evicted    []*Item
-}
+// Change is what left the Index to let an entry in. Gone holds the Evicted, and the entry that was superseded, if any.
+type Change struct{ Gone, Evicted []*Item }
 
 // Index is the replicated set of sealed entries, without their bytes: it merges and it evicts.
 type Index struct {
@@ -60,7 +57,7 @@ func (x *Index) Add(meta entry.Meta, usage Usage) (Change, error) {
 	if err != nil {
 		return Change{}, err
 	}
-	for _, gone := range change.All() {
+	for _, gone := range change.Gone {
 		x.unlink(gone)
 	}
 	x.sequence++
@@ -71,14 +68,6 @@ func (x *Index) Add(meta entry.Meta, usage Usage) (Change, error) {
 	x.byFiling[item.Filing] = insertSorted(x.byFiling[item.Filing], item, func(a, b *Item) int { return entry.ReadOrder(&a.Meta, &b.Meta) })
 	subtle.XORBytes(x.digest[:], x.digest[:], item.ID[:])
 	return change, nil
-}
-
-// All lists every entry that left.
-func (c Change) All() []*Item {
-	if c.Superseded == nil {
-		return c.Evicted
-	}
-	return append([]*Item{c.Superseded}, c.Evicted...)
 }
 
 func newItem(meta entry.Meta, usage Usage) *Item {
@@ -96,7 +85,7 @@ func (x *Index) rank(item *Item) (Change, error) {
 			if entry.MergeOrder(&rival.Meta, &item.Meta) < 0 {
 				return change, entry.ErrSuperseded
 			}
-			change.Superseded = rival
+			change.Gone = append(change.Gone, rival)
 			x.ranking.remove(rival)
 		}
 	}
@@ -107,14 +96,14 @@ func (x *Index) rank(item *Item) (Change, error) {
 			return Change{}, entry.ErrFull
 		}
 		x.ranking.remove(victim)
-		change.Evicted = append(change.Evicted, victim)
+		change.Gone, change.Evicted = append(change.Gone, victim), append(change.Evicted, victim)
 	}
 	return change, nil
 }
 
 func (x *Index) unrank(item *Item, change Change) {
 	x.ranking.remove(item)
-	for _, gone := range change.All() {
+	for _, gone := range change.Gone {
 		x.ranking.add(gone)
 	}
 }

@@ -30,15 +30,15 @@ type Station struct {
 // that it does not speak the form that we assume.
 func ConnectStation(ctx context.Context, client *engine.Client) (*Station, error) {
 	s := &Station{client: client}
-	var err error
-	if s.sample, err = s.Tokenize(ctx, "water"); err != nil {
+	sample, err := s.Tokenize(ctx, "water")
+	if err != nil {
 		return nil, otherForm(err, `/tokenize must take {"text": "…"} and give {"tokens": [ids]}`)
 	}
-	vector, err := s.embed(ctx, s.sample)
+	vector, err := s.embed(ctx, sample)
 	if err != nil {
 		return nil, otherForm(err, `/hidden-embed must take {"tokens": [ids]} and give {"embedding": [numbers]}`)
 	}
-	s.Dim = len(vector)
+	s.Dim, s.sample = len(vector), sample
 	return s, nil
 }
 
@@ -63,7 +63,7 @@ func field[T int32 | float32, R string | []int32](ctx context.Context, s *Statio
 		return nil, engine.TransportError(ctx, err)
 	}
 	var reply map[string]json.RawMessage
-	var numbers []*T // JSON has no NaN, and servers write null for it
+	var numbers []*T // JSON has no NaN, and servers write null for it.
 	if json.Unmarshal(body, &reply) != nil || json.Unmarshal(reply[name], &numbers) != nil || len(numbers) == 0 || slices.Contains(numbers, nil) {
 		return nil, &engine.Error{Kind: engine.Refused, Reason: fmt.Sprintf("the reply to %s has no list of numbers called %q", path, name)}
 	}

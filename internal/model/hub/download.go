@@ -89,7 +89,8 @@ func (s *Snapshot) resume(ctx context.Context, name string, size int64, part *os
 	at := had
 	if resp.StatusCode != http.StatusPartialContent {
 		// The server ignored the range, so its bytes overwrite ours.
-		if at, err = part.Seek(0, io.SeekStart); err != nil {
+		at = 0
+		if _, err := part.Seek(0, io.SeekStart); err != nil {
 			return err
 		}
 	} else if !strings.HasPrefix(resp.Header.Get("Content-Range"), fmt.Sprintf("bytes %d-", had)) {
