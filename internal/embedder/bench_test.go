@@ -153,45 +153,39 @@ func (c comparison) report(b *testing.B, speeds []float64) {
 	}
 }
 
-func smolLM2Comparison(b *testing.B) comparison {
-	config := testConfig(b, modeltest.SmolLM2(b))
-	return compareWith(b, config, loadTokenizer(b, config.Dir), onnxRuntime, pyTorch, llamaServers)
-}
-
 func BenchmarkSmolLM2(b *testing.B) {
-	c := smolLM2Comparison(b)
+	config := testConfig(b, modeltest.SmolLM2(b))
+	c := compareWith(b, config, loadTokenizer(b, config.Dir), onnxRuntime, pyTorch, llamaServers)
 	c.run(b, "words", 3, randomWords(b, 1, callItems))
 	c.run(b, "passages", 3, prose(b, 1, 8, 90, 120))
 	c.run(b, "one-word", 3, randomWords(b, 20, 1))
 	// llama-server takes 512 tokens in an input, unless it is given gigabytes.
 	c.engines = slices.DeleteFunc(c.engines, func(e engine) bool { return strings.HasPrefix(e.name, "llama") })
-	c.run(b, "longest", 1, prose(b, 1, 1, 3000, 3000))
+	c.run(b, "longest", 1, prose(b, 1, 1, 2800, 2800))
 }
 
+// BenchmarkEncoder leaves out the multilingual MiniLM, whose layers have e5-small-v2's shape.
 func BenchmarkEncoder(b *testing.B) {
-	for _, dir := range []string{modeltest.E5(b), modeltest.MiniLM(b), modeltest.Multilingual(b)} {
+	for _, dir := range []string{modeltest.E5(b), modeltest.MiniLM(b)} {
 		b.Run(model.ID(dir), func(b *testing.B) {
 			c := compareWith(b, encoderConfig(b, dir), loadTokenizer(b, dir), onnxRuntime, pyTorch)
-			c.run(b, "questions", 5, prose(b, 1, 128, 6, 18))
-			c.run(b, "passages", 5, prose(b, 1, 16, 80, 160))
-			c.run(b, "one-question", 5, prose(b, 20, 1, 6, 18))
+			c.run(b, "questions", 3, prose(b, 1, 256, 6, 18))
+			c.run(b, "passages", 3, prose(b, 1, 48, 80, 160))
+			c.run(b, "one-question", 3, prose(b, 20, 1, 6, 18))
 		})
 	}
 }
 
-// BenchmarkWordList runs the whole list in file order. The peers, which gain nothing from the
-// order and would take minutes, run a random few of the same calls.
+// BenchmarkWordList runs every tenth call of the list in file order, where neighbours share prefixes.
 func BenchmarkWordList(b *testing.B) {
-	c, calls := smolLM2Comparison(b), slices.Collect(slices.Chunk(readWords(b, wordList), callItems))
-	for b.Loop() {
-		speeds := []float64{c.speed(b, c.engines[0], calls)}
-		rand.Shuffle(len(calls), func(i, j int) { calls[i], calls[j] = calls[j], calls[i] })
-		for _, peer := range c.engines[1:] {
-			speeds = append(speeds, c.speed(b, peer, calls[:3]))
+	config := testConfig(b, modeltest.SmolLM2(b))
+	var calls [][]string
+	for i, call := range slices.Collect(slices.Chunk(readWords(b, wordList), callItems)) {
+		if i%10 == 0 {
+			calls = append(calls, call)
 		}
-		c.report(b, speeds)
 	}
-	b.ReportMetric(0, "ns/op")
+	compareWith(b, config, loadTokenizer(b, config.Dir)).run(b, "in-order", 1, func() [][]string { return calls })
 }
 
 // BenchmarkQwenShape runs random weights of Qwen2.5-0.5B's shape on SmolLM2's tokens.
@@ -200,7 +194,7 @@ func BenchmarkQwenShape(b *testing.B) {
 	if err := modeltest.WriteRandom(dir, modeltest.QwenShape()); err != nil {
 		b.Fatal(err)
 	}
-	c := compareWith(b, testConfig(b, dir), loadTokenizer(b, modeltest.SmolLM2(b)), onnxRuntime, pyTorch)
+	c := compareWith(b, testConfig(b, dir), loadTokenizer(b, modeltest.SmolLM2(b)))
 	c.run(b, "words", 3, randomWords(b, 1, callItems))
 	c.run(b, "passages", 3, prose(b, 1, 6, 90, 120))
 }
