@@ -35,6 +35,8 @@ type attempt struct {
 	// note is set for a direct mission. It goes with the request, and then holds the provider's latest.
 	note  *proto.SlotNote
 	scope string
+	// probe is true if the attempt asks only for an answer that needs no slot.
+	probe bool
 	// invite asks the provider to dial the caller, and reports whether it is doing so.
 	invite func(context.Context) bool
 	// patience, if set, is how long the provider has to answer the handshake.
@@ -58,7 +60,7 @@ type attempt struct {
 // attempt runs the mission on one provider, and learns what it can from how that goes.
 func (d *dispatch) attempt(ctx context.Context, try *attempt, run func(*attempt) error) error {
 	c, provider := d.caller, try.peer.DID
-	if try.note.GetWithdraw() {
+	if try.probe {
 		try.withdrawn.Store(true)
 		defer func() { <-c.cacheProbes }()
 	}

@@ -3,6 +3,7 @@ package mission
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -250,7 +251,7 @@ func (d *dispatch) awaitBinding(ctx context.Context, s *survey, best []ranked) *
 			<-probes
 			return nil
 		}
-		try.patience = handshakePatience
+		try.probe, try.patience = true, handshakePatience
 		return try
 	case <-d.wake:
 	case <-s.changed:
@@ -332,8 +333,14 @@ func (d *dispatch) offer(ctx context.Context, only proto.DID, deadline time.Time
 // mayMove takes note of a failure before any output, and reports whether to go on to another provider.
 func (d *dispatch) mayMove(try *attempt, failure error) bool {
 	code := proto.CodeOf(failure)
-	if code == proto.Overloaded && (!try.open || time.Now().Before(d.offerUntil)) {
+	switch {
+	case try.probe:
+		return true // The mission still has its place in the queue.
+	case code == proto.Overloaded && (!try.open || time.Now().Before(d.offerUntil)):
 		return true // The planner, or the provider's next bid, says when there is room.
+	case try.bid == nil && errors.Is(failure, errLinkBroken) && d.returns < maxReturns:
+		d.returns++
+		return true // A provider that has too many streams resets some.
 	}
 	d.failure, d.offerUntil = failure, time.Now()
 	if try.open {

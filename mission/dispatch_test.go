@@ -368,3 +368,27 @@ func TestAQueueIsSharedBetweenDirectAndAuctionedStars(t *testing.T) {
 		}
 	})
 }
+
+func TestAStreamThatTheStarResetsIsOpenedAgain(t *testing.T) {
+	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
+		var star *nodetest.Member
+		resets := 2
+		star = addStar(swarm, func(ctx context.Context, request *proto.ChatRequestMessage, say func(string)) error {
+			for _, conn := range star.Host().Network().Conns() {
+				for _, stream := range conn.GetStreams() {
+					if stream.Protocol() == proto.StreamProtocol && resets > 0 {
+						resets--
+						return stream.Reset()
+					}
+				}
+			}
+			return missiontest.Echo(ctx, request, say)
+		})
+		caller := addCaller(t, swarm, star)
+		mustAsk(t, caller, mission.Want{})
+		resets = 100
+		if _, err := ask(t, caller, mission.Want{}); proto.CodeOf(err) != proto.PeerUnreachable || resets != 96 {
+			t.Errorf("after %d resets: %v", 100-resets, err)
+		}
+	})
+}

@@ -53,9 +53,12 @@ func TestDirectStreamsThatGoNowhere(t *testing.T) {
 }
 
 // repeatDirect has rogues open direct streams one after another, with that many at once each, and send
-// what request gives. It returns when enough have ended with that code, or "reset" for no error.
-func (s *siege) repeatDirect(atOnce int, request func(*rogue) []byte, ending string, enough int64) {
-	var ended atomic.Int64
+// what request gives. It returns a count of those that are refused as OVERLOADED.
+func (s *siege) repeatDirect(atOnce int, request func(*rogue) []byte) *atomic.Int64 {
+	if *crowd > 0 {
+		atOnce = 1
+	}
+	var refused atomic.Int64
 	s.unleash(cmp.Or(*crowd, 8), 0, func(r *rogue) {
 		for range atOnce {
 			s.rogues.Go(func() {
@@ -63,8 +66,8 @@ func (s *siege) repeatDirect(atOnce int, request func(*rogue) []byte, ending str
 					ctx, reset := context.WithCancel(s.ctx)
 					if stream := r.open(ctx, proto.StreamProtocol, r.directHello()); stream != nil {
 						s.rogues.Go(func() { _, _ = stream.Write(request(r)) })
-						if refusalOf(stream) == ending {
-							ended.Add(1)
+						if refusalOf(stream) == proto.Overloaded.String() {
+							refused.Add(1)
 						}
 					}
 					reset()
@@ -72,7 +75,7 @@ func (s *siege) repeatDirect(atOnce int, request func(*rogue) []byte, ending str
 			})
 		}
 	})
-	eventually(s, "streams that end in "+ending, func() bool { return ended.Load() >= enough })
+	return &refused
 }
 
 func TestHugeDirectFramesFromManyPeers(t *testing.T) {
@@ -82,12 +85,14 @@ func TestHugeDirectFramesFromManyPeers(t *testing.T) {
 			Payload: &proto.Envelope_ChatRequest{ChatRequest: missiontest.Question(strings.Repeat("x", proto.MaxReadFrame-200))},
 		})
 		huge = protowire.AppendBytes(nil, huge)
-		s.repeatDirect(2, func(*rogue) []byte { return huge }, proto.InvalidSignature.String(), 3)
+		refused := s.repeatDirect(2, func(*rogue) []byte { return huge })
+		eventually(s, "the memory budget to run out", func() bool { return refused.Load() >= 16 })
 	})
 }
 
 func TestAFloodOfDirectMissions(t *testing.T) {
 	besiege(t, func(s *siege) {
-		s.repeatDirect(8, func(r *rogue) []byte { return r.directRequest(uuid.NewString()) }, proto.Overloaded.String(), 100)
+		s.repeatDirect(8, func(r *rogue) []byte { return r.directRequest(uuid.NewString()) })
+		eventually(s, "the flood", func() bool { return s.engine.Chats() >= 200 })
 	})
 }

@@ -154,6 +154,7 @@ func BenchmarkQueueBurst(b *testing.B) {
 			for b.Loop() {
 				direct, through := burstOf(b, engine, c.count), burstOf(b, gateway, c.count)
 				b.ReportMetric(direct, "engine-s")
+				b.ReportMetric(1000*(through-direct)*2/float64(c.count), "added-ms/turn-of-a-slot")
 				b.ReportMetric(100*through/direct, "%-of-engine-time")
 			}
 		})
