@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/fhsnode/fhsnode/internal/boltfile"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -79,6 +80,12 @@ func (x *indexer) update(ctx context.Context) (time.Duration, error) {
 		err = store.keepOnly(documents)
 	}
 	x.behind = err != nil
+	if errors.Is(err, boltfile.ErrDamaged) {
+		return pause, errors.Join(fmt.Errorf("%s will be made again: %w", x.config.VectorFile, err), os.Remove(x.config.VectorFile))
+	}
+	if store != nil && store.damaged > 0 {
+		x.config.Log.Warn("damaged vectors are embedded again; check the disk", "file", x.config.VectorFile, "vectors", store.damaged)
+	}
 	if err == nil && (first || embedded > 0) {
 		chunks := 0
 		for _, d := range documents {

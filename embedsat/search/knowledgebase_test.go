@@ -1,7 +1,9 @@
 package search
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -89,6 +91,43 @@ func TestAKnowledgeBaseFollowsItsFolderAndEmbedsOnlyWhatChanged(t *testing.T) {
 		expect("damaged vectors", "reset", Citation{"moved.md", "Boiler", 1}, 2)
 		l.must(os.Remove(filepath.Join(l.dir, "moved.md")))
 		expect("delete", "reset", Citation{}, 0)
+	})
+}
+
+func TestDamageToTheVectorFileChangesNoAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLibrary(t)
+		for i := range 100 { // With this many, the vectors have pages of their own.
+			l.write(fmt.Sprint(i, ".md"), fmt.Sprint("note ", i))
+		}
+		l.restart()
+		want, _ := l.best("note 7")
+		document, _ := newDocument("", cutChunks("note 7"))
+		pageSize := os.Getpagesize()
+		for name, damage := range map[string]func(file []byte, vectorAt int){
+			"scale": func(file []byte, at int) { file[at+3] ^= 0x20 },
+			"value": func(file []byte, at int) { file[at+headerBytes] ^= 0x40 },
+			"page":  func(file []byte, at int) { file[at/pageSize*pageSize] ^= 0x40 },
+		} {
+			l.stop()
+			l.log.Reset()
+			file, err := os.ReadFile(l.vectors)
+			l.must(err)
+			for at := range file { // Freed pages may hold earlier copies.
+				if bytes.HasPrefix(file[at:], document.keys[0][:]) {
+					damage(file, at+len(partKey{}))
+				}
+			}
+			l.must(os.WriteFile(l.vectors, file, 0o600))
+			l.restart()
+			if got, embedded := l.best("note 7"); got != want || embedded == 0 || !strings.Contains(l.log.String(), "damaged") {
+				t.Errorf("%s: %+v after %d embedded, want %+v\n%s", name, got, embedded, want, &l.log)
+			}
+			l.stop()
+			l.must(os.Remove(l.vectors))
+			l.restart()
+			l.best("note 7")
+		}
 	})
 }
 

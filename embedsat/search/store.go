@@ -11,6 +11,7 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
+	"github.com/fhsnode/fhsnode/internal/boltfile"
 )
 
 var (
@@ -22,7 +23,11 @@ var (
 
 // vectorStore keeps packed vectors on disk by the hash of their text, so that a part is embedded once
 // however its file is edited or moved. It is only a cache, and holds no text. A nil store keeps nothing.
-type vectorStore struct{ db *bolt.DB }
+type vectorStore struct {
+	db *bolt.DB
+	// damaged counts the vectors that load passed over.
+	damaged int
+}
 
 // storeRecord says how the stored vectors were made.
 type storeRecord struct {
@@ -39,13 +44,17 @@ func openStore(path string, e *encoder) (*vectorStore, error) {
 		return nil, err
 	}
 	options := &bolt.Options{Timeout: time.Second}
-	db, err := bolt.Open(path, 0o600, options)
+	var db *bolt.DB
+	err := boltfile.Guard(func() (err error) {
+		db, err = bolt.Open(path, 0o600, options)
+		return err
+	})
 	if errors.Is(err, bolterrors.ErrTimeout) {
 		return nil, errors.New("another process is using it")
 	}
 	if err == nil {
-		if holdsSpace(db, e) {
-			return &vectorStore{db}, nil
+		if boltfile.CheckPages(db) == nil && holdsSpace(db, e) {
+			return &vectorStore{db: db}, nil
 		}
 		_ = db.Close() // The file is about to go.
 	}
@@ -68,12 +77,17 @@ func openStore(path string, e *encoder) (*vectorStore, error) {
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
-	return &vectorStore{db}, nil
+	return &vectorStore{db: db}, nil
+}
+
+// guarded runs work in a transaction, and fails with [boltfile.ErrDamaged] where bbolt would panic.
+func guarded(transaction func(func(*bolt.Tx) error) error, work func(*bolt.Tx) error) error {
+	return boltfile.Guard(func() error { return transaction(work) })
 }
 
 func holdsSpace(db *bolt.DB, e *encoder) bool {
 	var record storeRecord
-	err := db.View(func(tx *bolt.Tx) error {
+	err := guarded(db.View, func(tx *bolt.Tx) error {
 		if tx.Bucket(recordBucket) == nil || tx.Bucket(vectorBucket) == nil {
 			return bolterrors.ErrBucketNotFound
 		}
@@ -82,7 +96,7 @@ func holdsSpace(db *bolt.DB, e *encoder) bool {
 	return err == nil && record.Prompt == e.documentPrompt && record.Space.Match(e.space) == nil
 }
 
-// load copies each key's vector to its place, and returns the positions of the keys that have none.
+// load copies each key's vector to its place, and returns the positions of the keys that have no sound one.
 func (s *vectorStore) load(keys []partKey, vectorOf func(int) []byte) (missing []int, err error) {
 	if s == nil {
 		for i := range keys {
@@ -90,11 +104,17 @@ func (s *vectorStore) load(keys []partKey, vectorOf func(int) []byte) (missing [
 		}
 		return missing, nil
 	}
-	err = s.db.View(func(tx *bolt.Tx) error {
+	err = guarded(s.db.View, func(tx *bolt.Tx) error {
 		vectors := tx.Bucket(vectorBucket)
 		for i := range keys {
-			if place := vectorOf(i); copy(place, vectors.Get(keys[i][:])) != len(place) {
-				missing = append(missing, i)
+			stored, place := vectors.Get(keys[i][:]), vectorOf(i)
+			if len(stored) == len(place) && isIntact(stored) {
+				copy(place, stored)
+				continue
+			}
+			missing = append(missing, i)
+			if stored != nil {
+				s.damaged++
 			}
 		}
 		return nil
@@ -107,7 +127,7 @@ func (s *vectorStore) save(keys []partKey, positions []int, vectorOf func(int) [
 	if s == nil {
 		return nil
 	}
-	return s.db.Update(func(tx *bolt.Tx) error {
+	return guarded(s.db.Update, func(tx *bolt.Tx) error {
 		for _, i := range positions {
 			if err := tx.Bucket(vectorBucket).Put(keys[i][:], vectorOf(i)); err != nil {
 				return err
@@ -128,7 +148,7 @@ func (s *vectorStore) keepOnly(documents []*document) error {
 			used[key] = true
 		}
 	}
-	return s.db.Update(func(tx *bolt.Tx) error {
+	return guarded(s.db.Update, func(tx *bolt.Tx) error {
 		vectors := tx.Bucket(vectorBucket)
 		var unused []partKey
 		err := vectors.ForEach(func(key, _ []byte) error {

@@ -27,17 +27,29 @@ func pack(dst []byte, v space.Vector) {
 	for _, x := range v {
 		largest = max(largest, math.Abs(float64(x)))
 	}
-	var sum, squares float64
 	for i := range dst[headerBytes:] {
 		var level float64
 		if i < len(v) {
 			level = math.Round(float64(v[i]) / largest * zeroLevel)
 		}
 		dst[headerBytes+i] = byte(level + zeroLevel)
-		sum, squares = sum+level+zeroLevel, squares+level*level
 	}
-	binary.LittleEndian.PutUint32(dst, math.Float32bits(float32(1/math.Sqrt(squares))))
-	binary.LittleEndian.PutUint32(dst[4:], math.Float32bits(float32(sum)))
+	binary.LittleEndian.PutUint64(dst, headerOf(dst[headerBytes:]))
+}
+
+func headerOf(values []byte) uint64 {
+	sum, squares := 0, 0
+	for _, value := range values {
+		level := int(value) - zeroLevel
+		sum, squares = sum+int(value), squares+level*level
+	}
+	scale := float32(1 / math.Sqrt(float64(squares)))
+	return uint64(math.Float32bits(scale)) | uint64(math.Float32bits(float32(sum)))<<32
+}
+
+// isIntact uses the header as a checksum: a change to any one byte makes it disagree with the values.
+func isIntact(packed []byte) bool {
+	return binary.LittleEndian.Uint64(packed) == headerOf(packed[headerBytes:])
 }
 
 func readHeader(packed []byte) (scale, sum float64) {

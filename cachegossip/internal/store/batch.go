@@ -12,6 +12,7 @@ import (
 
 	"github.com/fhsnode/fhsnode/cachegossip/internal/entry"
 	"github.com/fhsnode/fhsnode/cachegossip/internal/pb"
+	"github.com/fhsnode/fhsnode/internal/boltfile"
 )
 
 // writeOverhead is roughly the memory of a waiting write besides its value. It makes deletions count too.
@@ -91,7 +92,7 @@ func (s *Store) Flush() error {
 	if len(batch) == 0 {
 		return nil
 	}
-	if err := guard(func() error { return s.db.Update(func(tx *bolt.Tx) error { return apply(tx, batch) }) }); err != nil {
+	if err := boltfile.Guard(func() error { return s.db.Update(func(tx *bolt.Tx) error { return apply(tx, batch) }) }); err != nil {
 		return fmt.Errorf("writing the cache: %w", err)
 	}
 	s.mu.Lock()

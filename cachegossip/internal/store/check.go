@@ -11,6 +11,7 @@ import (
 	"github.com/fhsnode/fhsnode/cachegossip/internal/entry"
 	"github.com/fhsnode/fhsnode/cachegossip/internal/pb"
 	"github.com/fhsnode/fhsnode/cachegossip/internal/trust"
+	"github.com/fhsnode/fhsnode/internal/boltfile"
 )
 
 const maxProblems = 100
@@ -34,11 +35,11 @@ func (s *Store) Check() Report {
 	s.flushing.Lock() // bbolt's check reads the free list, which a commit changes
 	defer s.flushing.Unlock()
 	err := s.view(func(tx *bolt.Tx) error {
-		if err := s.checkPageSpans(); err != nil {
+		if err := boltfile.CheckPages(s.db); err != nil {
 			return err
 		}
 		report = checkRecords(tx, true)
-		// bbolt's own check runs on a goroutine that guard cannot protect, so it gets only pages that have read well.
+		// bbolt's own check runs on a goroutine that boltfile.Guard cannot protect, so it gets only pages that have read well.
 		if len(report.Problems) > 0 {
 			return nil
 		}

@@ -11,7 +11,6 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"sync"
 	"time"
 
@@ -21,6 +20,7 @@ import (
 
 	"github.com/fhsnode/fhsnode/cachegossip/internal/entry"
 	"github.com/fhsnode/fhsnode/cachegossip/internal/pb"
+	"github.com/fhsnode/fhsnode/internal/boltfile"
 )
 
 const (
@@ -57,7 +57,7 @@ func Open(path string) (*Store, error) {
 	}
 	_, statErr := os.Stat(path)
 	s := &Store{pending: map[address]*write{}}
-	err := guard(func() error {
+	err := boltfile.Guard(func() error {
 		if err := s.open(path); err != nil {
 			return err
 		}
@@ -85,7 +85,7 @@ func (s *Store) open(path string) error {
 		return err
 	}
 	s.db, db.AllocSize = db, growthStep
-	if err := s.checkPageSpans(); err != nil {
+	if err := boltfile.CheckPages(s.db); err != nil {
 		return err
 	}
 	return s.prepare()
@@ -125,19 +125,8 @@ func (s *Store) prepare() error {
 	})
 }
 
-// guard turns the panics and memory faults with which bbolt meets a damaged file into errors.
-func guard(work func() error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("the file is damaged (%v)", cause)
-		}
-	}()
-	return work()
-}
-
 func (s *Store) view(read func(*bolt.Tx) error) error {
-	return guard(func() error { return s.db.View(read) })
+	return boltfile.Guard(func() error { return s.db.View(read) })
 }
 
 // Close writes what is waiting and closes the file.
