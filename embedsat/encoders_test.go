@@ -4,7 +4,9 @@ import (
 	"errors"
 	"math"
 	"net"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -111,6 +113,28 @@ func TestSettingsOfALanguageModelAreRefusedForAnEncoder(t *testing.T) {
 		config.Model = modeltest.TinyBERT(t)
 		if _, err := launch(t, config, nil).WaitReady(t.Context()); err == nil || !strings.Contains(err.Error(), "its own recipe") {
 			t.Errorf("%+v: error %v", config, err)
+		}
+	}
+}
+
+func TestARerankerIsAdvertisedAsOneWhileItLoads(t *testing.T) {
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
+	t.Setenv("HF_HOME", t.TempDir())
+	scorer := filepath.Join(t.TempDir(), "scorer")
+	if err := os.CopyFS(scorer, os.DirFS(modeltest.TinyReranker(t))); err != nil {
+		t.Fatal(err)
+	}
+	for ref, want := range map[string]string{
+		scorer: wire.RerankTool, "cross-encoder/not-downloaded": wire.RerankTool,
+		modeltest.TinyBERT(t): wire.Tool, "someone/not-downloaded": wire.Tool,
+	} {
+		s, err := New(Config{Model: ref})
+		if err != nil {
+			t.Fatal(err)
+		}
+		status := s.status()
+		if len(status.Tools) != 1 || status.Tools[0].Name != want || (len(wire.RerankModels(status.Models)) == 1) != (want == wire.RerankTool) {
+			t.Errorf("%s: %+v", ref, status)
 		}
 	}
 }

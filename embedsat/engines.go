@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"sync"
 
@@ -54,6 +55,18 @@ func (c Config) openBackend(ctx context.Context, progress func(line string)) (ba
 		return backend{}, errors.New("the built-in engine reads safetensors, not GGUF: give Config.Model such a folder or repo, or use Config.Engine llama.cpp")
 	}
 	return c.llamaBackend(ctx, store, ref)
+}
+
+// rerankerName is how the name of a reranker usually gives it away.
+var rerankerName = regexp.MustCompile(`(?i)rerank|cross-encoder`)
+
+// expectsReranker goes by the model's files, or by its name until those have been downloaded.
+func (c Config) expectsReranker() bool {
+	if c.FatStationURL != "" || c.EngineURL != "" || c.Engine == LlamaCpp || c.Model == "" {
+		return false
+	}
+	kind := model.Store{}.KindOf(c.Model)
+	return kind == model.CrossEncoder || kind == "" && rerankerName.MatchString(c.Model)
 }
 
 func (c Config) llamaOptions() embedding.LlamaOptions {

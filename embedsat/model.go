@@ -34,8 +34,9 @@ type Model struct {
 
 // modelState is what is known of a model at one moment.
 type modelState struct {
-	// name and maxTokens outlast a session. Before the first one, the name is a guess.
+	// name, reranks and maxTokens outlast a session. Before the first one, name and reranks are guesses.
 	name      string
+	reranks   bool
 	maxTokens int
 	everReady bool
 
@@ -69,7 +70,9 @@ func (m *Model) update(change func(*modelState)) {
 func (m *Model) serve(ctx context.Context, b backend, report func()) error {
 	if r := b.reranker; r != nil {
 		m.config.Log.Info("ready to rerank", "model", r.model)
-		m.update(func(s *modelState) { *s = modelState{name: r.model, maxTokens: r.window, everReady: true, reranker: r} })
+		m.update(func(s *modelState) {
+			*s = modelState{name: r.model, reranks: true, maxTokens: r.window, everReady: true, reranker: r}
+		})
 		report()
 		<-ctx.Done()
 		return nil

@@ -43,7 +43,8 @@ func New(config Config) (*Satellite, error) {
 			return nil, fmt.Errorf("two models have the name %s: give Config.Model each one once", name)
 		}
 		s.models = append(s.models, &Model{
-			config: config, open: config.openBackend, changed: make(chan struct{}), state: modelState{name: name, problem: "the model is loading"},
+			config: config, open: config.openBackend, changed: make(chan struct{}),
+			state: modelState{name: name, reranks: config.expectsReranker(), problem: "the model is loading"},
 		})
 	}
 	return s, nil
@@ -78,7 +79,8 @@ func (s *Satellite) Run(ctx context.Context, report func(mission.Status)) error 
 		group.Go(func() error {
 			opening.Lock()
 			b, err := m.open(running, func(line string) {
-				m.update(func(state *modelState) { state.problem = line })
+				reranks := m.config.expectsReranker() // The files that tell may have come meanwhile.
+				m.update(func(state *modelState) { state.problem, state.reranks = line, reranks })
 				reportStatus()
 			})
 			opening.Unlock()
@@ -121,7 +123,7 @@ func (s *Satellite) choose(name string, reranks bool) (modelState, error) {
 	var others []string
 	for _, m := range s.models {
 		state, _ := m.snapshot()
-		if state.everReady && reranks != (state.reranker != nil) && state.stopErr == nil {
+		if state.everReady && reranks != state.reranks && state.stopErr == nil {
 			continue
 		}
 		if name != "" && !proto.SameModel(name, state.name) {

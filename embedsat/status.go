@@ -33,7 +33,7 @@ func (s *Satellite) status() mission.Status {
 	for _, state := range states {
 		status.Problem = cmp.Or(status.Problem, state.problem)
 		model := &proto.ModelDescriptor{Id: state.name, DisplayName: state.name, ContextWindow: int32(state.maxTokens)}
-		if state.reranker == nil {
+		if !state.reranks {
 			model.Capabilities = []proto.ModelCapability{proto.ModelCapability_MODEL_CAPABILITY_EMBEDDING}
 		}
 		if state.session != nil {

@@ -107,6 +107,21 @@ func ReadRecipe(dir string) (Recipe, error) {
 	return recipe, err
 }
 
+// KindOf tells the kind of a model from the files that are already on this machine. It returns "" if they do not say.
+func (s Store) KindOf(ref string) Kind {
+	dir := ref
+	if files.Exists(ref) {
+		dir = filepath.Dir(ref)
+	} else if repo, err := s.snapshot(ref); err == nil && !files.Exists(filepath.Join(ref, configName)) {
+		dir = repo.Dir()
+	}
+	_, config, err := readConfig(dir)
+	if err != nil || isGGUF(ref) {
+		return ""
+	}
+	return config.Kind()
+}
+
 func isUncased(dir string) bool {
 	definition, err := tokenizer.ReadSubwords(dir)
 	return err == nil && definition.Uncased
