@@ -155,6 +155,7 @@ func (x *exchange) explain(ctx context.Context, err error) error {
 		explained.Code = proto.UpstreamTimeout
 	}
 	x.star.log.Warn("the engine failed a mission", "model", x.backend.name, "cause", failure.Reason)
+	x.star.lastFailure.Store(failure)
 	x.star.failures.Add(1)
 	// Only a check marks the engine down, or a caller could do so with a request that it chokes on.
 	signal(x.star.recheck)

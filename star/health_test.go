@@ -123,11 +123,14 @@ func TestOnlyAMemberIsToldTheEnginesOwnCause(t *testing.T) {
 	}}, Config{})
 	for _, member := range []bool{false, true, true} {
 		_, err := r.Chat(mission.WithRequester(t.Context(), mission.Requester{Member: member}), question("Hi", nil), new(turn))
-		if _, log := r.history(); strings.Contains(err.Error(), "more system memory") != member || strings.Contains(err.Error(), "10.0.0.7") || strings.Contains(log, "memory") {
+		if _, log := r.history(); strings.Contains(err.Error(), "more system memory") != member || strings.Contains(err.Error(), "10.0.0.7") || strings.Contains(log, "system memory") {
 			t.Errorf("member %t: %v\n%s", member, err, log)
 		}
 	}
-	r.await(func(s mission.Status) bool { return s.Ready && len(s.Warnings) == 1 })
+	warning := r.await(func(s mission.Status) bool { return s.Ready && len(s.Warnings) == 1 }).Warnings[0]
+	if !strings.Contains(warning, "HTTP 500") || !strings.Contains(warning, "restart the engine") || strings.Contains(warning, "more system memory") {
+		t.Errorf("the warning lacks the cause or a fix, or quotes the engine: %s", warning)
+	}
 	r.engine.Reconfigure(enginetest.Config{Dialect: enginetest.Ollama})
 	r.ask(question("Hi", nil))
 	r.await(func(s mission.Status) bool { return len(s.Warnings) == 0 })

@@ -35,9 +35,10 @@ type Star struct {
 	// recheck asks for a look at the engine before the next one is due.
 	recheck chan struct{}
 	// failures counts the chats that the engine has failed since it last answered one.
-	failures atomic.Int64
-	flights  flightTable
-	stores   sync.WaitGroup
+	failures    atomic.Int64
+	lastFailure atomic.Pointer[engine.Error]
+	flights     flightTable
+	stores      sync.WaitGroup
 }
 
 var _ mission.ChatService = (*Star)(nil)

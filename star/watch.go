@@ -179,7 +179,7 @@ func (w *watcher) warnings() []string {
 		warnings = append(warnings, fmt.Sprintf("only %d of the engine's models are served; name the ones to serve", maxModels))
 	}
 	if w.star.failures.Load() >= failuresToWarn {
-		warnings = append(warnings, "the engine answers checks but has failed its latest chats; its own log says why")
+		warnings = append(warnings, failureWarning(w.star.lastFailure.Load()))
 	}
 	for _, warning := range warnings {
 		if w.isNews(warning) {
@@ -187,6 +187,22 @@ func (w *watcher) warnings() []string {
 		}
 	}
 	return warnings
+}
+
+// failureWarning leaves out the engine's own words, which may quote a prompt.
+func failureWarning(failure *engine.Error) string {
+	fix := "check that the model fits in memory, and restart the engine; its own log says more"
+	switch failure.Kind {
+	case engine.Timeout:
+		fix = "restart the engine, or use a smaller model or longer timeouts"
+	case engine.Busy:
+		fix = "give the Star fewer slots, or the engine more"
+	case engine.NotFound:
+		fix = "check that the engine has the model, and serves chats with it"
+	case engine.Unavailable:
+		fix = "check the engine's key and any proxy in front of it; its own log says whether it crashed"
+	}
+	return fmt.Sprintf("the engine answers checks but has failed its latest chats (%s); %s", failure.Reason, fix)
 }
 
 // isNews is true only the first time that it is given a problem, so that each is logged once.
