@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fhsnode/fhsnode/internal/engine"
 	"github.com/fhsnode/fhsnode/internal/engine/enginetest"
 )
 
@@ -58,6 +59,13 @@ func TestOllamasOtherModelsAreLeftOutAndItsWordIsTaken(t *testing.T) {
 	}
 	if m := found[0]; m.ID != "talker" || m.Loaded || m.ContextTokens != 32768 || m.Tools != Supported || m.Images != Supported || m.Reasoning != Unsupported {
 		t.Errorf("%+v", m.Info)
+	}
+}
+
+func TestAnEmptyTokenListIsAnError(t *testing.T) {
+	found, _ := discover(t, enginetest.Config{Routes: map[string]http.HandlerFunc{"/tokenize": answering(200, `{"tokens":[]}`)}})
+	if _, err := found.Tokenize(t.Context(), "text"); engine.KindOf(err) != engine.Failed {
+		t.Errorf("got %v", err)
 	}
 }
 
