@@ -26,7 +26,7 @@ func (n *Node) WaitJoined(ctx context.Context) error {
 		})
 	})
 	// An open network can answer before the node's own swarm does.
-	backoff.Until(ctx, meshForms, func() bool { return private == nil || len(private.peers()) > 0 })
+	backoff.Until(ctx, time.Second, func() bool { return private == nil || !n.gate.TrustsMembers() || len(private.peers()) > 0 })
 	return nil
 }
 

@@ -127,6 +127,24 @@ func TestMembersServeEachOtherAndOutliveTheInviter(t *testing.T) {
 	})
 }
 
+func TestAMemberThatStartsIsAnsweredAtOnce(t *testing.T) {
+	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
+		hub := swarm.Start(node.Config{Hub: true, Token: newToken(t)})
+		star := joined(t, swarm.Start(with(echoStar("star"), invite(t, hub))))
+		time.Sleep(10 * time.Second)
+		for name, inviter := range map[string]*nodetest.Member{"the Star": star, "a hub": hub} {
+			start := time.Now()
+			laptop := joined(t, swarm.Start(node.Config{Token: invite(t, inviter)}))
+			mustEcho(t, laptop)
+			if took := time.Since(start); took > 200*time.Millisecond {
+				t.Errorf("invited by %s, it was answered after %s", name, took)
+			}
+			laptop.Stop()
+			time.Sleep(10 * time.Second)
+		}
+	})
+}
+
 func TestAStrangerIsToldWhyAndLoggedOnce(t *testing.T) {
 	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
 		var log record
