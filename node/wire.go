@@ -10,13 +10,11 @@ import (
 	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 
 	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/node/internal/access"
 	"github.com/fhsnode/fhsnode/node/internal/connect"
-	"github.com/fhsnode/fhsnode/node/internal/flood"
 	"github.com/fhsnode/fhsnode/node/internal/nat"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -62,9 +60,6 @@ func (n *Node) wireHost() (err error) {
 	n.host, err = n.newHost()
 	if err != nil {
 		return err
-	}
-	if streams, ok := n.host.Network().(*swarm.Swarm); ok {
-		flood.BoundUnnamedStreams(streams, &n.dropped)
 	}
 	n.gate.Attach(n.host)
 	n.dialer = &connect.Dialer{Host: n.host, Gate: n.gate, Roster: &n.roster, Interfaces: &n.interfaces, Tasks: &n.tasks, Log: c.Log}

@@ -61,6 +61,8 @@ type siege struct {
 	star   *process
 	engine *enginetest.Engine
 	honest *node.Node
+	// navigator is set once gossip is flooded, and stands in for the honest caller's auctions.
+	navigator *bidWatch
 	// door is the Star's address for rogues.
 	door string
 
@@ -112,6 +114,10 @@ func besiege(t *testing.T, attack func(*siege)) {
 // ask sends a question directly, as our own callers do, and then by auction, as a Navigator does. Each has one try.
 func (s *siege) ask(honest *node.Node, question string) {
 	for way, want := range map[string]mission.Want{"direct": {}, "auctioned": {Watch: func(proto.Signed) {}}} {
+		if want.Watch != nil && s.navigator != nil {
+			s.navigator.mustGetBid(s)
+			continue
+		}
 		ctx, cancel := context.WithTimeout(s.Context(), patience)
 		result, err := honest.Caller().Chat(ctx, want, missiontest.Question(way+question), nil)
 		if cancel(); err != nil || result.Content != "fine" {
@@ -160,6 +166,7 @@ func (s *siege) unleash(count, bids int, act func(*rogue)) {
 
 // flood returns once the rogues have published that many messages. They go on to twenty times as many, or with -flood to the end.
 func (s *siege) flood(topic string, count int, next func(*rogue) (*proto.Identity, []byte)) {
+	s.navigator = newBidWatch(s)
 	rogues := cmp.Or(*crowd, 4)
 	each := 20 * count / rogues
 	if *floodTime > 0 {
@@ -309,12 +316,20 @@ func TestStreamsBesideMissions(t *testing.T) {
 			var opened atomic.Int64
 			s.unleash(8, 0, func(r *rogue) {
 				for s.ctx.Err() == nil { // The node ends each after ten seconds.
-					if stream := r.open(s.ctx, ""); stream != nil && opened.Add(1) > 9000 {
-						time.Sleep(5 * time.Millisecond)
+					r.open(s.ctx, "")
+					if opened.Add(1)%16 == 0 {
+						time.Sleep(20 * time.Millisecond) // The multiplexer itself refuses streams that come too fast.
 					}
 				}
 			})
-			eventually(s, "the streams", func() bool { return opened.Load() > 10000 })
+			eventually(s, "the streams", func() bool { return opened.Load() > 16000 })
+			// A mission would be tried again, which a Navigator does not do.
+			for range 20 {
+				if _, err := s.honest.Caller().ListTools(t.Context(), proto.DID(s.star.did())); err != nil {
+					t.Fatalf("an honest tool.list: %v", err)
+				}
+				time.Sleep(50 * time.Millisecond)
+			}
 		})
 	})
 	t.Run("that idle in the DHT", func(t *testing.T) {

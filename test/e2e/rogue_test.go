@@ -4,10 +4,12 @@ package e2e
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"io"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -21,9 +23,11 @@ import (
 	"github.com/libp2p/go-libp2p/core/protocol"
 	quic "github.com/libp2p/go-libp2p/p2p/transport/quic"
 	"github.com/libp2p/go-libp2p/p2p/transport/websocket"
+	"google.golang.org/protobuf/encoding/protodelim"
 	"google.golang.org/protobuf/encoding/protowire"
 	pb "google.golang.org/protobuf/proto"
 
+	"github.com/fhsnode/fhsnode/internal/backoff"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -83,11 +87,7 @@ func (r *rogue) gossip(ctx context.Context, topic string, count int, next func()
 	for sent := 0; sent < count && stream != nil && ctx.Err() == nil; sent++ {
 		signing.Lock()
 		author, data := next()
-		from, _ := author.DID().PeerID()
-		message := &pubsubpb.Message{From: []byte(from), Data: data, Seqno: protowire.AppendFixed64(nil, rand.Uint64()), Topic: &topic}
-		unsigned, _ := pb.Marshal(message)
-		message.Signature = author.Sign(append([]byte(pubsub.SignPrefix), unsigned...))
-		rpc, _ := pb.Marshal(&pubsubpb.RPC{Publish: []*pubsubpb.Message{message}})
+		rpc, _ := pb.Marshal(gossipBy(author, topic, data))
 		signing.Unlock()
 		if _, err := stream.Write(protowire.AppendBytes(nil, rpc)); err != nil {
 			stream = r.open(ctx, pubsub.GossipSubID_v11)
@@ -95,12 +95,16 @@ func (r *rogue) gossip(ctx context.Context, topic string, count int, next func()
 	}
 }
 
-// offerBy returns an offer that any Star bids on.
-func offerBy(author *proto.Identity) (*proto.Identity, []byte) {
-	data, _ := author.Seal(&proto.MissionOfferMessage{
+// newOffer returns an offer that any Star bids on.
+func newOffer(author *proto.Identity) *proto.MissionOfferMessage {
+	return &proto.MissionOfferMessage{
 		MissionId: uuid.NewString(), NavigatorDid: string(author.DID()), MissionType: mission.TypeChat,
 		RequiredCapabilities: []string{proto.CapabilityChat}, BidDeadlineMs: 2000, Timestamp: time.Now().UnixMilli(),
-	})
+	}
+}
+
+func offerBy(author *proto.Identity) (*proto.Identity, []byte) {
+	data, _ := author.Seal(newOffer(author))
 	return author, data
 }
 
@@ -136,4 +140,59 @@ func refusalOf(stream network.Stream) string {
 			return proto.ParseError(envelope.GetChatError().Error).Code.String()
 		}
 	}
+}
+
+// bidWatch is an honest peer that sends an offer once, and waits for its bid. An auction would repeat a lost
+// offer, and would end after two seconds, which a busy machine can miss without having lost anything.
+type bidWatch struct {
+	*rogue
+	gossip network.Stream
+	// wanted is the id of the mission whose bid is awaited, and nil once that has come.
+	wanted atomic.Pointer[string]
+}
+
+func newBidWatch(s *siege) *bidWatch {
+	w := &bidWatch{rogue: newRogue(s, s.door)}
+	var heard atomic.Bool
+	w.host.SetStreamHandler(pubsub.GossipSubID_v11, func(stream network.Stream) {
+		heard.Store(true)
+		var rpc pubsubpb.RPC
+		for reader := bufio.NewReader(stream); protodelim.UnmarshalFrom(reader, &rpc) == nil; {
+			for _, message := range rpc.Publish {
+				if id := w.wanted.Load(); id != nil && bytes.Contains(message.Data, []byte(*id)) {
+					w.wanted.Store(nil)
+				}
+			}
+		}
+	})
+	eventually(s, "the Star's gossip", heard.Load)
+	w.gossip = w.open(s.Context(), pubsub.GossipSubID_v11)
+	w.send(s, &pubsubpb.RPC{Subscriptions: []*pubsubpb.RPC_SubOpts{{Subscribe: new(true), Topicid: new(proto.TopicBid)}}})
+	return w
+}
+
+func (w *bidWatch) send(tb testing.TB, rpc *pubsubpb.RPC) {
+	if _, err := protodelim.MarshalTo(w.gossip, rpc); err != nil {
+		tb.Fatal(err)
+	}
+}
+
+func (w *bidWatch) mustGetBid(tb testing.TB) {
+	const deadline = 30 * time.Second
+	offer := newOffer(w.Identity)
+	offer.BidDeadlineMs = deadline.Milliseconds()
+	data, _ := w.Seal(offer)
+	w.wanted.Store(&offer.MissionId)
+	w.send(tb, gossipBy(w.Identity, proto.TopicOffer, data))
+	if !backoff.Until(tb.Context(), deadline, func() bool { return w.wanted.Load() == nil }) {
+		tb.Error("an honest offer got no bid")
+	}
+}
+
+func gossipBy(author *proto.Identity, topic string, data []byte) *pubsubpb.RPC {
+	from, _ := author.DID().PeerID()
+	message := &pubsubpb.Message{From: []byte(from), Data: data, Seqno: protowire.AppendFixed64(nil, rand.Uint64()), Topic: &topic}
+	unsigned, _ := pb.Marshal(message)
+	message.Signature = author.Sign(append([]byte(pubsub.SignPrefix), unsigned...))
+	return &pubsubpb.RPC{Publish: []*pubsubpb.Message{message}}
 }

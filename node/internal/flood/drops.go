@@ -5,7 +5,7 @@ import (
 	"sync"
 )
 
-// The reasons for which a message or a stream is dropped.
+// The reasons for which a message is dropped.
 const (
 	DropRate       = "rate"
 	DropCongested  = "congested"
@@ -17,7 +17,6 @@ const (
 	DropRosterFull = "roster_full"
 	dropTopic      = "other_topic"
 	dropSlowPeer   = "slow_peer"
-	dropStream     = "idle_stream"
 )
 
 // Drops counts drops by their reason.
