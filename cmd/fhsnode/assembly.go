@@ -64,7 +64,8 @@ func newAssembly(console *console, role string, state stateFlags, config node.Co
 		return nil, fmt.Errorf("the data folder %s: %w; give this node its own with --data-dir", dir, err)
 	}
 	path, _ := state.identityPath(role) // It fails only as roleDir does.
-	if config.Identity, err = node.LoadIdentity(path); err != nil {
+	config.Identity, err = node.LoadIdentity(path)
+	if err != nil {
 		return nil, errors.Join(err, held.Close())
 	}
 	config.DataDir, config.Log = dir, console.log
@@ -84,7 +85,8 @@ func (a *assembly) apply(steps ...func(*assembly) error) error {
 }
 
 func (a *assembly) openNode() (err error) {
-	if a.node, err = node.New(a.config); err == nil {
+	a.node, err = node.New(a.config)
+	if err == nil {
 		a.closers = append(a.closers, func() error { _ = a.node.Close(); return nil }) // run reports its failure.
 	}
 	return err

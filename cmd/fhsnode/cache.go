@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -195,17 +194,10 @@ func (a *assembly) runCache(ctx context.Context, cache *openCache) error {
 		return found
 	}
 
-	ctx, stop := context.WithCancel(ctx)
-	var commands sync.WaitGroup
-	defer commands.Wait()
-	defer stop()
-	if control, err := cachecontrol.Listen(cacheDir(a.dataDir)); err != nil {
+	if stop, err := cachecontrol.Serve(cacheDir(a.dataDir), cache.Cache); err != nil {
 		a.console.log.Error("the cache commands cannot reach this node", "cause", err)
 	} else {
-		commands.Go(func() {
-			defer control.Close()
-			control.Run(ctx, cache.Cache)
-		})
+		defer stop()
 	}
 	return cache.Run(ctx, network)
 }

@@ -70,7 +70,8 @@ func withoutSilentPorts(ctx context.Context, local func() []string) func() []str
 
 func (f callerFlags) identity(ctx context.Context, console *console) (identity *proto.Identity, release func(), err error) {
 	if f.Identity != "" {
-		if identity, err = node.LoadIdentity(f.Identity); err == nil {
+		identity, err = node.LoadIdentity(f.Identity)
+		if err == nil {
 			release, err = awaitTurn(ctx, console, identity.DID())
 		}
 		return identity, release, err

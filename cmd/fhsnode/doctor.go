@@ -100,7 +100,8 @@ func (c *checkup) examine(ctx context.Context, config doctor.Config) {
 	if c.failed("identity", err, fixFolder) {
 		return
 	}
-	if settings.Identity = c.loadIdentity(path); settings.Identity == nil {
+	settings.Identity = c.loadIdentity(path)
+	if settings.Identity == nil {
 		return
 	}
 	config.Caller, _ = c.Node.Swarm.callerConfig() // It fails only as nodeConfig does.
@@ -135,13 +136,15 @@ func (c *checkup) examineThisMachine(ctx context.Context, config doctor.Config) 
 		c.subject = running.DID
 		c.printLine("\nThe %s %s:", running.Role, running.DID)
 		own, settings := config, running.Settings.Config()
-		if settings.Identity = c.loadIdentity(running.IdentityFile); settings.Identity == nil {
+		settings.Identity = c.loadIdentity(running.IdentityFile)
+		if settings.Identity == nil {
 			continue
 		}
 		own.Caller.Bootstrap, own.Caller.CAFile, own.Caller.CertFile, own.Caller.KeyFile = settings.Bootstrap, settings.CAFile, settings.CertFile, settings.KeyFile
 		own.Node = &doctor.Node{Config: settings, Running: strings.Fields(running.LocalAddr), Condition: &running.Condition, Provides: running.Provides, Tools: running.Tools}
 		doctor.Run(ctx, own)
-		if config.Caller.CAFile = cmp.Or(config.Caller.CAFile, settings.CAFile); running.Provides {
+		config.Caller.CAFile = cmp.Or(config.Caller.CAFile, settings.CAFile)
+		if running.Provides {
 			config.Examined = append(config.Examined, running.DID)
 		}
 	}

@@ -22,9 +22,7 @@ func (c *idCmd) Run(console *console, parsed *kong.Context) error {
 	onCommandLine := func(step *kong.Path) bool { return step.Flag != nil && step.Flag.Name == "identity" && !step.Resolved }
 	if role == roleCaller && !slices.ContainsFunc(parsed.Path, onCommandLine) {
 		// Callers do not take a node's key from its file or variables.
-		if c.State.Identity = os.Getenv("FHSNODE_CALLER_IDENTITY"); c.State.Identity != "" {
-			c.State.Identity = kong.ExpandPath(c.State.Identity)
-		}
+		c.State.Identity = expandHome(os.Getenv("FHSNODE_CALLER_IDENTITY"))
 	}
 	if role == "" && c.State == (stateFlags{}) {
 		var roles []string
@@ -34,7 +32,8 @@ func (c *idCmd) Run(console *console, parsed *kong.Context) error {
 				roles = append(roles, candidate)
 			}
 		}
-		if role = cmp.Or(roles...); len(roles) != 1 {
+		role = cmp.Or(roles...)
+		if len(roles) != 1 {
 			console.say("This is the %s's DID; choose another with --type. That of ask, call and embed is --type caller.", cmp.Or(role, roleStar))
 		}
 	}

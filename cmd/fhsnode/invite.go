@@ -42,7 +42,8 @@ func (c *inviteCmd) Run(ctx context.Context, console *console) error {
 		known = token.Addrs()
 	}
 	if token == nil || c.New {
-		if token, err = node.NewToken(firstAddrs(c.Address, known)...); err != nil {
+		token, err = node.NewToken(firstAddrs(c.Address, known)...)
+		if err != nil {
 			return err
 		}
 	}
@@ -123,7 +124,8 @@ func (c *joinCmd) Run(ctx context.Context, console *console) error {
 	}
 	switch saved, _ := (tokenFlags{}).load(); { // A damaged one is replaced.
 	case saved.ID() == token.ID():
-		if token, err = token.WithAddrs(firstAddrs(token.Addrs(), saved.Addrs())...); err != nil {
+		token, err = token.WithAddrs(firstAddrs(token.Addrs(), saved.Addrs())...)
+		if err != nil {
 			return err
 		}
 	case saved != nil:

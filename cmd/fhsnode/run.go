@@ -120,7 +120,7 @@ func (c *runCmd) provide(ctx context.Context, a *assembly) error {
 	service := func(a *assembly) error {
 		switch a.role {
 		case roleStar:
-			return c.Star.provide(ctx, a, c.Engine)
+			return c.Star.provide(a, c.Engine)
 		case roleSatellite:
 			return c.Satellite.provide(a, c.Engine)
 		}

@@ -25,6 +25,7 @@ import (
 // of its settings beside it, for doctor and invite.
 
 const (
+	runningFolder   = "running"
 	addrExtension   = ".addr"
 	recordExtension = ".json"
 	followInterval  = time.Second
@@ -41,14 +42,9 @@ type runningNode struct {
 	Tools        []string
 }
 
-func runningDir() (string, error) {
-	home, err := stateHome()
-	return filepath.Join(home, "running"), err
-}
-
 // claimDID returns the lock and the path of the DID's files, less their extension. Any error but errLocked means that there is no place for them.
 func claimDID(did proto.DID) (*flock.Flock, string, error) {
-	dir, err := runningDir()
+	dir, err := statePath(runningFolder)
 	if err != nil {
 		return nil, "", err
 	}
@@ -163,7 +159,7 @@ func awaitTurn(ctx context.Context, console *console, did proto.DID) (release fu
 
 // runningNodes returns this user's running nodes, whatever their data folders.
 func runningNodes() (nodes []runningNode) {
-	dir, err := runningDir()
+	dir, err := statePath(runningFolder)
 	if err != nil {
 		return nil
 	}

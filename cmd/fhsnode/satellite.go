@@ -59,9 +59,8 @@ func (f satelliteFlags) config(console *console, engine engineFlags) embedsat.Co
 
 // provide makes the node a Satellite that serves runHiddenEmbed and rerank.
 func (f satelliteFlags) provide(a *assembly, engine engineFlags) (err error) {
-	if a.satellite, err = embedsat.New(f.config(a.console, engine)); err == nil {
-		a.config.Service = a.satellite
-	}
+	a.satellite, err = embedsat.New(f.config(a.console, engine))
+	a.config.Service = a.satellite
 	return err
 }
 

@@ -27,7 +27,7 @@ type starFlags struct {
 }
 
 // provide makes the node a Star.
-func (f starFlags) provide(_ context.Context, a *assembly, engine engineFlags) error {
+func (f starFlags) provide(a *assembly, engine engineFlags) error {
 	config := f.config(engine)
 	config.Log = a.console.log
 	if f.ChatTemplate != "" {

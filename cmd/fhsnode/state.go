@@ -39,15 +39,16 @@ type stateFlags struct {
 	Identity string `help:"The key file, made if it is missing (default: identity.json in the data folder)." placeholder:"FILE" type:"path" env:"FHSNODE_IDENTITY,IDENTITY_KEY_PATH"`
 }
 
-func stateHome() (string, error) {
+// statePath is that of a file or folder in this user's state folder.
+func statePath(name string) (string, error) {
 	if home := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(home) {
-		return filepath.Join(home, "fhsnode"), nil
+		return filepath.Join(home, "fhsnode", name), nil
 	}
 	home, err := os.UserHomeDir()
 	if err != nil {
 		return "", fmt.Errorf("no home folder (%w): give --data-dir", err)
 	}
-	return filepath.Join(home, ".local", "state", "fhsnode"), nil
+	return filepath.Join(home, ".local", "state", "fhsnode", name), nil
 }
 
 // roleDir is where a role keeps its state.
@@ -55,8 +56,7 @@ func roleDir(dataDir, role string) (string, error) {
 	if dataDir != "" {
 		return dataDir, nil
 	}
-	home, err := stateHome()
-	return filepath.Join(home, role), err
+	return statePath(role)
 }
 
 func (f stateFlags) identityPath(role string) (string, error) {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -116,10 +115,7 @@ func decodeText(from io.Reader) io.Reader {
 	return transform.NewReader(from, unicode.BOMOverride(transform.Nop))
 }
 
-func savedSwarmPath() (string, error) {
-	home, err := stateHome()
-	return filepath.Join(home, "swarm"), err
-}
+func savedSwarmPath() (string, error) { return statePath("swarm") }
 
 // saveSwarm writes the token for this user alone.
 func saveSwarm(token *node.Token) error {

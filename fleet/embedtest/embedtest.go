@@ -15,6 +15,7 @@ import (
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
 	"github.com/fhsnode/fhsnode/fleet"
+	"github.com/fhsnode/fhsnode/internal/backoff"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -126,9 +127,7 @@ func (e *Engine) Embed(ctx context.Context, items []wire.Item) (wire.Reply, erro
 		e.freeAt = done
 		e.mu.Unlock()
 	}
-	select {
-	case <-time.After(time.Until(done.Add(e.Latency))):
-	case <-ctx.Done():
+	if !backoff.Sleep(ctx, time.Until(done.Add(e.Latency))) {
 		return wire.Reply{}, ctx.Err()
 	}
 	own, err := e.WaitReady(ctx)

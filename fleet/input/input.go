@@ -33,15 +33,8 @@ const (
 
 // FormatOf returns the format that a file's extension names, or "".
 func FormatOf(path string) Format {
-	switch strings.ToLower(filepath.Ext(path)) {
-	case ".csv":
-		return CSV
-	case ".tsv", ".tab":
-		return TSV
-	case ".jsonl", ".ndjson", ".json":
-		return JSONL
-	}
-	return ""
+	formats := map[string]Format{".csv": CSV, ".tsv": TSV, ".tab": TSV, ".jsonl": JSONL, ".ndjson": JSONL, ".json": JSONL}
+	return formats[strings.ToLower(filepath.Ext(path))]
 }
 
 // Options say how to read an input.

@@ -236,7 +236,7 @@ func (j *job) fill(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
 	progress := newMeter(j.ledger, time.Now()) // Before any work, or that would pass for an earlier run's.
-	watching.Go(func() { watch(ctx, progress, j.Progress) })
+	watching.Go(func() { watch(ctx, progress, cmp.Or(j.Progress, io.Discard)) })
 	defer watching.Wait()
 	defer cancel()
 	return j.Source(ctx, task)

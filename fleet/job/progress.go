@@ -27,9 +27,7 @@ const (
 // watch shows progress and syncs the journal until ctx ends.
 func watch(ctx context.Context, m *meter, out io.Writer) {
 	every, show := lineEvery, func(now time.Time, _ bool) { fmt.Fprintln(out, m.line(now)) }
-	if out == nil {
-		show = func(time.Time, bool) {}
-	} else if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
 		every, show = redrawEvery, func(now time.Time, last bool) {
 			width, _, _ := term.GetSize(int(file.Fd()))
 			line := m.bar() + " " + m.line(now)

@@ -2,6 +2,7 @@
 package cacheapi
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/fhsnode/fhsnode/cachegossip"
 	"github.com/fhsnode/fhsnode/gateway/internal/reply"
+	"golang.org/x/sync/semaphore"
 )
 
 // Prefix is the pattern under which to mount the handler.
@@ -30,14 +32,14 @@ const (
 
 type handler struct {
 	cache   *cachegossip.Cache
-	putting chan struct{}
+	putting *semaphore.Weighted
 	putRate *rate.Limiter
 }
 
 // New serves lookup, put and stats. A nil cache is one that is off.
 // Lookup reveals answers, so the server in front must guard who may call.
 func New(cache *cachegossip.Cache) http.Handler {
-	h := &handler{cache: cache, putting: make(chan struct{}, concurrentPuts), putRate: rate.NewLimiter(putsPerSecond, putsPerSecond)}
+	h := &handler{cache: cache, putting: semaphore.NewWeighted(concurrentPuts), putRate: rate.NewLimiter(putsPerSecond, putsPerSecond)}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET "+Prefix+"lookup", h.lookup)
 	mux.HandleFunc("POST "+Prefix+"put", h.put)
@@ -66,10 +68,8 @@ func (h *handler) lookup(w http.ResponseWriter, r *http.Request) {
 		reply.JSON(w, http.StatusBadRequest, lookupReply{Error: err.Error()})
 		return
 	}
-	var (
-		hit    cachegossip.Hit
-		result lookupReply
-	)
+	var hit cachegossip.Hit
+	var result lookupReply
 	if tokens == nil {
 		hit, result.Hit = h.cache.LookupHash(queryHash)
 	} else if queryHash == "" || queryHash == cachegossip.QueryHash(h.cache.QSpec(), tokens) {
@@ -107,24 +107,21 @@ func (h *handler) put(w http.ResponseWriter, r *http.Request) {
 		reply.JSON(w, http.StatusServiceUnavailable, putReply{Error: "the cache is off; its operator has not turned it on"})
 		return
 	}
-	if !h.enter() {
+	if !h.putRate.Allow() || !h.putting.TryAcquire(1) {
 		w.Header().Set("Retry-After", "1")
 		h.refuse(w, "rate_limited", "too many puts at once; try again in a second")
 		return
 	}
-	defer func() { <-h.putting }()
+	defer h.putting.Release(1)
 
-	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(putReadTimeout)) // not every writer has deadlines
+	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(putReadTimeout)) // Not every writer has deadlines.
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxPutSize))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		h.refuse(w, "too_large", fmt.Sprintf("a put holds at most %d bytes", maxPutSize))
 		return
 	}
 	var posted entry
-	if err == nil {
-		err = json.Unmarshal(body, &posted)
-	}
-	if err != nil {
+	if err := cmp.Or(err, json.Unmarshal(body, &posted)); err != nil {
 		h.refuse(w, "malformed", "the body is not a cache entry in JSON: "+err.Error())
 		return
 	}
@@ -139,18 +136,6 @@ func (h *handler) put(w http.ResponseWriter, r *http.Request) {
 		h.refuse(w, "bad_signature", err.Error())
 	default:
 		reply.JSON(w, statusOf(cachegossip.Reason(err)), putReply{Error: err.Error()})
-	}
-}
-
-func (h *handler) enter() bool {
-	if !h.putRate.Allow() {
-		return false
-	}
-	select {
-	case h.putting <- struct{}{}:
-		return true
-	default:
-		return false
 	}
 }
 

@@ -20,11 +20,12 @@ import (
 )
 
 const (
-	// Each of agentLanes goroutines claims a few items, embeds them together and acks them. While one does HTTP, another has the engine.
-	agentLanes = 4
-	maxClaims  = 64
-	// laneTime is how long a lane's round should take: well inside a lease.
-	laneTime = 2 * time.Second
+	// Each of agentWorkers goroutines claims a few items, embeds them together and acks them.
+	// While one does HTTP, another has the engine.
+	agentWorkers = 4
+	maxClaims    = 64
+	// roundTime is how long a worker's round should take: well inside a lease.
+	roundTime = 2 * time.Second
 	// idlePause is short enough that the gateway does not take the agent to have gone.
 	idlePause = time.Second
 )
@@ -80,7 +81,7 @@ type session struct {
 	Agent
 	label space.Label
 	ours  bool
-	// idling is filled by the one lane that polls an empty queue.
+	// idling is filled by the one worker that polls an empty queue.
 	idling chan struct{}
 	reason string
 }
@@ -105,11 +106,11 @@ func (a Agent) workInOneSpace(ctx context.Context) error {
 		}
 		return errForeign
 	}
-	lanes, ctx := errgroup.WithContext(ctx)
-	for range agentLanes {
-		lanes.Go(func() error { return s.runLane(ctx) })
+	workers, ctx := errgroup.WithContext(ctx)
+	for range agentWorkers {
+		workers.Go(func() error { return s.runWorker(ctx) })
 	}
-	return lanes.Wait()
+	return workers.Wait()
 }
 
 func (s *session) checkMatch(ctx context.Context) error {
@@ -134,7 +135,7 @@ func (s *session) embed(ctx context.Context, items []wire.Item) (wire.Reply, err
 	return reply, err
 }
 
-func (s *session) runLane(ctx context.Context) error {
+func (s *session) runWorker(ctx context.Context) error {
 	for limit := 4; ; {
 		started := time.Now()
 		batch, err := s.gather(ctx, limit)
@@ -147,9 +148,9 @@ func (s *session) runLane(ctx context.Context) error {
 		if err := s.embedAndAck(ctx, batch); err != nil {
 			return err
 		}
-		if took := time.Since(started); took > laneTime {
+		if took := time.Since(started); took > roundTime {
 			limit = max(limit/2, 1)
-		} else if len(batch) == limit && took < laneTime/2 {
+		} else if len(batch) == limit && took < roundTime/2 {
 			limit = min(2*limit, maxClaims)
 		}
 	}

@@ -65,10 +65,7 @@ func (d Dispatcher) Fill(ctx context.Context, task job.Task) error {
 	if err := run.offerKeys(ctx, batchID, due); err != nil {
 		return err
 	}
-	err = run.collect(ctx, batchID, run.store, func() bool {
-		tally := task.Ledger.Tally()
-		return tally.Stored+tally.Failed == tally.Keys
-	})
+	err = run.collect(ctx, batchID, run.store, func() bool { return task.Ledger.Pending() == 0 })
 	if err == nil {
 		for _, id := range due {
 			task.Ledger.Fail(id, errLeftOut)

@@ -94,12 +94,7 @@ func (m *meter) affordsFields(s *jsonschema.Schema, fields map[string]any, depth
 }
 
 func all(schemas []*jsonschema.Schema, holds func(*jsonschema.Schema) bool) bool {
-	for _, s := range schemas {
-		if !holds(s) {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(schemas, func(s *jsonschema.Schema) bool { return !holds(s) })
 }
 
 // hasType is false only where the validator is sure to go no further.

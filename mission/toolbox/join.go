@@ -20,7 +20,7 @@ import (
 // Join makes one Satellite of several services. It offers the tools of those that are ready, and none
 // gets more calls at once than it has slots. If one's Run fails, or two offer the same name, all stop.
 func Join(services ...mission.ToolService) mission.ToolService {
-	j := &joined{}
+	j := &joined{owners: make(map[string]*member)}
 	for _, service := range services {
 		j.members = append(j.members, &member{service: service, status: mission.Status{Problem: "starting"}})
 	}
@@ -69,11 +69,8 @@ func (j *joined) Run(ctx context.Context, report func(mission.Status)) error {
 	return context.Cause(parts)
 }
 
-// update needs the lock.
+// update takes a service's new status, and refuses a tool that another service has. It needs the lock.
 func (j *joined) update(m *member, status mission.Status) error {
-	if j.owners == nil {
-		j.owners = make(map[string]*member)
-	}
 	for _, tool := range status.Tools {
 		if owner := j.owners[tool.Name]; owner != nil && owner != m {
 			return fmt.Errorf("two services have the tool %q: rename one", tool.Name)

@@ -42,7 +42,8 @@ func instanceOf(value *proto.DynamicValue) (instance any, err error) {
 	case *proto.DynamicValue_ListValue:
 		items := make([]any, len(kind.ListValue.GetValues()))
 		for i, item := range kind.ListValue.GetValues() {
-			if items[i], err = instanceOf(item); err != nil {
+			items[i], err = instanceOf(item)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -53,7 +54,8 @@ func instanceOf(value *proto.DynamicValue) (instance any, err error) {
 			if _, repeated := fields[field.GetKey()]; repeated {
 				return nil, fmt.Errorf("the key %.80q comes twice", field.GetKey())
 			}
-			if fields[field.GetKey()], err = instanceOf(field.GetValue()); err != nil {
+			fields[field.GetKey()], err = instanceOf(field.GetValue())
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -90,16 +90,7 @@ func (jsonObject) encode(dst []byte, _ string, v space.Vector) []byte {
 	return append(dst, ']')
 }
 
-func (jsonObject) head(int, int) []byte { return []byte("{") }
-
-func (jsonObject) lead(dst []byte, index int, key string) []byte {
-	if index > 0 {
-		dst = append(dst, ',')
-	}
-	return append(appendString(append(dst, '\n'), key), ':')
-}
-
-func (jsonObject) tail() string { return "\n}\n" }
+func (jsonObject) frame(int, int) (head, separator, tail string) { return "{", ",", "\n}\n" }
 
 // jsonLines is {key, dim, embedB64} on each line. A row is the line, so fields that others added stay.
 type jsonLines struct{}
@@ -134,13 +125,4 @@ func (jsonLines) encode(dst []byte, key string, v space.Vector) []byte {
 	return append(dst, `"}`...)
 }
 
-func (jsonLines) head(int, int) []byte { return nil }
-
-func (jsonLines) lead(dst []byte, index int, _ string) []byte {
-	if index > 0 {
-		dst = append(dst, '\n')
-	}
-	return dst
-}
-
-func (jsonLines) tail() string { return "\n" }
+func (jsonLines) frame(int, int) (head, separator, tail string) { return "", "\n", "\n" }

@@ -67,13 +67,10 @@ func (npy) decode(row []byte) (space.Vector, error) { return space.FromBytes(row
 
 func (npy) encode(dst []byte, _ string, v space.Vector) []byte { return v.AppendBytes(dst) }
 
-func (npy) head(rows, dim int) []byte {
+func (npy) frame(rows, dim int) (head, separator, tail string) {
 	// The matrix starts at byte 128, aligned as NumPy does it.
 	const textBytes = 128 - len(npyMagic) - 2
 	text := fmt.Sprintf("{'descr': '<f4', 'fortran_order': False, 'shape': (%d, %d), }", rows, dim)
-	return fmt.Appendf(binary.LittleEndian.AppendUint16([]byte(npyMagic), uint16(textBytes)), "%-*s\n", textBytes-1, text)
+	prefix := binary.LittleEndian.AppendUint16([]byte(npyMagic), uint16(textBytes))
+	return fmt.Sprintf("%s%-*s\n", prefix, textBytes-1, text), "", ""
 }
-
-func (npy) lead(dst []byte, _ int, _ string) []byte { return dst }
-
-func (npy) tail() string { return "" }

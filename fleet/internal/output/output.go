@@ -23,10 +23,8 @@ type format interface {
 	scan(file *os.File, found func(key string, row span, dim int) error) error
 	decode(row []byte) (space.Vector, error)
 	encode(dst []byte, key string, v space.Vector) []byte
-	// head, then lead and a row for each key, then tail, make a file.
-	head(rows, dim int) []byte
-	lead(dst []byte, index int, key string) []byte
-	tail() string
+	// frame returns the text before the first row, between two rows, and after the last.
+	frame(rows, dim int) (head, separator, tail string)
 }
 
 type span struct {

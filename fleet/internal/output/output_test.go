@@ -177,7 +177,7 @@ func TestAStrangersKeysFileIsNotOverwritten(t *testing.T) {
 func FuzzOpen(f *testing.F) {
 	f.Add(0, `{"a":[1,2],"a":[ 3,4 ]}`)
 	f.Add(1, `{"key":"a","embedB64":"AACAPwAAgD8="}`)
-	f.Add(2, string(npy{}.head(1, 1))+"\x00\x00\x80?")
+	f.Add(2, string(npyHead(1, 1))+"\x00\x00\x80?")
 	f.Fuzz(func(t *testing.T, kind int, text string) {
 		dir := t.TempDir()
 		path := filepath.Join(dir, []string{"o.json", "o.jsonl", "o.npy"}[uint(kind)%3])
@@ -194,4 +194,9 @@ func FuzzOpen(f *testing.F) {
 			}
 		}
 	})
+}
+
+func npyHead(rows, dim int) []byte {
+	head, _, _ := npy{}.frame(rows, dim)
+	return []byte(head)
 }

@@ -145,12 +145,13 @@ func (f *File) stage(name string, write func(io.Writer) error) error {
 // writeRows encodes a few chunks side by side, since spelling out floats takes longer than writing them.
 func (f *File) writeRows(ctx context.Context, content Content, vectors, keys io.Writer, origins *bytes.Buffer) error {
 	var chunks [8]chunk
-	_, err := vectors.Write(f.format.head(content.Rows, content.Space.Dim))
+	head, separator, tail := f.format.frame(content.Rows, content.Space.Dim)
+	_, err := io.WriteString(vectors, head)
 	for first := 0; first < content.Rows && err == nil; first += len(chunks) * chunkRows {
 		var encoding errgroup.Group
 		for i := range chunks {
 			err = cmp.Or(err, chunks[i].fetch(content, first+i*chunkRows))
-			encoding.Go(func() error { return chunks[i].encode(f) })
+			encoding.Go(func() error { return chunks[i].encode(f, separator) })
 		}
 		err = cmp.Or(err, encoding.Wait(), ctx.Err())
 		for _, c := range chunks {
@@ -160,7 +161,7 @@ func (f *File) writeRows(ctx context.Context, content Content, vectors, keys io.
 			err = cmp.Or(err, vectorsErr, keysErr)
 		}
 	}
-	_, tailErr := io.WriteString(vectors, f.format.tail())
+	_, tailErr := io.WriteString(vectors, tail)
 	return cmp.Or(err, tailErr)
 }
 
@@ -185,11 +186,16 @@ func (c *chunk) fetch(content Content, from int) error {
 	return nil
 }
 
-func (c *chunk) encode(f *File) error {
+func (c *chunk) encode(f *File, separator string) error {
 	c.vectors, c.keys, c.origins = c.vectors[:0], c.keys[:0], c.origins[:0]
 	for i, r := range c.rows {
 		c.keys = append(append(c.keys, r.Key...), '\n')
-		c.vectors = f.format.lead(c.vectors, c.first+i, r.Key)
+		if c.first+i > 0 {
+			c.vectors = append(c.vectors, separator...)
+		}
+		if _, isObject := f.format.(jsonObject); isObject { // Its keys stand outside its rows.
+			c.vectors = append(appendString(append(c.vectors, '\n'), r.Key), ':')
+		}
 		o, err := c.appendVector(f, r)
 		if err != nil {
 			return err

@@ -26,9 +26,7 @@ func Send(ctx context.Context, dir string, command Command, argument string) (Re
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	var reply Reply
-	if err = json.NewEncoder(conn).Encode(request{command, argument}); err == nil {
-		err = json.NewDecoder(conn).Decode(&reply)
-	}
+	err = cmp.Or(json.NewEncoder(conn).Encode(request{command, argument}), json.NewDecoder(conn).Decode(&reply))
 	switch {
 	case err != nil:
 		return Reply{}, fmt.Errorf("the node did not answer: %w", err)

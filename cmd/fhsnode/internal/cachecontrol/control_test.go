@@ -1,7 +1,6 @@
 package cachecontrol
 
 import (
-	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -19,17 +18,12 @@ func serve(t *testing.T, dir string) (cache *cachegossip.Cache, stop func()) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	server, err := Listen(dir)
+	stopServing, err := Serve(dir, cache)
 	if err != nil {
 		t.Fatal(err)
 	}
-	ctx, cancel := context.WithCancel(t.Context())
-	var running sync.WaitGroup
-	running.Go(func() { server.Run(ctx, cache) })
 	stop = sync.OnceFunc(func() {
-		cancel()
-		running.Wait()
-		server.Close()
+		stopServing()
 		cache.Close()
 	})
 	t.Cleanup(stop)

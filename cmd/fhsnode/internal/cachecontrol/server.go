@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/fhsnode/fhsnode/cachegossip"
+	"github.com/fhsnode/fhsnode/internal/backoff"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -54,62 +55,48 @@ type Reply struct {
 
 func socketPath(dir string) string { return filepath.Join(dir, "control", "socket") }
 
-// Server is the listening socket.
-type Server struct {
-	listener net.Listener
-	folders  []string
-}
-
-// Listen opens the socket of the node whose cache is in dir. The caller holds the lock on that folder.
+// Serve answers commands for the cache in dir until stop is called. The caller holds the lock on that folder.
 // The socket lies in a new private folder, so that it is never open to others, whatever the umask.
-func Listen(dir string) (_ *Server, err error) {
+func Serve(dir string, cache *cachegossip.Cache) (stop func(), err error) {
 	path := socketPath(dir)
-	s := &Server{folders: []string{filepath.Dir(path)}}
-	err = errors.Join(os.RemoveAll(s.folders[0]), os.Mkdir(s.folders[0], 0o700))
+	folder, short := filepath.Dir(path), ""
+	removeFolders := func() { _, _ = os.RemoveAll(folder), os.RemoveAll(short) }
+	err = errors.Join(os.RemoveAll(folder), os.Mkdir(folder, 0o700))
 	if err == nil && len(path) > maxSocketPath {
-		short := filepath.Join(os.TempDir(), "fhsnode"+rand.Text()[:12])
-		s.folders, path = append(s.folders, short), filepath.Join(short, "socket")
+		short = filepath.Join(os.TempDir(), "fhsnode"+rand.Text()[:12])
+		path = filepath.Join(short, "socket")
 		err = errors.Join(os.Mkdir(short, 0o700), os.Symlink(path, socketPath(dir)))
 	}
+	var listener net.Listener
 	if err == nil {
-		s.listener, err = net.Listen("unix", path)
-	}
-	if err == nil {
-		err = os.Chmod(path, 0o600)
+		listener, err = net.Listen("unix", path)
 	}
 	if err != nil {
-		s.Close()
+		removeFolders()
 		return nil, fmt.Errorf("opening the socket for cache commands: %w", err)
 	}
-	return s, nil
-}
-
-// Close removes the socket.
-func (s *Server) Close() {
-	if s.listener != nil {
-		s.listener.Close()
-	}
-	for _, folder := range s.folders {
-		os.RemoveAll(folder)
-	}
-}
-
-// Run answers commands until ctx ends.
-func (s *Server) Run(ctx context.Context, cache *cachegossip.Cache) {
-	defer context.AfterFunc(ctx, func() { s.listener.Close() })()
-	var answering sync.WaitGroup
-	defer answering.Wait()
-	for {
-		conn, err := s.listener.Accept()
-		switch {
-		case errors.Is(err, net.ErrClosed):
-			return
-		case err != nil:
-			time.Sleep(100 * time.Millisecond) // out of file descriptors, which passes
-		default:
-			answering.Go(func() { answer(ctx, conn, cache) })
+	ctx, cancel := context.WithCancel(context.Background())
+	var serving sync.WaitGroup
+	serving.Go(func() {
+		for ctx.Err() == nil {
+			if conn, err := listener.Accept(); err == nil {
+				serving.Go(func() { answer(ctx, conn, cache) })
+			} else {
+				backoff.Sleep(ctx, 100*time.Millisecond) // File descriptors have run out, which passes.
+			}
 		}
+	})
+	stop = func() {
+		cancel()
+		listener.Close()
+		serving.Wait()
+		removeFolders()
 	}
+	if err := os.Chmod(path, 0o600); err != nil {
+		stop()
+		return nil, fmt.Errorf("opening the socket for cache commands: %w", err)
+	}
+	return stop, nil
 }
 
 func answer(ctx context.Context, conn net.Conn, cache *cachegossip.Cache) {
@@ -124,7 +111,7 @@ func answer(ctx context.Context, conn net.Conn, cache *cachegossip.Cache) {
 	if err != nil {
 		reply.Error = err.Error()
 	}
-	_ = json.NewEncoder(conn).Encode(reply) // the client has gone
+	_ = json.NewEncoder(conn).Encode(reply) // It fails only when the client has gone.
 }
 
 func execute(cache *cachegossip.Cache, asked request) (reply Reply, err error) {

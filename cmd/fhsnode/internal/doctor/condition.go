@@ -38,11 +38,11 @@ func (s Settings) Config() node.Config {
 // ConditionOf leaves out what changes with each mission.
 func ConditionOf(state node.State, c node.Config, servesHTTP bool) Condition {
 	settings := Settings{c.Bootstrap, c.Announce, c.CAFile, c.CertFile, c.KeyFile, len(c.Providers) > 0}
-	return Condition{state.DID, state.Addrs, state.Access, state.Provider != nil, settings, Diagnose(state), servesHTTP}
+	return Condition{state.DID, state.Addrs, state.Access, state.Provider != nil, settings, diagnose(state), servesHTTP}
 }
 
-// Diagnose names the faults that a node's state shows, each with its fix.
-func Diagnose(state node.State) (faults []Finding) {
+// diagnose names the faults that a node's state shows, each with its fix.
+func diagnose(state node.State) (faults []Finding) {
 	if provider := state.Provider; provider != nil && provider.Status.Problem != "" {
 		faults = append(faults, judgeProblem(provider.Status))
 	}
@@ -159,8 +159,8 @@ func (c Condition) describe(members bool, dids []proto.DID, parties ...string) s
 	return "only " + strings.Join(parties, " and ")
 }
 
-// JudgeServing says who can use the node's model or tools.
-func (c Condition) JudgeServing() Finding {
+// judgeServing says who can use the node's model or tools.
+func (c Condition) judgeServing() Finding {
 	finding := Finding{Check: checkServes, Verdict: Pass, Detail: "it can be used by " + c.Served()}
 	if c.ServesStrangers() {
 		finding.Verdict, finding.Fix = Warn, "if that is not what you want, run fhsnode invite, and start the node with --allow members"
@@ -168,8 +168,8 @@ func (c Condition) JudgeServing() Finding {
 	return finding
 }
 
-// JudgePrompts says who can read the prompts that the node sends.
-func (c Condition) JudgePrompts() Finding {
+// judgePrompts says who can read the prompts that the node sends.
+func (c Condition) judgePrompts() Finding {
 	finding := Finding{Check: checkPrompts, Verdict: Pass, Detail: "they can be read by " + c.Trusted()}
 	if c.Access.TrustsAnyone {
 		finding.Verdict, finding.Fix = Warn, "to keep them private, drop --provider any"

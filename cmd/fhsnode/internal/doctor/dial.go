@@ -31,7 +31,8 @@ func start(ctx context.Context, n *node.Node) (running context.Context, stop fun
 
 // startDialling starts a node, and returns how the first dial of each bootstrap address went.
 func startDialling(ctx context.Context, config node.Config) (n *node.Node, states []node.BootstrapState, stop func() error, err error) {
-	if n, err = node.New(config); err != nil {
+	n, err = node.New(config)
+	if err != nil {
 		return nil, nil, nil, err
 	}
 	states = n.Bootstraps()

@@ -111,10 +111,10 @@ func Run(ctx context.Context, config Config) {
 		}
 	}
 	if len(e.Node.Running) > 0 {
-		e.Report(condition.JudgeServing())
+		e.Report(condition.judgeServing())
 	}
 	if condition.ServesHTTP {
-		e.Report(condition.JudgePrompts())
+		e.Report(condition.judgePrompts())
 	}
 }
 

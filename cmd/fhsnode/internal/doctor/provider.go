@@ -143,7 +143,8 @@ func (p providerProbe) checkTools(ctx context.Context) Finding {
 	switch offers := p.provider.Beacon.Offers; {
 	case p.provider.Type() != proto.ProviderType_PROVIDER_TYPE_STAR:
 		var tools []*proto.ToolDefinition
-		if tools, err = p.caller.ListTools(ctx, p.provider.DID); err == nil {
+		tools, err = p.caller.ListTools(ctx, p.provider.DID)
+		if err == nil {
 			names := make([]string, len(tools))
 			for i, tool := range tools {
 				names[i] = tool.Name
@@ -159,7 +160,8 @@ func (p providerProbe) checkTools(ctx context.Context) Finding {
 		// The Star may still be testing its model, and holds back a request with a tool until it knows.
 		request := p.question(1)
 		request.Tools = []*proto.ToolDefinition{{Name: "get_time", InputSchema: &proto.ToolInputSchema{Type: "object"}}}
-		if _, err = p.caller.Chat(ctx, p.want, request, nil); err == nil {
+		_, err = p.caller.Chat(ctx, p.want, request, nil)
+		if err == nil {
 			return calls
 		} else if proto.CodeOf(err) == proto.UnsupportedCapability {
 			return Finding{Verdict: Warn, Detail: "has a model that does not call tools; plain chat works",

@@ -51,17 +51,18 @@ func (e *exam) join(ctx context.Context, config node.Config, joined func(*node.N
 		e.Report(finding)
 	}
 	if anyConnected || len(states) == 0 {
-		if err = n.WaitJoined(ctx); err == nil {
+		err := n.WaitJoined(ctx)
+		if err == nil {
 			joined(n)
 			return
 		}
-		e.Report(judgeLoneliness(err, config))
+		e.Report(judgeFailedJoin(err, config))
 	}
 	e.note(checkClock, Skip, "there is no swarm to compare it with")
 }
 
-// judgeLoneliness takes the error of a caller that found nobody to gossip with.
-func judgeLoneliness(err error, caller node.Config) Finding {
+// judgeFailedJoin takes the error of a caller that found nobody to gossip with.
+func judgeFailedJoin(err error, caller node.Config) Finding {
 	switch {
 	case len(caller.Bootstrap) > 0 && !errors.Is(err, node.ErrRefused):
 		return Finding{checkBootstrap, Fail, "no peer there takes part in FHS gossip", fmt.Sprintf("check that it is an FHS node, and that its --allow lists %s", caller.Identity.DID())}
@@ -111,7 +112,7 @@ func (e *exam) examineSwarm(ctx context.Context) {
 		if access := condition.Access; access.Swarm != "" {
 			e.note(checkSwarm, Pass, "this user is in the swarm %s, and found %d of its nodes", access.Swarm, len(access.Members))
 		}
-		e.Report(condition.JudgePrompts())
+		e.Report(condition.judgePrompts())
 		e.checkClock(ctx, n, deadline)
 		if len(providers)+len(e.Examined) == 0 {
 			e.advise(checkEngine, Fail, "no provider in the swarm is ready", "start a Star or a Satellite; if one is running, run doctor on its machine")
