@@ -110,25 +110,25 @@ func (c *Cache) mergeRecord(record *trust.Record) error {
 	return nil
 }
 
-// hints tells the operator, once for each writer and not too often, how to admit it.
-type hints struct {
-	logger *slog.Logger
-	told   *lru.Cache[proto.DID, struct{}]
-	pace   *rate.Limiter
+// admissionHints tells the operator, once for each writer and not too often, how to admit it.
+type admissionHints struct {
+	log  *slog.Logger
+	told *lru.Cache[proto.DID, struct{}]
+	pace *rate.Limiter
 }
 
-func newHints(logger *slog.Logger) *hints {
-	told, _ := lru.New[proto.DID, struct{}](256) // fails only for a size below one
-	return &hints{logger: logger, told: told, pace: rate.NewLimiter(rate.Every(time.Minute), 16)}
+func newAdmissionHints(log *slog.Logger) *admissionHints {
+	told, _ := lru.New[proto.DID, struct{}](256) // It fails only for a size below one.
+	return &admissionHints{log: log, told: told, pace: rate.NewLimiter(rate.Every(time.Minute), 16)}
 }
 
-func (h *hints) unadmitted(writer proto.DID) {
+func (h *admissionHints) suggest(writer proto.DID) {
 	if h.told.Contains(writer) || !h.pace.Allow() {
 		return
 	}
 	h.told.Add(writer, struct{}{})
-	if _, err := writer.PublicKey(); err == nil { // a peer's text goes into a command only if it is a DID
-		h.logger.Info("ignoring cached answers from a writer that is not admitted; admit it only if you know whose it is, "+
+	if _, err := writer.PublicKey(); err == nil { // A peer's text goes into a command only if it is a DID.
+		h.log.Info("ignoring cached answers from a writer that is not admitted; admit it only if you know whose it is, "+
 			"and give the command this node's data folder or config file if it has one",
 			"command", "fhsnode cache admit "+string(writer))
 	}

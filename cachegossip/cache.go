@@ -28,7 +28,7 @@ type Cache struct {
 	mesh   entry.MeshID
 	epoch  uint64 // tells peers that sequence numbers have started again
 	store  *store.Store
-	hints  *hints
+	hints  *admissionHints
 
 	dirty       chan struct{} // wakes the flusher
 	diskFailing atomic.Bool
@@ -63,7 +63,7 @@ func Open(config Config) (*Cache, error) {
 	}
 	c := &Cache{
 		config: config, mesh: mesh, epoch: rand.Uint64(), store: disk,
-		hints:     newHints(config.Log),
+		hints:     newAdmissionHints(config.Log),
 		dirty:     make(chan struct{}, 1),
 		trust:     trust.NewTable(config.Identity.DID(), config.Trust),
 		index:     tier.NewIndex(tier.Limits{Entries: config.MaxEntries, Bytes: config.MaxBytes}),

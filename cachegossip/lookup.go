@@ -62,7 +62,7 @@ func (c *Cache) LookupTokens(tokens []uint32) (Hit, bool) {
 // LookupHash is LookupTokens by QueryHash alone, for a question that this node has written or opened since it started.
 func (c *Cache) LookupHash(queryHash string) (Hit, bool) {
 	c.mu.Lock()
-	key, _ := c.opened.keyOf(queryHash) // nothing opens with the zero key, so that counts as a miss
+	key, _ := c.opened.keyOf(queryHash) // Nothing opens with the zero key, so an unknown hash counts as a miss.
 	c.mu.Unlock()
 	return c.lookupAnyModel(key, nil)
 }
@@ -154,7 +154,7 @@ func (c *Cache) find(key entry.Key, q *Question) (*opened, Tier) {
 		c.mu.Lock()
 
 		switch {
-		case c.index.Get(item.ID) != item: // revoked, forgotten or replaced meanwhile
+		case c.index.Get(item.ID) != item: // It was revoked, forgotten or replaced meanwhile.
 		case err != nil:
 			c.discard(item, err, readErr != nil)
 		case c.isOutdated(found, q):

@@ -125,7 +125,7 @@ func (c *Cache) flush() error {
 
 func (c *Cache) relieveBacklog() {
 	if c.store.Backlog() >= softBacklog && !c.diskFailing.Load() {
-		_ = c.flush() // logged, and keep refuses entries if it goes on failing
+		_ = c.flush() // A failure is logged, and new entries are refused if it lasts.
 	}
 }
 

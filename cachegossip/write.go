@@ -131,7 +131,7 @@ func (c *Cache) screen(meta *entry.Meta, now time.Time) error {
 	}
 	if err := c.trust.Check(origin.Writer); err != nil {
 		if errors.Is(err, entry.ErrUnadmitted) {
-			c.hints.unadmitted(origin.Writer)
+			c.hints.suggest(origin.Writer)
 		}
 		return err
 	}

@@ -23,9 +23,9 @@ const (
 	checkTimeout = 8 * time.Second
 	// Short, so that the Star advertises soon after an engine has loaded its model.
 	checkWhileDown = 100 * time.Millisecond
-	// An engine that stays away for longer than patience is asked less often.
+	// An engine that stays away for longer than goneAfter is asked less often.
 	checkWhileGone = time.Second
-	patience       = 2 * time.Minute
+	goneAfter      = 2 * time.Minute
 	// After this many failed chats in a row, the operator is warned.
 	failuresToWarn = 3
 )
@@ -81,7 +81,7 @@ func (w *watcher) interval() time.Duration {
 	switch {
 	case w.star.current.Load() != nil:
 		return checkWhileUp
-	case time.Since(w.downSince) < patience:
+	case time.Since(w.downSince) < goneAfter:
 		return checkWhileDown
 	}
 	return checkWhileGone

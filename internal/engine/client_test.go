@@ -36,7 +36,7 @@ func TestHostAndPortAreEnough(t *testing.T) {
 	server := serve(t, func(http.ResponseWriter, *http.Request) {})
 	for _, suffix := range []string{"", "/v1"} {
 		client, err := NewClient(strings.Replace(server.URL, "http://127.0.0.1", "localhost", 1)+suffix, "")
-		if err != nil || client.Health(t.Context()) != nil {
+		if err != nil || client.Get(t.Context(), "/health", nil) != nil {
 			t.Errorf("%q: %v", suffix, err)
 		}
 	}
@@ -89,7 +89,7 @@ func TestRedirectsAreNotFollowed(t *testing.T) {
 func TestAConnectionErrorHidesTheAddress(t *testing.T) {
 	server := serve(t, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
 	client, _ := NewClient(server.URL, "")
-	if err := client.Health(t.Context()); KindOf(err) != Unavailable || strings.Contains(err.Error(), "127.0.0.1") {
+	if err := client.Get(t.Context(), "/health", nil); KindOf(err) != Unavailable || strings.Contains(err.Error(), "127.0.0.1") {
 		t.Errorf("got %v", err)
 	}
 }

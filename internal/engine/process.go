@@ -127,7 +127,7 @@ func watchForHang(ctx context.Context, probe *Client) error {
 	for misses := 0; misses < watchMisses && ctx.Err() == nil; {
 		interval, cancel := context.WithTimeout(ctx, watchInterval)
 		misses++
-		if probe.Health(interval) == nil {
+		if probe.Get(interval, "/health", nil) == nil {
 			misses = 0
 		}
 		<-interval.Done()

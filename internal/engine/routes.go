@@ -54,6 +54,3 @@ func (c *Client) Models(ctx context.Context) ([]Model, error) {
 	err := c.Get(ctx, "/v1/models", &reply)
 	return reply.Data, err
 }
-
-// Health returns nil if llama-server has loaded its model and answers.
-func (c *Client) Health(ctx context.Context) error { return c.Get(ctx, "/health", nil) }

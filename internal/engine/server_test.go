@@ -134,7 +134,7 @@ func TestAKilledEngineComesBackAndStopsWithRun(t *testing.T) {
 	if syscall.Kill(facts.PID, 0) == nil {
 		t.Error("the engine outlived Run")
 	}
-	if err := server.Client().Health(t.Context()); KindOf(err) != Unavailable {
+	if err := server.Client().Get(t.Context(), "/health", nil); KindOf(err) != Unavailable {
 		t.Errorf("after Run: %v", err)
 	}
 	if !strings.Contains(log.String(), "signal: killed") || strings.Contains(log.String(), "secret") {

@@ -114,7 +114,7 @@ func fetchGGUF(ctx context.Context, repo *hub.Snapshot, name string) (Source, er
 		return Source{}, err
 	}
 	if part := ggufPart.FindStringSubmatch(name); part != nil {
-		count, _ := strconv.Atoi(part[3]) // five digits
+		count, _ := strconv.Atoi(part[3]) // The pattern allows only five digits.
 		for i := 2; i <= count; i++ {
 			if err := repo.Fetch(ctx, fmt.Sprintf("%s-%05d-of-%s.gguf", part[1], i, part[3])); err != nil {
 				return Source{}, err

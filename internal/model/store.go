@@ -96,7 +96,7 @@ func (s Store) Derive(ctx context.Context, name string, build func(*os.File) err
 		err = atomicfile.Commit(part, path)
 	}
 	if err != nil {
-		_ = part.Close() // Commit may have closed it
+		_ = part.Close() // Commit may have closed it.
 		return "", errors.Join(err, os.Remove(part.Name()))
 	}
 	return path, nil

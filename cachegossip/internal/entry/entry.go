@@ -110,7 +110,7 @@ func CheckAnswer(body *pb.Body) error {
 }
 
 func (k Key) aead() cipher.AEAD {
-	block, _ := aes.NewCipher(k.secret[:]) // the key's length is fixed
+	block, _ := aes.NewCipher(k.secret[:]) // The key's length is fixed.
 	aead, _ := cipher.NewGCMWithRandomNonce(block)
 	return aead
 }

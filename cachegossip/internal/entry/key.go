@@ -35,7 +35,7 @@ type Key struct {
 func DeriveKey(mesh, qspec string, tokens []uint32) Key {
 	material, err := hkdf.Key(sha256.New, queryBytes(qspec, tokens), []byte("fhsnode/cache/salt/v1\x00"+mesh), "filing, sealing", 64)
 	if err != nil {
-		panic(err) // only for an output longer than HKDF allows
+		panic(err) // HKDF refuses only a longer output than this.
 	}
 	return Key{Filing: Filing(material[:32]), secret: [32]byte(material[32:])}
 }

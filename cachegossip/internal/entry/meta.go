@@ -76,7 +76,7 @@ func ReadOrder(a, b *Meta) int {
 
 // Summary encodes m for a peer or for the store's index.
 func (m *Meta) Summary() *pb.Summary {
-	header, _ := m.header() // its strings were decoded, so they are valid
+	header, _ := m.header() // Its strings were decoded, so they are valid.
 	return &pb.Summary{Id: m.ID[:], Size: uint32(m.Size), Header: header}
 }
 

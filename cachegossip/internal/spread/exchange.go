@@ -29,8 +29,8 @@ type exchange struct {
 	writer *bufio.Writer
 }
 
-// converse runs talk on a stream, which it then closes, or resets if talk fails or overstays.
-func converse(ctx context.Context, stream network.Stream, talk func(*exchange) error) error {
+// runExchange runs talk on a stream, which it then closes, or resets if talk fails or overstays.
+func runExchange(ctx context.Context, stream network.Stream, talk func(*exchange) error) error {
 	ctx, cancel := context.WithTimeout(ctx, exchangeTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = stream.Reset() })()
@@ -47,7 +47,7 @@ func converse(ctx context.Context, stream network.Stream, talk func(*exchange) e
 }
 
 func (x *exchange) send(message protobuf.Message) error {
-	_ = x.stream.SetDeadline(time.Now().Add(stepTimeout)) // converse bounds a stream that has no deadlines
+	_ = x.stream.SetDeadline(time.Now().Add(stepTimeout)) // If the stream has no deadlines, runExchange still ends it.
 	_, err := protodelim.MarshalTo(x.writer, message)
 	return err
 }

@@ -60,7 +60,7 @@ func (s *Spreader) validate(_ context.Context, from peer.ID, message *pubsub.Mes
 	switch {
 	case err == nil:
 		return pubsub.ValidationAccept
-	case note(s.config.Replica, err):
+	case countRefusal(s.config.Replica, err):
 		return pubsub.ValidationReject
 	}
 	return pubsub.ValidationIgnore

@@ -66,7 +66,7 @@ type neighbours struct {
 }
 
 func newNeighbours(config Config, inTopic func() []peer.ID) *neighbours {
-	links, _ := lru.New[peer.ID, *link](maxLinks) // fails only for a size below one
+	links, _ := lru.New[peer.ID, *link](maxLinks) // It fails only for a size below one.
 	return &neighbours{config: config, inTopic: inTopic, seed: maphash.MakeSeed(), links: links, outcomes: make(chan outcome)}
 }
 
@@ -175,7 +175,7 @@ func (n *neighbours) mostDue() (next *link, target peer.AddrInfo) {
 			continue
 		}
 		known.trusted = n.config.Replica.Trusts(info.ID)
-		if next == nil || known.trusted == next.trusted && known.due.Before(next.due) { // chosen has the trusted first
+		if next == nil || known.trusted == next.trusted && known.due.Before(next.due) { // The trusted come first.
 			next, target = known, info
 		}
 	}
@@ -188,7 +188,7 @@ func (n *neighbours) finish(done outcome) {
 	known.busy, known.cursor, known.failing = false, done.cursor, done.err != nil
 	wait := Round
 	if done.err != nil {
-		note(n.config.Replica, done.err)
+		countRefusal(n.config.Replica, done.err)
 		n.config.Log.Debug("cache repair failed", "peer", done.id, "error", done.err)
 		wait = known.retry.Next()
 	} else {
@@ -205,7 +205,7 @@ func (n *neighbours) visit(ctx context.Context, target peer.AddrInfo, at *cursor
 	dialCtx, cancel := context.WithTimeout(network.WithAllowLimitedConn(ctx, protectTag), dialTimeout)
 	defer cancel()
 	if dialer, ok := n.config.Host.Network().(*swarm.Swarm); ok {
-		dialer.Backoff().Clear(target.ID) // it grows to minutes, and links have their own
+		dialer.Backoff().Clear(target.ID) // libp2p's back-off grows to minutes, and each link has its own.
 	}
 	if err := n.config.Host.Connect(dialCtx, target); err != nil {
 		return err
@@ -214,5 +214,5 @@ func (n *neighbours) visit(ctx context.Context, target peer.AddrInfo, at *cursor
 	if err != nil {
 		return err
 	}
-	return converse(ctx, stream, func(x *exchange) error { return at.pull(x, n.config.Replica, n.markActive) })
+	return runExchange(ctx, stream, func(x *exchange) error { return at.pull(x, n.config.Replica, n.markActive) })
 }

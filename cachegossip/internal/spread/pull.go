@@ -44,7 +44,7 @@ func (c *cursor) pull(x *exchange, replica Replica, stored func()) error {
 		if err := reader.take(&page); err != nil {
 			return err
 		}
-		if at := page.GetPosition(); !reader.putOff {
+		if at := page.GetPosition(); !reader.postponed {
 			c.epoch, c.sequence, c.admissions = at.GetEpoch(), at.GetSequence(), at.GetAdmissions()
 		}
 		if page.GetLast() {
@@ -55,10 +55,10 @@ func (c *cursor) pull(x *exchange, replica Replica, stored func()) error {
 }
 
 type pageReader struct {
-	x       *exchange
-	replica Replica
-	stored  func()
-	putOff  bool // something was refused only for now, so the cursor must not pass it
+	x         *exchange
+	replica   Replica
+	stored    func()
+	postponed bool // something was refused only for now, so the cursor must not pass it
 }
 
 func (r *pageReader) take(page *pb.Page) error {
@@ -66,7 +66,7 @@ func (r *pageReader) take(page *pb.Page) error {
 		return entry.ErrTooLarge
 	}
 	for _, raw := range page.GetAdmissions() {
-		if err := r.judge(r.replica.TakeAdmission(raw)); err != nil {
+		if err := r.handleRefusal(r.replica.TakeAdmission(raw)); err != nil {
 			return err
 		}
 	}
@@ -78,7 +78,7 @@ func (r *pageReader) take(page *pb.Page) error {
 		refusal := r.replica.Wants(summary)
 		if refusal == nil {
 			want.Indexes = append(want.Indexes, uint32(i))
-		} else if err := r.judge(refusal); err != nil {
+		} else if err := r.handleRefusal(refusal); err != nil {
 			return err
 		}
 	}
@@ -95,7 +95,7 @@ func (r *pageReader) take(page *pb.Page) error {
 		}
 		if refusal := r.replica.TakeRepaired(put.GetEntry()); refusal == nil {
 			r.stored()
-		} else if err := r.judge(refusal); err != nil {
+		} else if err := r.handleRefusal(refusal); err != nil {
 			return err
 		}
 	}
@@ -104,11 +104,11 @@ func (r *pageReader) take(page *pb.Page) error {
 
 var errFaultyPeer = errors.New("the peer sent a record that is malformed or forged")
 
-// judge counts a refusal, and returns an error if the exchange should end.
-func (r *pageReader) judge(refusal error) error {
-	if note(r.replica, refusal) {
+// handleRefusal counts a refusal, and returns an error if the exchange should end.
+func (r *pageReader) handleRefusal(refusal error) error {
+	if countRefusal(r.replica, refusal) {
 		return errFaultyPeer
 	}
-	r.putOff = r.putOff || errors.Is(refusal, entry.ErrDisk) || errors.Is(refusal, entry.ErrFutureDated)
+	r.postponed = r.postponed || errors.Is(refusal, entry.ErrDisk) || errors.Is(refusal, entry.ErrFutureDated)
 	return nil
 }

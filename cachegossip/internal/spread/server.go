@@ -48,7 +48,7 @@ func (s *server) run(ctx context.Context) {
 			return
 		}
 		defer s.exit(from)
-		note(s.config.Replica, converse(ctx, stream, s.serve))
+		countRefusal(s.config.Replica, runExchange(ctx, stream, s.serve))
 	})
 	<-ctx.Done()
 	s.config.Host.RemoveStreamHandler(Protocol(s.config.Mesh))

@@ -128,8 +128,8 @@ func (s *Spreader) Run(ctx context.Context) {
 // Peers counts the connected members of the mesh.
 func (s *Spreader) Peers() int { return len(s.topic.ListPeers()) }
 
-// note counts a refusal, and reports whether only a faulty peer could have caused it.
-func note(replica Replica, err error) (faulty bool) {
+// countRefusal counts a refusal, and reports whether only a faulty peer could have caused it.
+func countRefusal(replica Replica, err error) (faulty bool) {
 	reason, refused := errors.AsType[entry.Refusal](err)
 	if refused && reason != entry.ErrDuplicate {
 		replica.Refuse(reason)

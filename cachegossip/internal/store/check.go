@@ -32,7 +32,7 @@ func (r *Report) note(what string, err error) {
 // a good signature and a row that describes it, no row lacks its entry, and each record is signed.
 func (s *Store) Check() Report {
 	var report Report
-	s.flushing.Lock() // bbolt's check reads the free list, which a commit changes
+	s.flushing.Lock() // bbolt's check reads the free list, which a commit changes.
 	defer s.flushing.Unlock()
 	err := s.view(func(tx *bolt.Tx) error {
 		if err := boltfile.CheckPages(s.db); err != nil {

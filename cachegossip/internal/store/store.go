@@ -73,7 +73,7 @@ func Open(path string) (*Store, error) {
 	case errors.Is(err, bolterrors.ErrTimeout):
 		return nil, fmt.Errorf("another process is using %s; give each node its own Config.DataDir", path)
 	case errors.Is(statErr, fs.ErrNotExist):
-		os.Remove(path) // half a new file would look like damage next time
+		os.Remove(path) // Half of a new file would look like damage next time.
 		return nil, fmt.Errorf("creating %s: %w", path, err)
 	}
 	return nil, unreadable(path, err)

@@ -1,12 +1,12 @@
 package tier
 
 import (
-	"cmp"
 	"crypto/subtle"
 	"iter"
 	"maps"
 	"math"
 	"slices"
+	"sort"
 
 	"github.com/fhsnode/fhsnode/cachegossip/internal/entry"
 	"github.com/fhsnode/fhsnode/proto"
@@ -145,10 +145,7 @@ func (x *Index) All() iter.Seq[*Item] { return maps.Values(x.byID) }
 
 // Since lists up to limit entries that arrived after sequence, earliest first.
 func (x *Index) Since(sequence uint64, limit int) []*Item {
-	start, found := slices.BinarySearchFunc(x.arrivals, sequence, func(item *Item, s uint64) int { return cmp.Compare(item.Sequence, s) })
-	if found {
-		start++
-	}
+	start := sort.Search(len(x.arrivals), func(i int) bool { return x.arrivals[i].Sequence > sequence })
 	var items []*Item
 	for _, item := range x.arrivals[start:] {
 		if len(items) == limit {

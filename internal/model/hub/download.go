@@ -81,7 +81,7 @@ func (s *Snapshot) resume(ctx context.Context, name string, size int64, part *os
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode == http.StatusRequestedRangeNotSatisfiable {
-		return nil // nothing is left to get; the checksum decides
+		return nil // Nothing is left to get, so the checksum decides.
 	}
 	if err := statusError(resp); err != nil {
 		return err
@@ -129,10 +129,10 @@ func verify(part *os.File, file remoteFile) error {
 	case sha256.Size:
 		sum = sha256.New()
 	case sha1.Size:
-		sum = sha1.New() //nolint:gosec // as above
+		sum = sha1.New() //nolint:gosec // Git names a small file by its SHA-1.
 		fmt.Fprintf(sum, "blob %d\x00", size)
 	default:
-		return nil // a mirror that gives no checksum
+		return nil // Some mirrors give no checksum.
 	}
 	if _, err := io.Copy(sum, io.NewSectionReader(part, 0, size)); err != nil {
 		return err

@@ -54,7 +54,7 @@ func FromEnv(commitsDir string, progress io.Writer) (*Client, error) {
 	}
 	token := cmp.Or(os.Getenv("HF_TOKEN"), os.Getenv("HUGGING_FACE_HUB_TOKEN"))
 	if token == "" && home != "" && !isSet("HF_HUB_DISABLE_IMPLICIT_TOKEN") {
-		saved, _ := files.ReadText(cmp.Or(os.Getenv("HF_TOKEN_PATH"), filepath.Join(home, "token"))) // most users have none
+		saved, _ := files.ReadText(cmp.Or(os.Getenv("HF_TOKEN_PATH"), filepath.Join(home, "token"))) // Most users have none.
 		token = string(saved)
 	}
 	if progress == nil || isSet("HF_HUB_DISABLE_PROGRESS_BARS") {
@@ -213,7 +213,7 @@ func (s *Snapshot) fetch(ctx context.Context, name string) error {
 	}
 	// With nothing cached, a 404 may come from a wrong endpoint, and must not be remembered.
 	if errors.Is(err, ErrNoFile) && len(s.Cached()) > 0 {
-		_ = atomicfile.WriteShared(absent(), nil) // only saves a request next time
+		_ = atomicfile.WriteShared(absent(), nil) // It only saves a request next time.
 	}
 	if err != nil {
 		return err

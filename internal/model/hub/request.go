@@ -110,7 +110,7 @@ func (c *Client) send(ctx context.Context, method, address string, offset int64)
 	if offset > 0 {
 		req.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
 	}
-	req.Close = true // a few requests, once: leave no connection behind
+	req.Close = true // The hub is asked only at the start, so no connection is kept.
 	client := http.Client{CheckRedirect: func(next *http.Request, via []*http.Request) error {
 		if next.URL.Host != req.URL.Host || next.URL.Scheme != req.URL.Scheme {
 			next.Header.Del("Authorization")
