@@ -70,6 +70,7 @@ func TestAnOllamaWithMoreModelsThanOneCheckCanReadComesUp(t *testing.T) {
 func TestTheStarFollowsItsEnginesListAndRemembersAContext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := startScripted(t, enginetest.Config{Dialect: enginetest.LlamaRouter, Model: "a", Unloaded: []string{"b", "gone"}, ContextTokens: 512, Slots: 3}, Config{})
+		synctest.Wait() // A check that is under way would read half of each engine.
 		r.engine.Reconfigure(enginetest.Config{Dialect: enginetest.LlamaRouter, Model: "b", Unloaded: []string{"a", "new"}, ContextTokens: 2048, Slots: 5})
 		status := r.await(func(s mission.Status) bool { return modelNames(s) == "b a new" })
 		if status.Models[0].ContextWindow != 2048 || status.Models[1].ContextWindow != 512 || status.Slots != 5 || status.ModelDetails["a"].Slots != 3 {
