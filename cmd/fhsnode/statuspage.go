@@ -8,7 +8,7 @@ import (
 )
 
 // serveSummary lets other nodes' status pages show this one.
-func (a *assembly) serveSummary() error { //nolint:unparam // It is one of assembly.apply's steps.
+func (a *assembly) serveSummary() error {
 	status.ServeSummary(a.node, a.role, a.config.Name)
 	return nil
 }
