@@ -3,6 +3,7 @@ package main
 import (
 	"slices"
 
+	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/cmd/fhsnode/internal/doctor"
 	"github.com/fhsnode/fhsnode/gateway/status"
 )
@@ -15,6 +16,10 @@ func (a *assembly) serveSummary() error {
 
 // problems gives the status page the doctor's words for what is wrong.
 func (a *assembly) problems() (lines []string) {
+	// The doctor leaves out a download's progress, which changes too often to be recorded.
+	if provider := a.node.State().Provider; provider != nil && provider.Status.State == beacon.Loading {
+		lines = append(lines, withFlagNames(provider.Status.Problem))
+	}
 	for _, fault := range a.condition().Faults {
 		line := fault.Detail
 		if fault.Fix != "" {

@@ -9,9 +9,11 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/fhsnode/fhsnode/internal/engine/enginetest"
 	"github.com/fhsnode/fhsnode/internal/model/modeltest"
+	"github.com/fhsnode/fhsnode/node"
 )
 
 // pageScenarios are what an operator does with the status page.
@@ -31,6 +33,10 @@ var pageScenarios = map[string]func(*site){
 // holdOrAnswer never ends an answer to a question that starts with "Hold".
 func holdOrAnswer(reply *enginetest.Reply, request enginetest.Request) {
 	reply.Text("A private answer.")
+	for word := range 32 {
+		time.Sleep(20 * time.Millisecond) // A speed can be measured only on an answer that takes time.
+		reply.Text(fmt.Sprint(" ", word))
+	}
 	if strings.HasPrefix(request.Question(), "Hold") {
 		<-reply.Context().Done()
 	}
@@ -65,6 +71,8 @@ func (s *site) showsAHousehold() {
 	s.evaluate(`question.value = "How do I restart the heating?", document.querySelector("[value=search]").click()`)
 	s.awaitText("#answer", "red button", "house.md:1 on raspberry-pi")
 	s.awaitText("#nodes", "busy", "router")
+	s.awaitText("#models", "tokens/s")
+	s.resize(1120, 1080)
 	s.screenshot("status")
 }
 
@@ -125,11 +133,11 @@ func (s *site) givesCauseAndFix() {
 	}
 	again, _ := s.starOn(damaged, "damaged", enginetest.Config{}, "--cache")
 	s.open(again)
-	s.awaitText("#problems", "damaged")
+	s.awaitText("#problems", "store is unusable", "Fix: move the file away")
 
 	ollama, _ := s.star("ollama", enginetest.Config{Dialect: enginetest.Ollama}, "--cache")
 	s.open(ollama)
-	s.awaitText("#problems", "cache")
+	s.awaitText("#problems", "cannot tokenize", "llama.cpp and vLLM can")
 
 	failing, _ := s.star("failing", enginetest.Config{Model: "broken", Chat: func(reply *enginetest.Reply, _ enginetest.Request) {
 		reply.Fail(http.StatusInternalServerError, `{"error": {"message": "out of memory"}}`)
@@ -139,13 +147,14 @@ func (s *site) givesCauseAndFix() {
 	for range 4 {
 		s.chat("broken", "Hello")
 	}
-	s.awaitText("#problems", "chat")
+	s.awaitText("#problems", "failed its", "Fix: ")
 	s.awaitText("#state", "Needs attention")
 
-	closed := s.newHost().launch("bootstrap", "closed", "--allow", failing.did())
+	token, _ := node.NewToken() // Only an address could be wrong.
+	closed := s.newHost().launch("bootstrap", "closed", "--swarm-token", token.Reveal())
 	guest := s.newHost()
 	s.open(guest.start(append([]string{"gateway", "--bootstrap", closed.addr()}, guest.httpFlags()...)...))
-	s.awaitText("#problems", "refuse", "Fix: ")
+	s.awaitText("#problems", "deals only with the members", "Fix: join that swarm")
 	s.awaitText("#state", "Not ready")
 }
 
