@@ -21,6 +21,9 @@ const (
 	maxWeight = wire.MaxTokens
 	// llama-server takes passItems inputs at a time, and is a tenth slower on calls that leave a pass part empty.
 	passItems = 64
+	// A caller's request of up to wholeWeight is not split for a lone worker. Short calls are mostly overhead, so after
+	// a few the worker seems slower than it is, and each further call would cost the engine another pass over its weights.
+	wholeWeight = 1024
 	// A key fails when maxStrikes calls have failed that can only be blamed on it.
 	maxStrikes = 3
 )
@@ -66,6 +69,9 @@ func (r *rules) dispatch(now time.Time) {
 func (r *rules) sendBatch(c *call, usable []*member, now time.Time) {
 	m := c.member
 	limit, budget := r.batchSize(m, usable)
+	if first := r.backlog[0]; r.Ledger == nil && len(usable) == 1 && !c.express && first.weight <= wholeWeight {
+		limit, budget = max(limit, min(len(first.keys), wire.BatchLimit(r.pinned.Dim))), max(budget, first.weight)
+	}
 	c.batch = r.backlog.take(limit, budget, func(b *batch) bool {
 		if c.express {
 			return !b.retried && b.weight <= budget && len(b.keys) <= limit

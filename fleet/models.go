@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/fhsnode/fhsnode/beacon"
+	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
 	"github.com/fhsnode/fhsnode/fleet/ledger"
 	"github.com/fhsnode/fhsnode/mission"
@@ -117,11 +118,11 @@ func (m *model) failAll(err error) {
 	}
 }
 
-// Embed returns a vector for each of one or more items. Requests wait their turn as long as ctx lasts,
+// Embed returns a vector for each item. Requests wait their turn as long as ctx lasts,
 // and a short one passes long ones. When too many wait, the error is mission.ErrQueueFull.
 func (s *Models) Embed(ctx context.Context, name string, items []wire.Item) (Result, error) {
 	m, err := s.open(ctx, strings.ToLower(name))
-	if err != nil {
+	if err != nil || len(items) == 0 {
 		return Result{}, err
 	}
 	release, err := s.takeRoom(4*weightOf(items) + itemOverhead*len(items))
@@ -138,6 +139,24 @@ func (s *Models) Embed(ctx context.Context, name string, items []wire.Item) (Res
 		return Result{}, err
 	}
 	return r.result, nil
+}
+
+// Dim returns the length of a model's vectors. It pins the model's space if that has not been done.
+func (s *Models) Dim(ctx context.Context, name string) (int, error) {
+	m, err := s.open(ctx, strings.ToLower(name))
+	if err != nil {
+		return 0, err
+	}
+	var pinned *space.Space
+	m.locked(func(time.Time) { pinned = m.rules.pinned })
+	if pinned != nil {
+		return pinned.Dim, nil
+	}
+	result, err := s.Embed(ctx, name, Choice{}.Items()[:1])
+	if err != nil {
+		return 0, err
+	}
+	return len(result.Vectors[0]), nil
 }
 
 // takeRoom takes a share of the room even for a small request, which bounds their number too.

@@ -124,3 +124,27 @@ func TestARequestThatEndsCostsNoMoreWork(t *testing.T) {
 		}
 	})
 }
+
+func TestAModestRequestAfterShortOnesTakesOneCall(t *testing.T) {
+	simulateSwarm(t, func(r *rig) {
+		var calls atomic.Int64
+		r.add(&embedtest.Engine{Latency: 5 * time.Millisecond, Before: func(context.Context, []wire.Item) error {
+			calls.Add(1)
+			return nil
+		}})
+		pool := r.start(fleet.Choice{})
+		for range 30 {
+			r.succeeds(pool, 1)
+		}
+		calls.Store(0)
+		for _, count := range []int{0, 16} {
+			result, err := pool.Embed(r.t.Context(), name, slices.Repeat([]wire.Item{{Text: strings.Repeat("a word ", 10)}}, count))
+			if err != nil || len(result.Vectors) != count {
+				r.t.Errorf("%d items gave %d vectors: %v", count, len(result.Vectors), err)
+			}
+		}
+		if calls.Load() != 1 {
+			r.t.Errorf("it took %d calls", calls.Load())
+		}
+	})
+}

@@ -199,3 +199,17 @@ func TestRerank(t *testing.T) {
 		r.post("/v1/rerank", http.StatusBadRequest, "{%s}", bad)
 	}
 }
+
+func TestWrongDimensionsAreRefusedBeforeAnyInputIsComputed(t *testing.T) {
+	r := newSearchRig(t)
+	// The Satellite would refuse this input as too long, so an error about dimensions shows that it was not sent.
+	long := strings.Repeat("a z ", 20_000)
+	for range 2 { // The space is pinned only the second time.
+		got := r.post("/v1/embeddings", http.StatusBadRequest, `{"model":"tiny-qwen2","input":%q,"dimensions":3}`, long)
+		if !strings.Contains(got.Error.Message, "cannot be shortened") {
+			t.Error(got.Error.Message)
+		}
+	}
+	own := len(r.post("/v1/embeddings", http.StatusOK, `{"model":"tiny-qwen2","input":"a"}`).Data[0].Embedding)
+	r.post("/v1/embeddings", http.StatusOK, `{"model":"tiny-qwen2","input":"a","dimensions":%d}`, own)
+}

@@ -58,7 +58,19 @@ func (s *Service) embed(ctx context.Context, model string, dimensions int, texts
 			return fleet.Result{}, badInput(i, err)
 		}
 	}
+	if dimensions != 0 {
+		if own, err := s.pool.Dim(ctx, model); err != nil {
+			return fleet.Result{}, s.explain(model, err)
+		} else if own != dimensions {
+			return fleet.Result{}, reply.Invalid("dimensions", "must be left out: this model's vectors have %d and cannot be shortened", own)
+		}
+	}
 	result, err := s.pool.Embed(ctx, model, items)
+	return result, s.explain(model, err)
+}
+
+// explain turns an error of the pool into the one that a client gets.
+func (s *Service) explain(model string, err error) error {
 	refused, isRefused := errors.AsType[*fleet.ItemError](err)
 	switch {
 	case errors.Is(err, fleet.ErrUnknownModel):
@@ -68,10 +80,8 @@ func (s *Service) embed(ctx context.Context, model string, dimensions int, texts
 		err = &reply.Error{Status: http.StatusUnprocessableEntity, Code: "vector_space_mismatch", Param: "model", Message: err.Error()}
 	case isRefused:
 		err = badInput(refused.Index, refused.Cause)
-	case err == nil && dimensions != 0 && dimensions != len(result.Vectors[0]):
-		err = reply.Invalid("dimensions", "must be left out: this model's vectors have %d and cannot be shortened", len(result.Vectors[0]))
 	}
-	return result, err
+	return err
 }
 
 type usage struct {
