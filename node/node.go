@@ -39,6 +39,8 @@ type Node struct {
 	addrs  addresses
 	// hostName is the name that members see if the Config gives none.
 	hostName string
+	// tags replace config.Tags once SetTags has been called.
+	tags atomic.Pointer[[]string]
 
 	host       host.Host
 	dht        *dht.IpfsDHT

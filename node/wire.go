@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -132,6 +133,12 @@ func (n *Node) stayInSwarm(ctx context.Context) error {
 	return errors.Join(n.open.watchPeers(ctx), changes.Close())
 }
 
+// SetTags replaces Config.Tags in the Beacon. It may be called while the node runs.
+func (n *Node) SetTags(tags ...string) {
+	n.tags.Store(new(slices.Clone(tags)))
+	n.beaconChanged()
+}
+
 func (n *Node) beaconChanged() {
 	n.advertiser.Changed()
 	n.recorder.Changed()
@@ -146,7 +153,7 @@ func (s beaconSource) Profile() *beacon.Profile {
 	}
 	profile := s.provider.Profile()
 	if profile != nil {
-		profile.Tags = append(profile.Tags, s.config.Tags...)
+		profile.Tags = append(profile.Tags, *cmp.Or(s.tags.Load(), &s.config.Tags)...)
 	}
 	return profile
 }

@@ -162,6 +162,7 @@ func (f cacheFlags) follow(ctx context.Context, a *assembly) error {
 			return err
 		}
 		a.replaceCache(nil)
+		a.node.SetTags() // The node may have been in the public mesh, and must no longer say so.
 		if token := a.node.Token(); token == nil {
 			const problem = "the answer cache is off since the node left its swarm; join a swarm, or restart the node"
 			a.console.log.Warn(problem)

@@ -18,13 +18,13 @@ type privacyFlags struct {
 }
 
 // declare wraps the node's service, so it comes after all steps that make one.
-func (f privacyFlags) declare(ctx context.Context, a *assembly, settings engineFlags) error {
+func (f privacyFlags) declare(ctx context.Context, a *assembly, engineURL string) error {
 	if a.role == roleStar && a.cache.Load() != nil && f.Retention != "" && f.Retention != "persistent" {
 		return errors.New("--cache keeps answers, so --retention can only be persistent")
 	}
 	// A Star looks for itself, since it may also find a model that its engine passes on to a cloud.
 	unknown := false
-	if client, err := engine.NewClient(settings.EngineURL, ""); err == nil && a.role == roleSatellite {
+	if client, err := engine.NewClient(engineURL, ""); err == nil && a.role == roleSatellite {
 		unknown = client.IsOnInternet(ctx)
 	}
 	declared := declaration{f, unknown}

@@ -29,7 +29,7 @@ func TestASatelliteDeclaresWhatIsKnownOrWhatItsFlagsSay(t *testing.T) {
 	} {
 		a := &assembly{role: roleSatellite}
 		a.config.Service = reportsOnce{}
-		if err := c.flags.declare(t.Context(), a, engineFlags{EngineURL: c.url}); err != nil {
+		if err := c.flags.declare(t.Context(), a, c.url); err != nil {
 			t.Fatal(err)
 		}
 		var got mission.Status
@@ -37,6 +37,19 @@ func TestASatelliteDeclaresWhatIsKnownOrWhatItsFlagsSay(t *testing.T) {
 		if !got.Ready || got.Retention != c.want.Retention || got.RetentionUnknown != c.want.RetentionUnknown ||
 			got.TrainingUse != c.want.TrainingUse || got.Description != c.want.Description {
 			t.Errorf("%s with %+v: %+v", c.url, c.flags, got)
+		}
+	}
+}
+
+func TestAFatStationOnTheInternetIsNotDeclaredToKeepNothing(t *testing.T) {
+	for url, want := range map[string]bool{"https://203.0.113.7": true, "http://127.0.0.1:8000": false} {
+		settings := runCmd{Type: roleSatellite, Satellite: satelliteFlags{FatStationURL: url}}
+		a := &assembly{role: roleSatellite, console: newConsole(t.Context(), false, 0)}
+		if err := settings.provide(t.Context(), a); err != nil { // The service is not run, so nothing is dialled.
+			t.Fatal(err)
+		}
+		if got := a.config.Service.(declaredTools).declaration.engineOnInternet; got != want {
+			t.Errorf("%s is on the internet: got %t", url, got)
 		}
 	}
 }

@@ -126,7 +126,10 @@ func (c *runCmd) provide(ctx context.Context, a *assembly) error {
 		}
 		return nil
 	}
-	return a.apply(c.Cache.validate, service, c.Tools.provide, c.Cache.open, func(a *assembly) error { return c.Privacy.declare(ctx, a, c.Engine) })
+	declare := func(a *assembly) error {
+		return c.Privacy.declare(ctx, a, cmp.Or(c.Satellite.FatStationURL, c.Engine.EngineURL))
+	}
+	return a.apply(c.Cache.validate, service, c.Tools.provide, c.Cache.open, declare)
 }
 
 func (c *runCmd) nodeConfig() (node.Config, error) {

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"strings"
+	"syscall"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -76,7 +78,7 @@ func (f tokenFlags) load() (*node.Token, error) {
 		return readTokenFile(f.SwarmTokenFile)
 	}
 	path, err := savedSwarmPath()
-	if _, missing := os.Lstat(path); err != nil || missing != nil {
+	if err != nil || isOutOfReach(path) {
 		return nil, nil //nolint:nilerr // A service may have no home folder, and so no saved swarm.
 	}
 	token, err := readTokenFile(path)
@@ -84,6 +86,12 @@ func (f tokenFlags) load() (*node.Token, error) {
 		return nil, fmt.Errorf("%w; run fhsnode join again, or fhsnode leave", err)
 	}
 	return token, nil
+}
+
+// isOutOfReach reports whether this user has no such file. A disk or a network mount that fails does not show that.
+func isOutOfReach(path string) bool {
+	_, err := os.Lstat(path)
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOTDIR)
 }
 
 func readTokenFile(path string) (*node.Token, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -43,6 +44,15 @@ func (e *exam) ownAddresses(n *node.Node) (addrs []multiaddr.Multiaddr) {
 	return addrs
 }
 
+// isRemote reports whether a multiaddr or a HOST:PORT is that of another machine.
+func isRemote(text string) bool {
+	if addr, err := multiaddr.NewMultiaddr(text); err == nil {
+		return !manet.IsIPLoopback(addr) && !strings.Contains(text, "/localhost/")
+	}
+	host, _, err := net.SplitHostPort(text)
+	return err == nil && host != "localhost" && !net.ParseIP(host).IsLoopback()
+}
+
 func isRelayed(addr multiaddr.Multiaddr) bool { return strings.Contains(addr.String(), "/p2p-circuit") }
 
 // checkAddresses dials each announced address by itself. No other node of the doctor's may be running.
@@ -60,10 +70,7 @@ func (e *exam) checkAddresses(ctx context.Context, did proto.DID, announced []mu
 	_ = group.Wait()
 	view := addressView{did: did, direct: direct, failures: failures, relayed: len(direct) < len(announced), own: e.Node != nil}
 	if view.own {
-		view.swarmIsRemote = slices.ContainsFunc(e.Node.Config.Bootstrap, func(text string) bool {
-			addr, err := multiaddr.NewMultiaddr(text)
-			return err == nil && !manet.IsIPLoopback(addr) && !strings.Contains(text, "/localhost/")
-		})
+		view.swarmIsRemote = slices.ContainsFunc(e.Node.Config.Bootstrap, isRemote)
 		view.unannouncedContainer = len(e.Node.Config.Announce) == 0 && inContainer()
 	}
 	for _, finding := range view.judge() {

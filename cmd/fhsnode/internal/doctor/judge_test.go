@@ -65,3 +65,14 @@ func TestAddressesAreJudgedByWhereTheyWereTriedFrom(t *testing.T) {
 		}
 	}
 }
+
+func TestABootstrapIsKnownToBeRemoteInEitherSpelling(t *testing.T) {
+	for addr, want := range map[string]bool{
+		"/ip4/192.0.2.1/tcp/4001/ws": true, "192.0.2.1:4001": true, "atlas.example:4001": true,
+		"/ip4/127.0.0.1/tcp/4001/ws": false, "/dns4/localhost/tcp/4001": false, "localhost:4001": false, "[::1]:4001": false,
+	} {
+		if isRemote(addr) != want {
+			t.Errorf("%s: want %t", addr, want)
+		}
+	}
+}
