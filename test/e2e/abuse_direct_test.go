@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/google/uuid"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -47,19 +48,24 @@ func TestDirectStreamsThatGoNowhere(t *testing.T) {
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			besiege(t, func(s *siege) { s.hoard(proto.StreamProtocol, hoard.rogues, hoard.streams, 0, hoard.parts) })
+			besiege(t, func(s *siege) {
+				s.hoard(proto.StreamProtocol, hoard.rogues, hoard.streams, 0, hoard.parts)
+				// Whole requests fill the queue for a while, and a full Star does not bid.
+				eventually(s, "the engine to go idle", func() bool {
+					before := s.engine.Chats()
+					time.Sleep(500 * time.Millisecond)
+					return s.engine.Chats() == before
+				})
+			})
 		})
 	}
 }
 
 // repeatDirect has rogues open direct streams one after another, with that many at once each, and send
 // what request gives. It returns a count of those that are refused as OVERLOADED.
-func (s *siege) repeatDirect(atOnce int, request func(*rogue) []byte) *atomic.Int64 {
-	if *crowd > 0 {
-		atOnce = 1
-	}
+func (s *siege) repeatDirect(rogues, atOnce int, request func(*rogue) []byte) *atomic.Int64 {
 	var refused atomic.Int64
-	s.unleash(cmp.Or(*crowd, 8), 0, func(r *rogue) {
+	s.unleash(rogues, 0, func(r *rogue) {
 		for range atOnce {
 			s.rogues.Go(func() {
 				for round := 0; round < 100 && s.ctx.Err() == nil; round++ {
@@ -85,14 +91,15 @@ func TestHugeDirectFramesFromManyPeers(t *testing.T) {
 			Payload: &proto.Envelope_ChatRequest{ChatRequest: missiontest.Question(strings.Repeat("x", proto.MaxReadFrame-200))},
 		})
 		huge = protowire.AppendBytes(nil, huge)
-		refused := s.repeatDirect(2, func(*rogue) []byte { return huge })
+		refused := s.repeatDirect(cmp.Or(*crowd, 16), 1, func(*rogue) []byte { return huge })
 		eventually(s, "the memory budget to run out", func() bool { return refused.Load() >= 16 })
 	})
 }
 
+// A crowd of callers would rightly fill the Star, which then does not bid. Two greedy ones must not.
 func TestAFloodOfDirectMissions(t *testing.T) {
 	besiege(t, func(s *siege) {
-		s.repeatDirect(8, func(r *rogue) []byte { return r.directRequest(uuid.NewString()) })
+		s.repeatDirect(2, 16, func(r *rogue) []byte { return r.directRequest(uuid.NewString()) })
 		eventually(s, "the flood", func() bool { return s.engine.Chats() >= 200 })
 	})
 }
