@@ -42,6 +42,8 @@ lint:
 bench: test-tools
 	@[[ -n $$FHSNODE_BENCH_ONNX ]] || scripts/setup.sh onnx
 	@[[ -n $$FHSNODE_BENCH_PYTHON ]] || ! grep -qs avx512_bf16 /proc/cpuinfo || scripts/setup.sh torch
+	@[[ -n $$FHSNODE_BENCH_LITELLM ]] || scripts/setup.sh litellm
+	FHSNODE_BENCH_LITELLM=$${FHSNODE_BENCH_LITELLM:-$$PWD/.tools/litellm/bin/litellm} \
 	FHSNODE_BENCH_ONNX=$${FHSNODE_BENCH_ONNX:-$$PWD/.tools/onnx/bin/python} \
 	FHSNODE_BENCH_PYTHON=$${FHSNODE_BENCH_PYTHON:-$$PWD/.tools/conda/torch/bin/python} \
 	FHSNODE_BENCH_LLAMA=$${FHSNODE_BENCH_LLAMA:-llama-server} \

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Makes sure that each named requirement is there, and installs the ones that are not.
 #
-#   scripts/setup.sh llama node jspeer python onnx torch system golangci-lint buf nfpm
+#   scripts/setup.sh llama node jspeer python onnx litellm torch system golangci-lint buf nfpm
 #
 # What is on PATH is used as it is. The rest goes under .tools/, except for what only the
 # system's package manager can provide. The Makefile puts .tools/bin on PATH.
@@ -120,7 +120,10 @@ need_python() { from_pip venv scripts/test-requirements.txt; }
 # need_onnx provides ONNX Runtime, a peer of the embedder's benchmarks.
 need_onnx() { from_pip onnx scripts/bench-requirements.txt; }
 
-# need_torch provides their peer on a CPU with bfloat16. conda-forge comes first, since PyPI's build for Linux brings gigabytes of CUDA.
+# need_litellm provides LiteLLM's proxy, the peer of the gateway's benchmark.
+need_litellm() { from_pip litellm scripts/litellm-requirements.txt; }
+
+# need_torch provides the embedder's peer on a CPU with bfloat16. conda-forge comes first, since PyPI's build for Linux brings gigabytes of CUDA.
 need_torch() {
   local prefix=$tools/conda/torch
   [[ -e $prefix/installed ]] && return
@@ -151,10 +154,10 @@ need_system() {
     fail "could not install what the tests need. Install these (Debian's names) and run this again: ${apt[*]}"
 }
 
-[[ $# -gt 0 ]] || fail "name what to set up: llama, node, jspeer, python, onnx, torch, system, golangci-lint, buf or nfpm"
+[[ $# -gt 0 ]] || fail "name what to set up: llama, node, jspeer, python, onnx, litellm, torch, system, golangci-lint, buf or nfpm"
 for requirement; do
   case $requirement in
-    llama | node | jspeer | python | onnx | torch | system) "need_$requirement" ;;
+    llama | node | jspeer | python | onnx | litellm | torch | system) "need_$requirement" ;;
     golangci-lint) from_go "$golangci_lint" ;;
     nfpm) from_go "$nfpm" ;;
     buf)
