@@ -17,7 +17,7 @@ func ValueFromJSON(text []byte) (*DynamicValue, error) {
 	decoder.UseNumber()
 	value, err := readValue(decoder, 0)
 	if err == nil {
-		if _, err = decoder.Token(); errors.Is(err, io.EOF) {
+		if _, end := decoder.Token(); errors.Is(end, io.EOF) {
 			return value, value.check(checker{}, 0)
 		}
 		err = errors.New("more follows the value")

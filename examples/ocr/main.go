@@ -72,7 +72,8 @@ func run(identityFile, language string, config node.Config) error {
 	if err != nil {
 		return err
 	}
-	if config.Identity, err = node.LoadIdentity(identityFile); err != nil {
+	config.Identity, err = node.LoadIdentity(identityFile)
+	if err != nil {
 		return err
 	}
 	n, err := node.New(config)

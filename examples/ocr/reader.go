@@ -110,7 +110,8 @@ func readPDF(ctx context.Context, pdf []byte, language string) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		if pages[i], err = readImage(ctx, image, language); err != nil {
+		pages[i], err = readImage(ctx, image, language)
+		if err != nil {
 			return "", err
 		}
 	}
@@ -144,7 +145,8 @@ type cappedBuffer struct {
 }
 
 func (b *cappedBuffer) Write(p []byte) (int, error) {
-	if b.overflowed = len(b.data)+len(p) > maxOutput; b.overflowed {
+	b.overflowed = len(b.data)+len(p) > maxOutput
+	if b.overflowed {
 		return 0, io.ErrShortWrite
 	}
 	b.data = append(b.data, p...)

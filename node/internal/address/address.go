@@ -118,7 +118,8 @@ func AllLoopback(addrs []multiaddr.Multiaddr) bool {
 func Parse(kind string, texts []string) ([]multiaddr.Multiaddr, error) {
 	var addrs []multiaddr.Multiaddr
 	for _, text := range texts {
-		if text = strings.TrimSpace(text); text == "" {
+		text = strings.TrimSpace(text)
+		if text == "" {
 			continue
 		}
 		addr, err := multiaddr.NewMultiaddr(text)
