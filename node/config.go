@@ -87,6 +87,8 @@ func (c *Config) validate() (parsed addresses, err error) {
 	switch {
 	case c.Slots < 0:
 		return parsed, errors.New("the number of slots must be at least 1")
+	case c.Port < 0 || c.Port > 65535:
+		return parsed, fmt.Errorf("there is no port %d", c.Port)
 	case c.Home.RelayMbit < 0:
 		return parsed, errors.New("the relay's rate must be at least 1 megabit a second")
 	case len(c.Name) > maxName:

@@ -3,8 +3,6 @@ package node
 import (
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"slices"
 	"strconv"
 	"syscall"
@@ -18,8 +16,9 @@ import (
 )
 
 func (n *Node) listen() error {
+	// libp2p shares TCP ports, so two nodes on one would each get half the connections.
 	for _, addr := range n.addrs.listen {
-		if err := checkPortFree(addr); err != nil {
+		if _, err := tryPort(addr[:min(2, len(addr))]); err != nil && address.Has(addr, multiaddr.P_TCP) {
 			return explainListen(addr, err)
 		}
 	}
@@ -45,39 +44,34 @@ func (n *Node) listenFor(token *Token) error {
 	if len(n.addrs.listen) > 0 || !c.serves() {
 		return nil
 	}
-	ip, port := "127.0.0.1", c.Port
+	ip, port, webSocket := "127.0.0.1", strconv.Itoa(c.Port), "/ws"
 	if token != nil || len(n.addrs.bootstrap) > 0 || c.Hub || c.Home.LAN || c.Home.PortMap {
 		ip = "0.0.0.0"
 	}
-	if len(n.listening) > 0 {
-		if address.IP(n.listening[0]).String() == ip {
-			return nil
-		}
-		port, _ = strconv.Atoi(n.listening[0][1].Value())
-		if listeners, ok := n.host.Network().(*swarm.Swarm); ok {
-			listeners.ListenClose(slices.DeleteFunc(listeners.ListenAddresses(), address.IsRelayed)...)
-		}
-	}
-	free, err := freePort(ip, port)
-	if err != nil {
-		return err
-	}
-	if port != 0 && free != port {
-		c.Log.Warn("the usual port is in use, so another is taken; fix one with Config.Listen", "usual", port, "port", free)
-	}
-	overTCP, webSocket := fmt.Sprintf("/ip4/%s/tcp/%d", ip, free), "/ws"
 	if c.CertFile != "" {
 		webSocket = "/tls/ws"
 	}
-	n.listening = []multiaddr.Multiaddr{multiaddr.StringCast(overTCP + webSocket), multiaddr.StringCast(overTCP)}
-	overQUIC := func(port int) multiaddr.Multiaddr {
-		return multiaddr.StringCast(fmt.Sprintf("/ip4/%s/udp/%d/quic-v1", ip, port))
+	if n.listening != nil && n.listening[0].Value() == ip {
+		return nil
+	} else if listeners, ok := n.host.Network().(*swarm.Swarm); ok && n.listening != nil {
+		port = n.listening[1].Value()
+		listeners.ListenClose(slices.DeleteFunc(listeners.ListenAddresses(), address.IsRelayed)...)
 	}
+	at := func(rest string) multiaddr.Multiaddr { return multiaddr.StringCast("/ip4/" + ip + rest) }
+	overTCP, err := tryPort(at("/tcp/" + port))
+	if err != nil {
+		overTCP, err = tryPort(at("/tcp/0"))
+		c.Log.Warn("the usual port is in use, so another is taken; fix one with Config.Listen", "usual", port, "addr", overTCP)
+	}
+	if err != nil {
+		return fmt.Errorf("no free port on %s: %w", ip, err)
+	}
+	n.listening, port = overTCP, overTCP[1].Value()
 	// The UDP port may be another program's. After a move it is QUIC's own, which holds its old socket for a while.
-	if err := listenOn(n.host, n.listening...); err != nil || listenOn(n.host, overQUIC(free)) == nil {
+	if err := listenOn(n.host, at("/tcp/"+port+webSocket), overTCP); err != nil || listenOn(n.host, at("/udp/"+port+"/quic-v1")) == nil {
 		return err
 	}
-	return listenOn(n.host, overQUIC(0))
+	return listenOn(n.host, at("/udp/0/quic-v1"))
 }
 
 func explainListen(addr multiaddr.Multiaddr, err error) error {
@@ -91,27 +85,13 @@ func explainListen(addr multiaddr.Multiaddr, err error) error {
 	return fmt.Errorf("cannot listen on %s: %w; %s", addr, err, fix)
 }
 
-// checkPortFree is needed because libp2p shares TCP ports: two nodes on one would each get half the connections.
-func checkPortFree(addr multiaddr.Multiaddr) error {
-	if len(addr) < 2 || !address.Has(addr, multiaddr.P_TCP) {
-		return nil
-	}
-	listener, err := manet.Listen(addr[:2])
+// tryPort listens on a TCP address for a moment, and returns it with the port that it got.
+func tryPort(addr multiaddr.Multiaddr) (multiaddr.Multiaddr, error) {
+	listener, err := manet.Listen(addr)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return listener.Close()
-}
-
-// freePort returns the preferred TCP port if it is free, and otherwise any that is.
-func freePort(ip string, preferred int) (int, error) {
-	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.ParseIP(ip), Port: preferred})
-	if err != nil && preferred != 0 {
-		return freePort(ip, 0)
-	} else if err != nil {
-		return 0, fmt.Errorf("no free port on %s: %w", ip, err)
-	}
-	return int(netip.MustParseAddrPort(listener.Addr().String()).Port()), listener.Close()
+	return listener.Multiaddr(), listener.Close()
 }
 
 // Addrs returns the addresses by which others can join through this node, the best first.

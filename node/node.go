@@ -58,9 +58,9 @@ type Node struct {
 	everPrivate atomic.Bool
 	// memberOffers holds the ids of the latest missions that members have offered.
 	memberOffers *lru.Cache[string, struct{}]
-	// changing is held while the Token changes. It guards listening, the addresses that the node chose itself.
+	// changing is held while the Token changes. It guards listening, the TCP address that the node chose itself.
 	changing  sync.Mutex
-	listening []multiaddr.Multiaddr
+	listening multiaddr.Multiaddr
 
 	roster     beacon.Roster
 	advertiser *beacon.Advertiser
@@ -93,10 +93,12 @@ func New(config Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{config: config, addrs: addrs, clockWarnings: rate.Sometimes{Interval: time.Minute}, joined: make(chan struct{}), stopped: make(chan struct{})}
 	life, end := context.WithCancel(context.Background())
 	stopping, stop := context.WithCancel(context.Background())
-	n.tasks.Life, n.end, n.stopping, n.stop = life, end, stopping, stop
+	n := &Node{
+		config: config, addrs: addrs, tasks: task.Group{Life: life}, end: end, stopping: stopping, stop: stop,
+		clockWarnings: rate.Sometimes{Interval: time.Minute}, joined: make(chan struct{}), stopped: make(chan struct{}),
+	}
 	n.markJoined = sync.OnceFunc(func() {
 		if len(addrs.bootstrap) > 0 || config.Home.LAN || n.Token() != nil || (config.Local != nil && !config.serves()) {
 			config.Log.Info("joined the swarm")

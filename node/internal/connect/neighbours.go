@@ -148,7 +148,7 @@ func (n *Neighbours) dropSilentPeers(before map[peer.ID]time.Time) map[peer.ID]t
 		if since := cmp.Or(before[id], time.Now()); time.Since(since) < silentAfter {
 			silent[id] = since
 		} else if len(Streams(n.conns(id), string(proto.StreamProtocol))) == 0 {
-			n.Log.Info("reconnecting to a peer that is deaf to gossip", "peer", id)
+			n.Log.Info("reconnecting to a peer that takes no part in gossip", "peer", id)
 			_ = n.Host.Network().ClosePeer(id)
 		}
 	}

@@ -1,5 +1,5 @@
 // Package flood bounds what peers can make a node hold or do. libp2p's resource manager sets the outer
-// limits. Each of the other defences names the abuse test that fails without it.
+// limits. Each defence around gossip names the abuse test that fails without it.
 package flood
 
 import (

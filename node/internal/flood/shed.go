@@ -16,8 +16,9 @@ import (
 )
 
 const (
-	// QueueSize is the length of GossipSub's queues, and MaxTopics how many topics a peer may announce.
+	// QueueSize is the length of GossipSub's queues.
 	QueueSize = 2048
+	// MaxTopics is how many topics a peer may announce.
 	MaxTopics = 64
 	// A message weighs one, and one more for each weightUnit of its size.
 	weightUnit = 1 << 10
