@@ -12,11 +12,11 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/fhsnode/fhsnode/cachegossip"
 	"github.com/fhsnode/fhsnode/gateway/internal/reply"
-	"golang.org/x/sync/semaphore"
 )
 
 // Prefix is the pattern under which to mount the handler.
@@ -145,21 +145,15 @@ func (h *handler) refuse(w http.ResponseWriter, reason, detail string) {
 	reply.JSON(w, statusOf(reason), putReply{Error: reason + ": " + detail})
 }
 
-func statusOf(reason string) int {
-	switch reason {
-	case "unsigned", "bad_signature", "unadmitted", "revoked":
-		return http.StatusForbidden
-	case "superseded", "forgotten", "full":
-		return http.StatusConflict
-	case "too_large":
-		return http.StatusRequestEntityTooLarge
-	case "rate_limited":
-		return http.StatusTooManyRequests
-	case "disk":
-		return http.StatusInsufficientStorage
-	}
-	return http.StatusBadRequest
+var refusalStatuses = map[string]int{
+	"unsigned": http.StatusForbidden, "bad_signature": http.StatusForbidden,
+	"unadmitted": http.StatusForbidden, "revoked": http.StatusForbidden,
+	"superseded": http.StatusConflict, "forgotten": http.StatusConflict, "full": http.StatusConflict,
+	"too_large": http.StatusRequestEntityTooLarge, "rate_limited": http.StatusTooManyRequests,
+	"disk": http.StatusInsufficientStorage,
 }
+
+func statusOf(reason string) int { return cmp.Or(refusalStatuses[reason], http.StatusBadRequest) }
 
 func (h *handler) stats(w http.ResponseWriter, _ *http.Request) {
 	var stats cachegossip.Stats

@@ -2,6 +2,7 @@ package embedder
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -77,12 +78,8 @@ func mapCacheFile(path string, size int) (mmap.MMap, error) {
 		return nil, err
 	}
 	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return nil, err
-	}
-	if info.Size() == 0 { // cannot be mapped
-		return nil, errDamaged
+	if info, err := f.Stat(); err != nil || info.Size() == 0 { // An empty file cannot be mapped.
+		return nil, cmp.Or(err, errDamaged)
 	}
 	file, err := mmap.Map(f, mmap.RDONLY, 0)
 	if err != nil {

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/fhsnode/fhsnode/internal/model/safetensors"
 )
 
 // Precision is the arithmetic of the matrix products.
@@ -82,7 +84,7 @@ func (p *pass) measure(ctx context.Context, files cache, config Config, probes [
 		if err != nil {
 			return nil, err
 		}
-		if precision == Float && slices.ContainsFunc(vectors, overflowed) {
+		if precision == Float && slices.ContainsFunc(vectors, safetensors.HasNonFinite) {
 			return nil, fmt.Errorf("%s gives no finite vectors: its weights are damaged, so get them again", config.Dir)
 		}
 		measured = append(measured, slices.Concat(vectors...)...)

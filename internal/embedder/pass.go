@@ -1,7 +1,6 @@
 package embedder
 
 import (
-	"math"
 	"slices"
 
 	"github.com/fhsnode/fhsnode/internal/embedder/kernel"
@@ -252,8 +251,3 @@ func (p *pass) takeError() (err error) {
 }
 
 func divideUp(n, divisor int) int { return (n + divisor - 1) / divisor }
-
-func overflowed(vector []float32) bool {
-	const exponent = 0x7f800000
-	return slices.ContainsFunc(vector, func(value float32) bool { return math.Float32bits(value)&exponent == exponent })
-}

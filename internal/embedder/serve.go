@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/fhsnode/fhsnode/internal/model/safetensors"
 )
 
 var errAbandoned = errors.New("nobody waits for the batch")
@@ -76,7 +78,7 @@ func compute(p *pass, items []item, checkpoint func() error) error {
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(vectors, overflowed) {
+	if slices.ContainsFunc(vectors, safetensors.HasNonFinite) {
 		return errors.New("the model's state overflowed on this input: its weights may be damaged")
 	}
 	for i, vector := range vectors {

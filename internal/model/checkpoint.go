@@ -130,8 +130,7 @@ func (c *Checkpoint) Tensor(name string) *safetensors.Tensor {
 }
 
 // Close closes the weight files.
-func (c *Checkpoint) Close() error {
-	var err error
+func (c *Checkpoint) Close() (err error) {
 	for _, shard := range c.shards {
 		err = errors.Join(err, shard.Close())
 	}

@@ -9,7 +9,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/fhsnode/fhsnode/internal/model/gguf"
 	"github.com/fhsnode/fhsnode/internal/model/internal/files"
@@ -190,15 +193,12 @@ func specialID(definition *tokenizer.BPE, name tokenName, ids json.RawMessage) (
 			return int(added.ID), true
 		}
 	}
-	var one *int
-	if json.Unmarshal(ids, &one) == nil && one != nil {
-		return *one, true
+	first := gjson.ParseBytes(ids)
+	if first.IsArray() {
+		first = first.Get("0")
 	}
-	var list []int
-	if json.Unmarshal(ids, &list) == nil && len(list) > 0 {
-		return list[0], true
-	}
-	return 0, false
+	id, err := strconv.Atoi(first.Raw)
+	return id, err == nil
 }
 
 // chatSettings is tokenizer_config.json, which a base model may lack.

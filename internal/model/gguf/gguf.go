@@ -122,9 +122,7 @@ func Write(ctx context.Context, f *os.File, values *Metadata, tensors []Tensor) 
 	}
 	sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
 	out := bufio.NewWriterSize(io.MultiWriter(f, sum), 1<<20)
-	if _, err := out.Write(append(header, padding(int64(len(header)))...)); err != nil {
-		return err
-	}
+	_, _ = out.Write(append(header, padding(int64(len(header)))...)) // Flush reports its error.
 	for _, t := range tensors {
 		if err := t.write(ctx, out); err != nil {
 			return err

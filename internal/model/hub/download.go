@@ -51,11 +51,9 @@ func (s *Snapshot) download(ctx context.Context, name string, file remoteFile) e
 		if err := s.client.retry(ctx, func() error { return s.resume(ctx, name, file.size, part) }); err != nil {
 			return err
 		}
-		err := verify(part, file)
-		if err == nil {
+		if err := verify(part, file); err == nil {
 			return atomicfile.Commit(part, path)
-		}
-		if !errors.Is(err, errChecksum) {
+		} else if !errors.Is(err, errChecksum) {
 			return err
 		}
 		if err := part.Truncate(0); err != nil {

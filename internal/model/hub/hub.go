@@ -197,8 +197,6 @@ func (s *Snapshot) fetch(ctx context.Context, name string) error {
 		return nil
 	case files.Exists(absent()):
 		return ErrNoFile
-	case s.client.Offline:
-		return ErrOffline
 	}
 	var file remoteFile
 	err := s.client.retry(ctx, func() (err error) {

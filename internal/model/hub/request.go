@@ -46,6 +46,9 @@ func (e transientError) Unwrap() error { return e.error }
 
 // retry repeats step until it succeeds, fails for good, or fails several times with no progress.
 func (c *Client) retry(ctx context.Context, step func() error) error {
+	if c.Offline {
+		return ErrOffline
+	}
 	pauses := backoff.Backoff{Min: 250 * time.Millisecond, Max: time.Second}
 	failures, toldWaits := 0, 0
 	for {
@@ -174,23 +177,20 @@ func (s *Snapshot) List(ctx context.Context) ([]string, error) {
 			Name string `json:"rfilename"`
 		} `json:"siblings"`
 	}
-	err := ErrOffline
-	if !s.client.Offline {
-		err = s.client.retry(ctx, func() error {
-			ctx, cancel := context.WithTimeout(ctx, s.client.HeadTimeout)
-			defer cancel()
-			address := fmt.Sprintf("%s/api/models/%s/revision/%s", s.client.Endpoint, s.repo, url.PathEscape(s.at()))
-			resp, err := s.client.send(ctx, http.MethodGet, address, 0)
-			if err != nil {
-				return err
-			}
-			defer resp.Body.Close()
-			if err := statusError(resp); err != nil {
-				return err
-			}
-			return json.NewDecoder(io.LimitReader(resp.Body, 16<<20)).Decode(&info)
-		})
-	}
+	err := s.client.retry(ctx, func() error {
+		ctx, cancel := context.WithTimeout(ctx, s.client.HeadTimeout)
+		defer cancel()
+		address := fmt.Sprintf("%s/api/models/%s/revision/%s", s.client.Endpoint, s.repo, url.PathEscape(s.at()))
+		resp, err := s.client.send(ctx, http.MethodGet, address, 0)
+		if err != nil {
+			return err
+		}
+		defer resp.Body.Close()
+		if err := statusError(resp); err != nil {
+			return err
+		}
+		return json.NewDecoder(io.LimitReader(resp.Body, 16<<20)).Decode(&info)
+	})
 	if errors.Is(err, ErrNoFile) {
 		return nil, fmt.Errorf("the hub has no repo %s at %s: check the name and HF_ENDPOINT", s.repo, s.at())
 	} else if err != nil {

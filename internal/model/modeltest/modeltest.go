@@ -94,15 +94,13 @@ func references(t testing.TB, name string) []Reference {
 	t.Helper()
 	data, err := os.ReadFile(testdata(name))
 	must(t, err)
-	floats := func(field json.RawMessage) []float32 {
-		if field == nil {
-			return nil
+	floats := func(field json.RawMessage) (vector []float32) {
+		if field != nil {
+			var raw []byte
+			must(t, json.Unmarshal(field, &raw))
+			vector = make([]float32, len(raw)/4)
+			must(t, binary.Read(bytes.NewReader(raw), binary.LittleEndian, vector))
 		}
-		var raw []byte
-		must(t, json.Unmarshal(field, &raw))
-		vector := make([]float32, len(raw)/4)
-		_, err := binary.Decode(raw, binary.LittleEndian, vector)
-		must(t, err)
 		return vector
 	}
 	var all []Reference

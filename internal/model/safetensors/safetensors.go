@@ -3,7 +3,6 @@
 package safetensors
 
 import (
-	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -11,6 +10,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"slices"
 )
 
 // The format's own limit is 100 MB; a model with a thousand layers needs one.
@@ -63,7 +63,7 @@ func parse(path string, r io.ReaderAt, size int64) (map[string]*Tensor, error) {
 	if _, err := r.ReadAt(prefix[:], 0); err != nil {
 		return nil, damaged("only %d bytes", size)
 	}
-	if bytes.Equal(prefix[:], []byte("version ")) {
+	if string(prefix[:]) == "version " {
 		return nil, errors.New("this is a Git LFS pointer, not the weights: run `git lfs pull` in its folder")
 	}
 	length := binary.LittleEndian.Uint64(prefix[:])
@@ -97,7 +97,7 @@ func parse(path string, r io.ReaderAt, size int64) (map[string]*Tensor, error) {
 			}
 			count *= int64(n)
 		}
-		if w := width(entry.DType); w > 0 && count*int64(w) != end-begin {
+		if w := widths[entry.DType]; w > 0 && count*int64(w) != end-begin {
 			return nil, damaged("tensor %q has %d bytes for shape %v", name, end-begin, entry.Shape)
 		}
 		tensors[name] = &Tensor{Name: name, DType: entry.DType, Shape: entry.Shape, path: path, data: r, offset: start + begin, count: count}
@@ -105,20 +105,12 @@ func parse(path string, r io.ReaderAt, size int64) (map[string]*Tensor, error) {
 	return tensors, nil
 }
 
-// width gives the bytes in one element, or 0 for a type that cannot be read as floats.
-func width(dtype string) int {
-	switch dtype {
-	case "F32":
-		return 4
-	case "F16", "BF16":
-		return 2
-	}
-	return 0
-}
+// widths gives the bytes in one element of each type that can be read as floats.
+var widths = map[string]int{"F32": 4, "F16": 2, "BF16": 2}
 
 // CheckFloat returns an error unless ReadFloats supports the tensor's type.
 func (t *Tensor) CheckFloat() error {
-	if width(t.DType) == 0 {
+	if widths[t.DType] == 0 {
 		return fmt.Errorf("%s: tensor %q has type %q, which is not supported: use the model's BF16, F16 or F32 weights", t.path, t.Name, t.DType)
 	}
 	return nil
@@ -142,14 +134,15 @@ func (t *Tensor) ReadFloats(dst []float32, first int) error {
 	if first < 0 || int64(first)+int64(len(dst)) > t.count {
 		return fmt.Errorf("%s: tensor %q has no elements %d to %d", t.path, t.Name, first, first+len(dst))
 	}
-	w := width(t.DType)
+	w := widths[t.DType]
 	buf := make([]byte, min(len(dst)*w, 64<<10))
 	for offset := t.offset + int64(first)*int64(w); len(dst) > 0; {
 		n := min(len(dst), len(buf)/w)
 		if _, err := t.data.ReadAt(buf[:n*w], offset); err != nil {
 			return fmt.Errorf("%s: read tensor %q: %w", t.path, t.Name, err)
 		}
-		if !decode(dst[:n], buf, t.DType) {
+		decode(dst[:n], buf, t.DType)
+		if HasNonFinite(dst[:n]) {
 			return fmt.Errorf("%s: %w", t.path, damaged("tensor %q holds NaN or infinity", t.Name))
 		}
 		dst, offset = dst[n:], offset+int64(n*w)
@@ -157,7 +150,7 @@ func (t *Tensor) ReadFloats(dst []float32, first int) error {
 	return nil
 }
 
-func decode(dst []float32, src []byte, dtype string) (finite bool) {
+func decode(dst []float32, src []byte, dtype string) {
 	switch dtype {
 	case "BF16":
 		for i := range dst {
@@ -172,13 +165,12 @@ func decode(dst []float32, src []byte, dtype string) (finite bool) {
 			dst[i] = math.Float32frombits(binary.LittleEndian.Uint32(src[4*i:]))
 		}
 	}
+}
+
+// HasNonFinite reports whether any of the values is NaN or infinite.
+func HasNonFinite(values []float32) bool {
 	const exponent = 0x7f800000
-	for _, v := range dst {
-		if math.Float32bits(v)&exponent == exponent {
-			return false
-		}
-	}
-	return true
+	return slices.ContainsFunc(values, func(v float32) bool { return math.Float32bits(v)&exponent == exponent })
 }
 
 func fromHalf(h uint16) float32 {

@@ -4,6 +4,7 @@ import (
 	"container/heap"
 	"math"
 	"math/bits"
+	"slices"
 )
 
 const noRank = math.MaxInt32
@@ -120,10 +121,5 @@ func (m *mergeTable) applyLong(word []int32) int {
 		offer(prev[i])
 		offer(i)
 	}
-	kept := 0
-	for i := int32(0); i < n; i = next[i] {
-		word[kept] = word[i]
-		kept++
-	}
-	return kept
+	return len(slices.DeleteFunc(word, func(id int32) bool { return id == gone }))
 }

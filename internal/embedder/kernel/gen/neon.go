@@ -53,11 +53,10 @@ func neonSource() []byte {
 	n.mulInt8()
 	n.mulInt8Dot()
 	n.mulFloat()
-	n.rotate()
-	n.round()
-	n.swiGLU()
-	n.softmax()
-	n.rope()
+	for _, rowKernel := range []func(){n.rotate, n.round, n.swiGLU, n.softmax, n.rope} {
+		rowKernel()
+		n.line("RET")
+	}
 	n.gelu()
 	n.layerNorm()
 	return n.Bytes()
@@ -84,6 +83,13 @@ func (n *neon) op(code opcode, registers ...int) {
 func (n *neon) clear(first, count int) {
 	for v := first; v < first+count; v++ {
 		n.line("VEOR V%d.B16, V%[1]d.B16, V%[1]d.B16", v)
+	}
+}
+
+// arguments loads a function's arguments into consecutive registers, from the one numbered first.
+func (n *neon) arguments(first int, names ...string) {
+	for i, name := range names {
+		n.line("MOVD %s(FP), R%d", name, first+i)
 	}
 }
 

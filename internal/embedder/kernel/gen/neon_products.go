@@ -188,10 +188,8 @@ func (n *neon) mulFloat() {
 	n.floatStride("outStride+24", "R8")
 	n.floatStride("aStride+56", "R9")
 	n.floatStride("bStride+88", "R10")
-	n.line("MOVD out_base+0(FP), R4")
-	n.line("MOVD b_base+64(FP), R5")
-	n.line("MOVD depth+96(FP), R6")
-	n.line("MOVD rows+104(FP), R11")
+	n.arguments(4, "out_base+0", "b_base+64", "depth+96")
+	n.arguments(11, "rows+104")
 	n.byHeight("R11", func(label string, height int) {
 		n.rowPointers("a_base+32", "R9", height)
 		n.clear(sums, 4*height)

@@ -92,10 +92,7 @@ func (n *neon) rotate() {
 	const signs1, signs2, peak, squares = 24, 25, 26, 27
 	const spare, gains = quad(16), quad(20)
 	n.function("rotate", 80)
-	n.line("MOVD dst_base+0(FP), R0")
-	n.line("MOVD src_base+24(FP), R1")
-	n.line("MOVD src_len+32(FP), R2")
-	n.line("MOVD gain_base+48(FP), R3")
+	n.arguments(0, "dst_base+0", "src_base+24", "src_len+32", "gain_base+48")
 	n.line("VMOVQ $0xbf8000003f800000, $0xbf8000003f800000, V%d // 1, -1, 1, -1", signs1)
 	n.line("VMOVQ $0x3f8000003f800000, $0xbf800000bf800000, V%d // 1, 1, -1, -1", signs2)
 	n.clear(peak, 2)
@@ -140,15 +137,12 @@ func (n *neon) rotate() {
 	n.reduce(faddp, squares)
 	n.line("FMOVS F%d, peak+72(FP)", peak)
 	n.line("FMOVS F%d, squares+76(FP)", squares)
-	n.line("RET")
 }
 
 func (n *neon) round() {
 	const x, factor = quad(0), 4
 	n.function("round", 52)
-	n.line("MOVD dst_base+0(FP), R0")
-	n.line("MOVD src_base+24(FP), R1")
-	n.line("MOVD src_len+32(FP), R2")
+	n.arguments(0, "dst_base+0", "src_base+24", "src_len+32")
 	n.floatParam("factor+48", factor)
 	n.countDown("next", "R2", 16, func() {
 		n.load("R1", x)
@@ -159,17 +153,14 @@ func (n *neon) round() {
 		n.line("VUZP1 V2.B16, V0.B16, V0.B16")
 		n.line("VST1.P [V0.B16], 16(R0)")
 	})
-	n.line("RET")
 }
 
 func (n *neon) swiGLU() {
 	const divisor, up, gate, toPower, one = quad(0), quad(4), quad(28), 26, 27
 	n.function("swiGLU", 80)
-	n.line("MOVD out_base+0(FP), R0")
+	n.arguments(0, "out_base+0")
 	n.floatStride("outStride+24", "R1")
-	n.line("MOVD gate_base+32(FP), R2")
-	n.line("MOVD gate_len+40(FP), R3")
-	n.line("MOVD up_base+56(FP), R4")
+	n.arguments(2, "gate_base+32", "gate_len+40", "up_base+56")
 	exp2 := n.exp2()
 	n.constant(toPower, -math.Log2E)
 	n.constant(one, 1)
@@ -187,7 +178,6 @@ func (n *neon) swiGLU() {
 		}
 		n.line("ADD R1, R0")
 	})
-	n.line("RET")
 }
 
 // softmax takes a multiple of 16 scores.
@@ -195,8 +185,7 @@ func (n *neon) softmax() {
 	const x, highest, total, one = quad(0), 26, 27, 28
 	n.function("softmax", 24)
 	pass := func(label string, body func()) {
-		n.line("MOVD scores_base+0(FP), R0")
-		n.line("MOVD scores_len+8(FP), R1")
+		n.arguments(0, "scores_base+0", "scores_len+8")
 		n.line("MOVD R0, R2")
 		n.countDown(label, "R1", 16, func() {
 			n.load("R0", x)
@@ -227,19 +216,16 @@ func (n *neon) softmax() {
 		n.each(fmul, x, x, shared(total))
 		n.store(x, "R2")
 	})
-	n.line("RET")
 }
 
 func (n *neon) rope() {
 	const x, y, cos, sin, a, b, factor = quad(0), quad(4), quad(8), quad(12), quad(16), quad(20), 24
 	n.function("rope", 76)
-	n.line("MOVD dst_base+0(FP), R0")
-	n.line("MOVD src_base+24(FP), R1")
-	n.line("MOVD src_len+32(FP), R7")
-	n.line("MOVD turn_len+56(FP), R8")
+	n.arguments(0, "dst_base+0", "src_base+24")
+	n.arguments(7, "src_len+32", "turn_len+56")
 	n.floatParam("factor+72", factor)
 	n.label("head")
-	n.line("MOVD turn_base+48(FP), R2")
+	n.arguments(2, "turn_base+48")
 	for first := range 3 {
 		n.line("ADD R8<<1, R%d, R%d // the second half", first, first+3)
 	}
@@ -262,7 +248,6 @@ func (n *neon) rope() {
 	n.line("MOVD R4, R1")
 	n.line("SUBS R8, R7")
 	n.line("BGT head")
-	n.line("RET")
 }
 
 // gelu follows the x86 one.
