@@ -25,8 +25,6 @@ const (
 	cacheHeader  = 64
 )
 
-var errDamaged = errors.New("damaged")
-
 // cache holds the files that are made from one model's weights.
 type cache struct {
 	store  model.Store
@@ -37,24 +35,15 @@ type cache struct {
 // open maps the file with a payload of the given size, and has fill make the payload if the
 // file is missing or damaged.
 func (c cache) open(ctx context.Context, name string, size int, fill func(payload []byte) error) (mmap.MMap, error) {
-	name = filepath.Join(c.folder, name)
-	for retried := false; ; retried = true {
-		path, err := c.store.Derive(ctx, name, func(f *os.File) error { return writeCacheFile(f, size, fill) })
-		if err != nil {
-			return nil, err
-		}
-		file, err := mapCacheFile(path, size)
-		if !errors.Is(err, errDamaged) {
-			return file, err
-		}
-		if retried {
-			return nil, fmt.Errorf("%s was damaged as soon as it was written: check the disk", path)
-		}
+	var file mmap.MMap
+	build := func(f *os.File) error { return writeCacheFile(f, size, fill) }
+	_, err := c.store.DeriveVerified(ctx, filepath.Join(c.folder, name), build, func(path string) (err error) {
+		file, err = mapCacheFile(path, size)
+		return err
+	}, func(path string) {
 		c.log.Warn("a file of quantised weights is damaged, and is being made again", "file", path)
-		if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
-			return nil, err
-		}
-	}
+	})
+	return file, err
 }
 
 func writeCacheFile(f *os.File, size int, fill func([]byte) error) error {
@@ -79,7 +68,7 @@ func mapCacheFile(path string, size int) (mmap.MMap, error) {
 	}
 	defer f.Close()
 	if info, err := f.Stat(); err != nil || info.Size() == 0 { // An empty file cannot be mapped.
-		return nil, cmp.Or(err, errDamaged)
+		return nil, cmp.Or(err, model.ErrDamaged)
 	}
 	file, err := mmap.Map(f, mmap.RDONLY, 0)
 	if err != nil {
@@ -93,13 +82,13 @@ func mapCacheFile(path string, size int) (mmap.MMap, error) {
 
 func checkCacheFile(data []byte, size int) error {
 	if len(data) < cacheHeader || !bytes.HasPrefix(data, []byte(cacheMagic)) {
-		return errDamaged
+		return model.ErrDamaged
 	}
 	if version := binary.LittleEndian.Uint32(data[len(cacheMagic):]); version != cacheVersion {
 		return fmt.Errorf("format version %d is unknown to this program, which reads version %d: delete the file, and it is made again", version, cacheVersion)
 	}
 	if len(data) != cacheHeader+size || !bytes.HasPrefix(data, cacheFileHeader(data[cacheHeader:])) {
-		return errDamaged
+		return model.ErrDamaged
 	}
 	return nil
 }

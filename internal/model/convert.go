@@ -56,25 +56,10 @@ func (s Store) convert(ctx context.Context, source Source) (string, error) {
 	// llama-server calls a model by its file's name, so only the folder has the fingerprint.
 	folder, release := s.Folder(ctx, checkpoint, "gguf", converterVersion)
 	context.AfterFunc(ctx, release)
-	for retried := false; ; retried = true {
-		path, err := s.Derive(ctx, filepath.Join(folder, source.ID+"-q8_0.gguf"), func(f *os.File) error {
-			s.sayf("Converting %s to GGUF, once", source.ID)
-			return checkpoint.writeGGUF(ctx, f, source.ID)
-		})
-		if err == nil {
-			err = gguf.Verify(path)
-		}
-		if !errors.Is(err, gguf.ErrDamaged) {
-			return path, err
-		}
-		if retried {
-			return "", fmt.Errorf("%s was damaged as soon as it was written: check the disk", path)
-		}
-		s.sayf("%s is damaged, and is being made again", path)
-		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return "", err
-		}
-	}
+	return s.DeriveVerified(ctx, filepath.Join(folder, source.ID+"-q8_0.gguf"), func(f *os.File) error {
+		s.sayf("Converting %s to GGUF, once", source.ID)
+		return checkpoint.writeGGUF(ctx, f, source.ID)
+	}, gguf.Verify, func(path string) { s.sayf("%s is damaged, and is being made again", path) })
 }
 
 func (c *Checkpoint) writeGGUF(ctx context.Context, f *os.File, name string) error {

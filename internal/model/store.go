@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/fhsnode/fhsnode/internal/atomicfile"
+	"github.com/fhsnode/fhsnode/internal/model/gguf"
 	"github.com/fhsnode/fhsnode/internal/model/internal/files"
 )
 
@@ -65,6 +66,32 @@ func (s Store) dir() (string, error) {
 		return "", fmt.Errorf("no folder for converted models (%w): set XDG_CACHE_HOME", err)
 	}
 	return filepath.Join(base, "fhsnode", "models"), nil
+}
+
+// ErrDamaged means that a derived file has changed since it was written.
+var ErrDamaged = gguf.ErrDamaged
+
+// DeriveVerified is Derive for a file that verify can check. If verify returns ErrDamaged,
+// it calls remaking and builds the file once more.
+func (s Store) DeriveVerified(ctx context.Context, name string,
+	build func(*os.File) error, verify func(path string) error, remaking func(path string),
+) (string, error) {
+	for retried := false; ; retried = true {
+		path, err := s.Derive(ctx, name, build)
+		if err == nil {
+			err = verify(path)
+		}
+		if !errors.Is(err, ErrDamaged) {
+			return path, err
+		}
+		if retried {
+			return "", fmt.Errorf("%s was damaged as soon as it was written: check the disk", path)
+		}
+		remaking(path)
+		if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
+			return "", err
+		}
+	}
 }
 
 // Derive returns the path of the file called name, and has build write it if it is not there yet.

@@ -53,12 +53,10 @@ func neonSource() []byte {
 	n.mulInt8()
 	n.mulInt8Dot()
 	n.mulFloat()
-	for _, rowKernel := range []func(){n.rotate, n.round, n.swiGLU, n.softmax, n.rope} {
+	for _, rowKernel := range []func(){n.rotate, n.round, n.swiGLU, n.softmax, n.rope, n.gelu, n.layerNorm} {
 		rowKernel()
 		n.line("RET")
 	}
-	n.gelu()
-	n.layerNorm()
 	return n.Bytes()
 }
 

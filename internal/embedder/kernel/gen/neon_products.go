@@ -39,8 +39,7 @@ func (n *neon) int8Product(name string, vectors int, sum func(label string, heig
 	n.function(name, 176)
 	n.floatStride("outStride+24", "R8")
 	n.floatStride("addStride+56", "R9")
-	n.line("MOVD inStride+88(FP), R10")
-	n.line("MOVD rows+152(FP), R11")
+	n.arguments(10, "inStride+88", "rows+152")
 	n.line("MOVD $0, R13 // the column, in bytes of the weights and of the output alike")
 	atColumn := func(argument, register string) {
 		n.line("MOVD %s(FP), %s", argument, register)
@@ -51,15 +50,14 @@ func (n *neon) int8Product(name string, vectors int, sum func(label string, heig
 		n.rowPointers("in_base+64", "R10", height)
 		atColumn("panel_base+120", "R4")
 		n.line("ADD $%d, R4, R5", panelHeader)
-		n.line("MOVD depth+144(FP), R6")
-		n.line("MOVD ahead+160(FP), R7")
+		n.arguments(6, "depth+144", "ahead+160")
 		n.line("ADD R4, R7")
 		n.clear(0, 4*height)
 		sum(label, height)
 
 		atColumn("out_base+0", "R0")
 		atColumn("add_base+32", "R1")
-		n.line("MOVD scales_base+96(FP), R2")
+		n.arguments(2, "scales_base+96")
 		n.line("VLD1 (R4), %s", vectorList(columnScales, vectors))
 		for row := range height {
 			n.line("VLD1R.P 4(R2), [V%d.S4]", rowScale)

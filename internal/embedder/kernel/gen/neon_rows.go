@@ -254,10 +254,9 @@ func (n *neon) rope() {
 func (n *neon) gelu() {
 	const divisor, square, next, x, term, one = quad(0), quad(4), quad(8), quad(28), 26, 27
 	n.function("gelu", 56)
-	n.line("MOVD out_base+0(FP), R0")
+	n.arguments(0, "out_base+0")
 	n.floatStride("outStride+24", "R1")
-	n.line("MOVD in_base+32(FP), R2")
-	n.line("MOVD in_len+40(FP), R3")
+	n.arguments(2, "in_base+32", "in_len+40")
 	exp2 := n.exp2()
 	n.constant(one, 1)
 	for i, value := range geluTerms { // The vector registers are all taken.
@@ -286,20 +285,16 @@ func (n *neon) gelu() {
 		}
 		n.line("ADD R1, R0")
 	})
-	n.line("RET")
 }
 
 func (n *neon) layerNorm() {
 	const x, first, second, sums, mean, variance, factor, share = quad(0), quad(4), quad(8), quad(12), 16, 17, 18, 19
 	n.function("layerNorm", 108)
-	n.line("MOVD bias_base+24(FP), R3")
-	n.line("MOVD gain_base+48(FP), R4")
-	n.line("MOVD shift_base+72(FP), R5")
+	n.arguments(3, "bias_base+24", "gain_base+48", "shift_base+72")
 	n.floatParam("share+96", share)
 	n.floatParam("epsilon+100", factor)
 	sweep := func(label string, result quad, body func()) {
-		n.line("MOVD x_base+0(FP), R0")
-		n.line("MOVD x_len+8(FP), R1")
+		n.arguments(0, "x_base+0", "x_len+8")
 		n.line("MOVD R0, R2")
 		n.clear(int(sums), 4)
 		n.countDown(label, "R1", 16, func() {
@@ -337,5 +332,4 @@ func (n *neon) layerNorm() {
 		n.each(fmla, second, x, first)
 	})
 	n.line("FMOVS F%d, variance+104(FP)", variance)
-	n.line("RET")
 }

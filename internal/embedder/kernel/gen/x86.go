@@ -136,8 +136,12 @@ func countDown(label string, count reg.Register, step int, body func()) {
 	JG(LabelRef(label))
 }
 
-func finish() {
+// finish returns from a function with the first lane of each result.
+func finish(results ...vec) {
 	VZEROUPPER()
+	for i, result := range results {
+		Store(result.AsX(), ReturnIndex(i))
+	}
 	RET()
 }
 

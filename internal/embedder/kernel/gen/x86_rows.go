@@ -86,10 +86,7 @@ func (s isa) rotate() {
 	})
 	s.reduce(peak, VMAXPS)
 	s.reduce(squares, VADDPS)
-	VZEROUPPER()
-	Store(peak.AsX(), Return("peak"))
-	Store(squares.AsX(), Return("squares"))
-	RET()
+	finish(peak, squares)
 }
 
 // butterflies is a Hadamard transform across vectors.
@@ -132,9 +129,7 @@ func (s isa) spread() {
 		parts.advance(s.bytes())
 	})
 	s.reduce(peak, VMAXPS)
-	VZEROUPPER()
-	Store(peak.AsX(), Return("peak"))
-	RET()
+	finish(peak)
 }
 
 // groupSquares finds the largest sum of squares among the groups of a narrow product.
@@ -153,9 +148,7 @@ func (s isa) groupSquares() {
 		advance(x, 16*groupSteps)
 	})
 	s.reduce(largest, VMAXPS)
-	VZEROUPPER()
-	Store(largest.AsX(), ReturnIndex(0))
-	RET()
+	finish(largest)
 }
 
 // dwordOrder undoes the order that packing four vectors leaves, since it works within 128 bits.
@@ -359,7 +352,5 @@ func (s isa) layerNorm() {
 		VMULPS(factor, x, x)
 		VFMADD213PS(at("shift"), s.load(at("gain")), x)
 	}, "gain", "shift")
-	VZEROUPPER()
-	Store(variance.AsX(), Return("variance"))
-	RET()
+	finish(variance)
 }
