@@ -449,3 +449,15 @@ func TestAStarsTextStaysOutOfHeaders(t *testing.T) {
 		}
 	})
 }
+
+func TestMessagesAreServedByAStarThatTakesNoOptions(t *testing.T) {
+	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
+		provider, gateway := swarm.Add(node.Config{Service: missiontest.NewStar(missiontest.Echo)}), swarm.Add(node.Config{})
+		gateway.AwaitPeers(t, provider)
+		s, limited := simulation{t: t, mux: handlerOf(t, gateway)}, `{`+hello+`,"max_tokens":1024}`
+		if leftOut := s.expect(messagesPath, limited, 200, "Hi").Header().Get("X-FHS-Left-Out"); leftOut != "max_tokens" {
+			t.Errorf("left out %q", leftOut)
+		}
+		s.expect(chatPath, limited, 400, "max_tokens") // There the limit is the client's own choice.
+	})
+}

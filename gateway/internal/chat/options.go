@@ -188,10 +188,14 @@ func refuseSeveral(_ *Request, value body.Value) {
 	}
 }
 
-// leaveOutTuning drops the tuning options that none of the model's Stars has.
+// leaveOutTuning drops the tuning options that none of the model's Stars has. A compulsory max_tokens
+// counts as one, since otherwise such Stars could serve no request of that API.
 func (q *Request) leaveOutTuning(stars func() []beacon.Peer, record *reply.Record) {
-	options := q.Options.ProtoReflect()
-	for _, name := range tuningOptions {
+	options, names := q.Options.ProtoReflect(), tuningOptions
+	if q.MaxTokensIsCompulsory {
+		names = slices.Concat(names, []string{"max_tokens"})
+	}
+	for _, name := range names {
 		field := q.optionField(name)
 		if options.Has(field) && len(stars()) > 0 && !anyOffers(stars(), proto.OptionCapability(name)) {
 			options.Clear(field)

@@ -29,6 +29,8 @@ const (
 type Request struct {
 	*proto.ChatRequestMessage
 	Stream bool
+	// MaxTokensIsCompulsory is true in an API whose clients must send a limit, even if they want none.
+	MaxTokensIsCompulsory bool
 
 	// asker tells apart conversations that start alike. It does not leave the gateway.
 	asker string

@@ -14,7 +14,6 @@ import (
 	"github.com/fhsnode/fhsnode/gateway/internal/body"
 	"github.com/fhsnode/fhsnode/gateway/internal/catalog"
 	"github.com/fhsnode/fhsnode/gateway/internal/reply"
-	"github.com/fhsnode/fhsnode/proto"
 )
 
 // maxInputs is OpenAI's own limit, to which its clients' users already keep.
@@ -41,12 +40,7 @@ func (s *Service) Routes() map[string]reply.Handler {
 
 // Embed gives a vector for each text, and counts their tokens if the Satellites do. dimensions may be zero.
 // With truncate, a text that is longer than the model's window is cut, instead of windowed or refused.
-func (s *Service) Embed(ctx context.Context, model string, dimensions int, texts []string, truncate bool) ([][]float32, int, error) {
-	result, err := s.embed(ctx, model, dimensions, texts, truncate)
-	return result.Vectors, result.Tokens, err
-}
-
-func (s *Service) embed(ctx context.Context, model string, dimensions int, texts []string, truncate bool) (fleet.Result, error) {
+func (s *Service) Embed(ctx context.Context, model string, dimensions int, texts []string, truncate bool) (fleet.Result, error) {
 	model = s.catalog.Resolve(model)
 	if model == "" || model == catalog.Auto {
 		return fleet.Result{}, reply.Invalid("model", "must name a model of /v1/models: vectors of different models cannot be compared")
@@ -87,17 +81,6 @@ func (s *Service) explain(model string, err error) error {
 type usage struct {
 	PromptTokens int `json:"prompt_tokens"`
 	TotalTokens  int `json:"total_tokens"`
-}
-
-// recordWork names the Satellites in the reply's header and in the log, and returns the reply's usage.
-func recordWork(w http.ResponseWriter, tokens int, satellites ...proto.DID) usage {
-	record := reply.RecordOf(w)
-	record.PromptTokens = tokens
-	for _, did := range satellites {
-		w.Header().Add(reply.HeaderProvider, string(did))
-		record.Provider = did
-	}
-	return usage{tokens, tokens}
 }
 
 func badInput(index int, cause error) error {
@@ -162,7 +145,7 @@ func (s *Service) serveEmbeddings(w http.ResponseWriter, r *http.Request) error 
 		return err
 	}
 	reply.RecordOf(w).Model = model
-	result, err := s.embed(r.Context(), model, dimensions, texts, truncate)
+	result, err := s.Embed(r.Context(), model, dimensions, texts, truncate)
 	if err != nil {
 		return err
 	}
@@ -173,7 +156,8 @@ func (s *Service) serveEmbeddings(w http.ResponseWriter, r *http.Request) error 
 			list.Data[i].Embedding = space.Vector(vector)
 		}
 	}
-	list.Usage = recordWork(w, result.Tokens, result.Satellites...)
+	list.Usage = usage{result.Tokens, result.Tokens}
+	reply.RecordOf(w).CreditSatellites(result.Tokens, result.Satellites...)
 	reply.JSON(w, http.StatusOK, list)
 	return nil
 }

@@ -110,7 +110,8 @@ func (s *Service) serveRerank(w http.ResponseWriter, r *http.Request) error {
 	}
 	slices.SortStableFunc(ranked.Results, func(a, b rankedDocument) int { return cmp.Compare(scored.Scores[b.Index], scored.Scores[a.Index]) })
 	ranked.Results = ranked.Results[:min(len(ranked.Results), cmp.Or(top, maxDocuments))]
-	ranked.Usage, ranked.Meta.Tokens.Input = recordWork(w, scored.Tokens, satellite), scored.Tokens
+	ranked.Usage, ranked.Meta.Tokens.Input = usage{scored.Tokens, scored.Tokens}, scored.Tokens
+	record.CreditSatellites(scored.Tokens, satellite)
 	reply.JSON(w, http.StatusOK, ranked)
 	return nil
 }

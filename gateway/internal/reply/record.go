@@ -46,6 +46,15 @@ func (r *Record) WriteHeader(status int) {
 // Unwrap lets an http.ResponseController flush.
 func (r *Record) Unwrap() http.ResponseWriter { return r.ResponseWriter }
 
+// CreditSatellites names the Satellites that read the tokens, in the reply's header and in the record.
+func (r *Record) CreditSatellites(tokens int, satellites ...proto.DID) {
+	r.PromptTokens = tokens
+	for _, did := range satellites {
+		r.Header().Add(HeaderProvider, string(did))
+		r.Provider = did
+	}
+}
+
 var unfitForAName = regexp.MustCompile(`[^\w.-]`)
 
 // LeaveOut names a field in the reply's header and in the record.

@@ -35,6 +35,7 @@ func Routes(service *chat.Service) map[string]reply.Handler {
 }
 
 func parse(q *chat.Request, fields *body.Object) {
+	q.MaxTokensIsCompulsory = true
 	if system := fields.Get("system"); system.Asks() {
 		q.AddMessage("system").AddContent(system, addBlock)
 	}

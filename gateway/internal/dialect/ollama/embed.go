@@ -41,13 +41,14 @@ func (a api) embedField(w http.ResponseWriter, r *http.Request, name string) (*e
 		_, err = a.find(result.Model)
 		return result, err
 	}
-	result.Embeddings, result.PromptEvalCount, err = a.embedder.Embed(r.Context(), result.Model, dimensions, texts, truncate)
+	embedded, err := a.embedder.Embed(r.Context(), result.Model, dimensions, texts, truncate)
 	// Ollama cuts a long input by default. Most Satellites can read it whole, so it is cut only if they refuse it.
 	if refusal, ok := errors.AsType[*reply.Error](err); ok && mayTruncate && strings.HasPrefix(refusal.Param, "input[") {
 		reply.RecordOf(w).LeaveOut(name + ".overflow")
-		result.Embeddings, result.PromptEvalCount, err = a.embedder.Embed(r.Context(), result.Model, dimensions, texts, true)
+		embedded, err = a.embedder.Embed(r.Context(), result.Model, dimensions, texts, true)
 	}
-	result.TotalDuration, reply.RecordOf(w).PromptTokens = time.Since(began), result.PromptEvalCount
+	result.Embeddings, result.PromptEvalCount, result.TotalDuration = embedded.Vectors, embedded.Tokens, time.Since(began)
+	reply.RecordOf(w).CreditSatellites(embedded.Tokens, embedded.Satellites...)
 	return result, err
 }
 

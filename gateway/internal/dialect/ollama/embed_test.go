@@ -7,17 +7,19 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fhsnode/fhsnode/fleet"
 	"github.com/fhsnode/fhsnode/gateway/internal/reply"
+	"github.com/fhsnode/fhsnode/proto"
 )
 
 // shortEmbedder refuses a text of more than three bytes, unless it may cut it.
 type shortEmbedder struct{}
 
-func (shortEmbedder) Embed(_ context.Context, _ string, _ int, texts []string, truncate bool) ([][]float32, int, error) {
+func (shortEmbedder) Embed(_ context.Context, _ string, _ int, texts []string, truncate bool) (fleet.Result, error) {
 	if len(texts[0]) > 3 && !truncate {
-		return nil, 0, reply.Invalid("input[0]", "is too long")
+		return fleet.Result{}, reply.Invalid("input[0]", "is too long")
 	}
-	return [][]float32{{1}}, 1, nil
+	return fleet.Result{Vectors: [][]float32{{1}}, Tokens: 1, Satellites: []proto.DID{"did:key:one"}}, nil
 }
 
 func TestAnInputIsCutOnlyIfItMustBeAndMayBe(t *testing.T) {
@@ -31,5 +33,13 @@ func TestAnInputIsCutOnlyIfItMustBeAndMayBe(t *testing.T) {
 		if got += recorder.Header().Get(reply.HeaderLeftOut); got != want {
 			t.Errorf("%s: %s", fields, got)
 		}
+	}
+}
+
+func TestEmbeddingsNameTheirSatellite(t *testing.T) {
+	record := &reply.Record{ResponseWriter: httptest.NewRecorder()}
+	err := api{embedder: shortEmbedder{}}.embed(record, httptest.NewRequest(http.MethodPost, "/", strings.NewReader(`{"model":"m","input":"a"}`)))
+	if header := record.Header().Get(reply.HeaderProvider); err != nil || header != "did:key:one" || record.Provider != "did:key:one" {
+		t.Errorf("the header names %q and the log %q: %v", header, record.Provider, err)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fhsnode/fhsnode/fleet"
 	"github.com/fhsnode/fhsnode/gateway/internal/body"
 	"github.com/fhsnode/fhsnode/gateway/internal/chat"
 	"github.com/fhsnode/fhsnode/gateway/internal/reply"
@@ -19,7 +20,7 @@ import (
 
 // Embedder gives a vector for each text, and counts their tokens. dimensions may be zero.
 type Embedder interface {
-	Embed(ctx context.Context, model string, dimensions int, texts []string, truncate bool) (vectors [][]float32, tokens int, err error)
+	Embed(ctx context.Context, model string, dimensions int, texts []string, truncate bool) (fleet.Result, error)
 }
 
 type api struct {
