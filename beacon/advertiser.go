@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/fhsnode/fhsnode/internal/wake"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -65,7 +66,7 @@ func (a *Advertiser) set(flag *bool) {
 	a.mu.Lock()
 	*flag = true
 	a.mu.Unlock()
-	signal(a.wake)
+	wake.Signal(a.wake)
 }
 
 // Run advertises until ctx ends, and then withdraws.

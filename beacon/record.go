@@ -8,6 +8,7 @@ import (
 	pb "google.golang.org/protobuf/proto"
 
 	"github.com/fhsnode/fhsnode/internal/backoff"
+	"github.com/fhsnode/fhsnode/internal/wake"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -80,17 +81,10 @@ func NewRecorder(source Source, put func(context.Context, *proto.DhtBeaconRecord
 }
 
 // Changed says that the node's Profile or addresses may have changed.
-func (r *Recorder) Changed() { signal(r.changed) }
+func (r *Recorder) Changed() { wake.Signal(r.changed) }
 
 // Joined says that the node has reached a peer that may not hold its record.
-func (r *Recorder) Joined() { signal(r.joined) }
-
-func signal(channel chan<- struct{}) {
-	select {
-	case channel <- struct{}{}:
-	default:
-	}
-}
+func (r *Recorder) Joined() { wake.Signal(r.joined) }
 
 // Run publishes the record until ctx ends.
 func (r *Recorder) Run(ctx context.Context) {

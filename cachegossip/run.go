@@ -12,6 +12,7 @@ import (
 
 	"github.com/fhsnode/fhsnode/cachegossip/internal/pb"
 	"github.com/fhsnode/fhsnode/cachegossip/internal/spread"
+	"github.com/fhsnode/fhsnode/internal/wake"
 )
 
 const (
@@ -63,15 +64,14 @@ func (c *Cache) Run(ctx context.Context, network Network) error {
 }
 
 func (c *Cache) maintain(ctx context.Context) {
-	sweep := time.NewTicker(sweepInterval)
-	defer sweep.Stop()
+	sweep := time.Tick(sweepInterval)
 	var flushDue <-chan time.Time
 	started := time.Now()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case now := <-sweep.C:
+		case now := <-sweep:
 			c.sweep(now, now.Sub(started) > clockGrace)
 		case <-c.dirty:
 			if flushDue == nil {
@@ -105,12 +105,7 @@ func (c *Cache) sweep(now time.Time, clockSet bool) {
 	}
 }
 
-func (c *Cache) markDirty() {
-	select {
-	case c.dirty <- struct{}{}:
-	default:
-	}
-}
+func (c *Cache) markDirty() { wake.Signal(c.dirty) }
 
 func (c *Cache) flush() error {
 	err := c.store.Flush()

@@ -17,6 +17,7 @@ import (
 
 	"github.com/fhsnode/fhsnode/embedsat/wire"
 	"github.com/fhsnode/fhsnode/fleet/ledger"
+	"github.com/fhsnode/fhsnode/internal/wake"
 )
 
 // tick is how often deadlines are looked at while there is work.
@@ -72,12 +73,7 @@ func (p *Pool) update(event func(now time.Time)) {
 }
 
 // Wake tells the pool that items were added to its queue, or are no longer needed.
-func (p *Pool) Wake() {
-	select {
-	case p.wake <- struct{}{}:
-	default:
-	}
-}
+func (p *Pool) Wake() { wake.Signal(p.wake) }
 
 // WorkFor reports whether work may come to a worker soon, and gives the reason if it gets none at all.
 func (p *Pool) WorkFor(id string) (likely bool, reason string) {

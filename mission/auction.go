@@ -120,13 +120,12 @@ func (a *auction) collect(ctx context.Context, deadline time.Time) error {
 }
 
 func (a *auction) wait(ctx context.Context, limit time.Duration, enough func() bool) error {
-	timer := time.NewTimer(limit)
-	defer timer.Stop()
+	timeout := time.After(limit)
 	for !enough() {
 		select {
 		case bid := <-a.inbox:
 			a.take(bid)
-		case <-timer.C:
+		case <-timeout:
 			return nil
 		case <-ctx.Done():
 			return context.Cause(ctx)

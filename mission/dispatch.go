@@ -10,6 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/fhsnode/fhsnode/beacon"
+	"github.com/fhsnode/fhsnode/internal/wake"
 	"github.com/fhsnode/fhsnode/mission/internal/planner"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -82,12 +83,7 @@ func (c *Caller) dispatch(ctx context.Context, t terms, run func(*attempt) error
 	}
 }
 
-func (d *dispatch) notify() {
-	select {
-	case d.wake <- struct{}{}:
-	default:
-	}
-}
+func (d *dispatch) notify() { wake.Signal(d.wake) }
 
 func (d *dispatch) close() {
 	if d.auction != nil {

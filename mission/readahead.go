@@ -4,6 +4,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/fhsnode/fhsnode/internal/wake"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -23,10 +24,7 @@ func readAhead(produce func(add func(*proto.ChatDeltaMessage)) error, consume fu
 			waiting.WriteString(delta.Delta)
 			waitingDetails.Add(delta.Details)
 			mu.Unlock()
-			select {
-			case added <- struct{}{}:
-			default:
-			}
+			wake.Signal(added)
 		})
 	}()
 	for range added {

@@ -9,6 +9,8 @@ import (
 	"math"
 	"sync"
 	"time"
+
+	"github.com/fhsnode/fhsnode/internal/wake"
 )
 
 const (
@@ -68,10 +70,7 @@ func (p *Pulse) change(apply func()) {
 	p.mu.Lock()
 	apply()
 	p.mu.Unlock()
-	select {
-	case p.wake <- struct{}{}:
-	default:
-	}
+	wake.Signal(p.wake)
 }
 
 // Run pings, answers pings and watches the lease. It returns nil when ctx ends.

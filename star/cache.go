@@ -8,6 +8,7 @@ import (
 
 	"github.com/fhsnode/fhsnode/cachegossip"
 	"github.com/fhsnode/fhsnode/internal/engine/chat"
+	"github.com/fhsnode/fhsnode/internal/wake"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -237,7 +238,7 @@ func (c *cachedChat) attest(ctx context.Context, answer chat.Answer) (attested c
 	// Another model may have taken the engine's place since the last check; PARIS vouches only for the old one.
 	now, err := c.backend.Rediscover(ctx)
 	if err != nil || now.Identity != c.backend.Identity || now.Process != c.backend.Process || !now.Loaded {
-		signal(c.star.recheck)
+		wake.Signal(c.star.recheck)
 		return attested, refusedEngineChanged
 	}
 	tokens, err := c.backend.Tokenize(ctx, answer.Text)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/fhsnode/fhsnode/internal/engine"
 	"github.com/fhsnode/fhsnode/internal/engine/chat"
+	"github.com/fhsnode/fhsnode/internal/wake"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -127,7 +128,7 @@ func (x *exchange) generate(ctx context.Context) (chat.Answer, error) {
 		return answer, x.explain(ctx, err)
 	}
 	if x.star.failures.Swap(0) >= failuresToWarn || !x.backend.Loaded && x.backend.Kind != chat.Generic {
-		signal(x.star.recheck) // The model is loaded now, and so its context can be learnt.
+		wake.Signal(x.star.recheck) // The model is loaded now, and so its context can be learnt.
 	}
 	return answer, nil
 }
@@ -158,7 +159,7 @@ func (x *exchange) explain(ctx context.Context, err error) error {
 	x.star.lastFailure.Store(failure)
 	x.star.failures.Add(1)
 	// Only a check marks the engine down, or a caller could do so with a request that it chokes on.
-	signal(x.star.recheck)
+	wake.Signal(x.star.recheck)
 	return explained
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fhsnode/fhsnode/internal/engine/enginetest"
+	"github.com/fhsnode/fhsnode/internal/wake"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -64,7 +65,7 @@ func (r *rig) record(status mission.Status) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.statuses = append(r.statuses, status)
-	signal(r.changed)
+	wake.Signal(r.changed)
 }
 
 func (r *rig) Write(line []byte) (int, error) {

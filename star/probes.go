@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/fhsnode/fhsnode/internal/engine/chat"
+	"github.com/fhsnode/fhsnode/internal/wake"
 )
 
 // newBackend carries over from previous, which may be nil, all that still holds for the model.
@@ -48,9 +49,9 @@ func (w *watcher) startProbes(b *backend) {
 		} else {
 			log.Info("the model did not call a tool when offered one, so tool calling is not declared")
 		}
-		signal(w.probed)
+		wake.Signal(w.probed)
 	})
-	b.readsImages.start(ctx, &w.probes, b.ProbeImages, func(bool) { signal(w.probed) })
+	b.readsImages.start(ctx, &w.probes, b.ProbeImages, func(bool) { wake.Signal(w.probed) })
 	if w.star.cache.Load().Cache == nil || !b.Kind.CanTokenize() {
 		return
 	}

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/fhsnode/fhsnode/internal/engine"
+	"github.com/fhsnode/fhsnode/internal/wake"
 	"github.com/fhsnode/fhsnode/mission"
 )
 
@@ -65,7 +66,7 @@ func New(config Config) (*Star, error) {
 // SetCache replaces Config.Cache and Config.CacheMembersOnly for later missions. A nil cache turns it off.
 func (s *Star) SetCache(cache Cache, membersOnly bool) {
 	s.cache.Store(&cacheSetting{cache, membersOnly})
-	signal(s.recheck)
+	wake.Signal(s.recheck)
 }
 
 // Run finds, runs or watches the engine until ctx ends, and reports what the Star can do whenever that changes.

@@ -257,11 +257,3 @@ func (w *watcher) withdraw() {
 		}
 	}
 }
-
-// signal wakes the channel's reader, unless that is due already.
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
-}

@@ -17,6 +17,7 @@ import (
 	"github.com/fhsnode/fhsnode/cmd/fhsnode/internal/doctor"
 	"github.com/fhsnode/fhsnode/internal/atomicfile"
 	"github.com/fhsnode/fhsnode/internal/backoff"
+	"github.com/fhsnode/fhsnode/internal/wake"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -102,10 +103,7 @@ func (a *assembly) followToken() error {
 	}
 	if token.ID() != before {
 		a.introduce()
-		select {
-		case a.swarmChanges <- struct{}{}:
-		default:
-		}
+		wake.Signal(a.swarmChanges)
 	}
 	return nil
 }

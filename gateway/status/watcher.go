@@ -58,13 +58,12 @@ func (w *watcher) seen() map[proto.DID]sighting {
 func (w *watcher) run(ctx context.Context) {
 	var questions sync.WaitGroup
 	defer questions.Wait()
-	ticker := time.NewTicker(refreshInterval)
-	defer ticker.Stop()
+	ticker := time.Tick(refreshInterval)
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-ticker:
 		}
 		for did, target := range w.due() {
 			questions.Go(func() {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"sync"
+
+	"github.com/fhsnode/fhsnode/internal/wake"
 )
 
 // request is one call of Embed or Score. Once it is queued, only the serving goroutine changes it.
@@ -53,10 +55,7 @@ func (q *queue) add(r *request) {
 	q.mu.Lock()
 	q.requests = append(q.requests, r)
 	q.mu.Unlock()
-	select {
-	case q.added <- struct{}{}:
-	default:
-	}
+	wake.Signal(q.added)
 }
 
 // batch is the items of one forward pass, and the requests that they came from.

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/fhsnode/fhsnode/internal/backoff"
+	"github.com/fhsnode/fhsnode/internal/wake"
 )
 
 const (
@@ -121,10 +122,7 @@ func (s *Server) setAddress(address *string) {
 		return
 	}
 	s.client.Close()
-	select {
-	case s.changes <- struct{}{}:
-	default:
-	}
+	wake.Signal(s.changes)
 }
 
 // dial reaches only a process that is ready: the port of a dead one may now be a stranger's.

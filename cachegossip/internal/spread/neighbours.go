@@ -71,14 +71,13 @@ func newNeighbours(config Config, inTopic func() []peer.ID) *neighbours {
 }
 
 func (n *neighbours) run(ctx context.Context) {
-	ticker := time.NewTicker(planInterval)
-	defer ticker.Stop()
+	ticker := time.Tick(planInterval)
 	n.choose()
 	for ctx.Err() == nil {
 		n.startDue(ctx)
 		select {
 		case <-ctx.Done():
-		case <-ticker.C:
+		case <-ticker:
 			n.choose()
 		case done := <-n.outcomes:
 			n.finish(done)

@@ -82,8 +82,7 @@ func (d *Dialer) runLANRound(ctx context.Context, service string) error {
 	})
 	// A peer is reported once a round, perhaps while it cannot be dialled yet.
 	found, _ := simplelru.NewLRU[peer.ID, peer.AddrInfo](maxBackgroundDials, nil) // It fails only for a size below one.
-	retry := time.NewTicker(lanRetry)
-	defer retry.Stop()
+	retry := time.Tick(lanRetry)
 	for reports := (<-chan *zeroconf.ServiceEntry)(entries); ; {
 		select {
 		case <-ended:
@@ -98,7 +97,7 @@ func (d *Dialer) runLANRound(ctx context.Context, service string) error {
 				d.Later(info)
 				d.probeIfMoved(info)
 			}
-		case <-retry.C:
+		case <-retry:
 			for _, info := range found.Values() {
 				d.Later(info)
 			}

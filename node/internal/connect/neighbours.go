@@ -45,8 +45,7 @@ type Neighbours struct {
 
 // Run works until ctx ends, and then saves the known peers.
 func (n *Neighbours) Run(ctx context.Context) {
-	upkeep := time.NewTicker(task.Jitter(upkeepInterval))
-	defer upkeep.Stop()
+	upkeep := time.Tick(task.Jitter(upkeepInterval))
 	var silent map[peer.ID]time.Time
 	for ctx.Err() == nil {
 		changed, peers := n.Roster.Changed(), n.Roster.Peers()
@@ -57,7 +56,7 @@ func (n *Neighbours) Run(ctx context.Context) {
 		case <-ctx.Done():
 		case <-changed:
 			backoff.Sleep(ctx, min(time.Duration(len(peers))*10*time.Millisecond, time.Second)) // Adverts come in bursts.
-		case <-upkeep.C:
+		case <-upkeep:
 			n.DialKnown()
 			n.dialMembersRelays(peers)
 			silent = n.dropSilentPeers(silent)

@@ -12,6 +12,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/fhsnode/fhsnode/internal/wake"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -31,10 +32,7 @@ func (s *session) call(ctx context.Context, name string, arguments *proto.Dynami
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return nil, errDown // Or the caller has left, and hears nothing.
 	}
-	select {
-	case s.recheck <- struct{}{}:
-	default:
-	}
+	wake.Signal(s.recheck)
 	// The error itself may hold the URL or the arguments, so it goes to neither the caller nor the log.
 	if ctx.Err() != nil {
 		return nil, proto.Errorf(proto.UpstreamTimeout, "the tool took more than %s", s.timeout)
