@@ -88,7 +88,7 @@ func (s Status) offersAll(required []string) bool {
 }
 
 func (s Status) hasModel(wanted string) bool {
-	return anyModel(wanted) || findModel(s.Models, wanted) != ""
+	return anyModel(wanted) || modelFor(s.Models, wanted).GetId() != ""
 }
 
 const autoModel = "auto"
@@ -107,8 +107,4 @@ func modelFor(models []*proto.ModelDescriptor, wanted string) *proto.ModelDescri
 		return nil
 	}
 	return models[i]
-}
-
-func findModel(models []*proto.ModelDescriptor, wanted string) (id string) {
-	return modelFor(models, wanted).GetId()
 }

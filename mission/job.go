@@ -144,7 +144,7 @@ func (j *job) admit() error {
 	if !p.live.Take(j.link.peer, 1) {
 		return errOverloaded
 	}
-	j.wants.model = findModel(p.status.Models, j.request.GetChatRequest().GetModel())
+	j.wants.model = modelFor(p.status.Models, j.request.GetChatRequest().GetModel()).GetId()
 	j.wants.modelSlots = p.status.ModelDetails[j.wants.model].Slots
 	j.info, p.unanswered[j] = p.ledger.begin(j.id, j.missionType, j.link.peer), struct{}{}
 	return nil
@@ -181,7 +181,7 @@ func (j *job) work() (final pb.Message, failure error) {
 func (j *job) chat(status Status) (pb.Message, error) {
 	request := j.request.GetChatRequest()
 	if !status.hasModel(request.Model) {
-		return nil, proto.Errorf(proto.UnsupportedCapability, "this Star serves the model %q, not %.80q", findModel(status.Models, ""), request.Model)
+		return nil, proto.Errorf(proto.UnsupportedCapability, "this Star serves the model %q, not %.80q", modelFor(status.Models, "").GetId(), request.Model)
 	}
 	var completed *proto.ChatCompletedMessage
 	service, _ := j.provider.config.Service.(ChatService)

@@ -170,7 +170,7 @@ func (p *Provider) setStatus(status Status) {
 	switch {
 	case status.Ready && !before.Ready:
 		log := p.config.Log
-		if model := findModel(status.Models, ""); model != "" {
+		if model := modelFor(status.Models, "").GetId(); model != "" {
 			log = log.With("model", model)
 		}
 		log.Info("ready for missions", "slots", status.Slots)
@@ -287,7 +287,7 @@ func (p *Provider) bidFor(offer *proto.MissionOfferMessage, now time.Time) *prot
 	}
 	return &proto.MissionBidMessage{
 		MissionId: offer.MissionId, ProviderDid: string(p.config.Identity.DID()), ProviderType: p.providerType.Label(),
-		OfferedCapabilities: offered, OfferedModel: findModel(status.Models, offer.PreferredModel),
+		OfferedCapabilities: offered, OfferedModel: modelFor(status.Models, offer.PreferredModel).GetId(),
 		ReputationScore: declaredReputation, TrustLevel: proto.TrustCommunity,
 		EstimatedLatencyMs: int32(min(p.expectedLatency(), time.Hour).Milliseconds()) + 1, Timestamp: now.UnixMilli(),
 	}

@@ -1,6 +1,7 @@
 package mission
 
 import (
+	"cmp"
 	"strings"
 	"sync"
 
@@ -36,8 +37,5 @@ func readAhead(produce func(add func(*proto.ChatDeltaMessage)) error, consume fu
 			consumeErr = consume(text, details)
 		}
 	}
-	if consumeErr != nil {
-		return consumeErr
-	}
-	return produceErr
+	return cmp.Or(consumeErr, produceErr)
 }

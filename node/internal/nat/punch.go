@@ -41,10 +41,8 @@ func (t *Traversal) logRoute(_ network.Network, conn network.Conn) {
 // relayTo returns the relay that carries a connection to the peer, or "".
 func (t *Traversal) relayTo(id peer.ID) peer.ID {
 	for _, conn := range t.host.Network().ConnsToPeer(id) {
-		if addr := conn.RemoteMultiaddr(); address.IsRelayed(addr) {
-			text, _ := addr.ValueForProtocol(multiaddr.P_P2P)
-			relay, _ := peer.Decode(text)
-			return relay
+		if relay, relayed := address.RelayOf(conn.RemoteMultiaddr()); relayed {
+			return relay.ID
 		}
 	}
 	return ""
