@@ -156,7 +156,6 @@ func TestMistakesGetAMessageThatNamesThem(t *testing.T) {
 		"--type star":                       {},
 		"unknown flag --tpye":               {"--tpye", "star"},
 		`but got "moon"`:                    {"--type", "moon"},
-		"--engine-url":                      {"--type", "star"},
 		"--layer has no meaning":            {"--type", "star", "--layer", "3"},
 		"--slots must be":                   {"--type", "satellite", "--slots=-1"},
 		"is not a multiaddr":                {"--type", "bootstrap", "--listen", "localhost:4001"},

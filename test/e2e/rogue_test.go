@@ -29,6 +29,7 @@ import (
 
 	"github.com/fhsnode/fhsnode/internal/backoff"
 	"github.com/fhsnode/fhsnode/mission"
+	"github.com/fhsnode/fhsnode/mission/missiontest"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -168,7 +169,21 @@ func newBidWatch(s *siege) *bidWatch {
 	eventually(s, "the Star's gossip", heard.Load)
 	w.gossip = w.open(s.Context(), pubsub.GossipSubID_v11)
 	w.send(s, &pubsubpb.RPC{Subscriptions: []*pubsubpb.RPC_SubOpts{{Subscribe: new(true), Topicid: new(proto.TopicBid)}}})
+	w.runMission(s)
 	return w
+}
+
+// runMission makes the peer one that the Star has served. Under a flood, nothing else tells it from a made-up DID.
+func (w *bidWatch) runMission(s *siege) {
+	request := missiontest.Question("before the flood")
+	request.MissionId = w.mustGetBid(s)
+	assignment, _ := w.Seal(&proto.MissionAssignMessage{
+		MissionId: request.MissionId, NavigatorDid: string(w.DID()), AssignedProvider: s.star.did(), Timestamp: time.Now().UnixMilli(),
+	})
+	w.send(s, gossipBy(w.Identity, proto.TopicAssign, assignment))
+	chats := s.engine.Chats()
+	w.open(s.Context(), proto.StreamProtocol, w.hello(), w.frame(request))
+	eventually(s, "the first mission", func() bool { return s.engine.Chats() > chats })
 }
 
 func (w *bidWatch) send(tb testing.TB, rpc *pubsubpb.RPC) {
@@ -177,7 +192,7 @@ func (w *bidWatch) send(tb testing.TB, rpc *pubsubpb.RPC) {
 	}
 }
 
-func (w *bidWatch) mustGetBid(tb testing.TB) {
+func (w *bidWatch) mustGetBid(tb testing.TB) (missionID string) {
 	const deadline = 30 * time.Second
 	offer := newOffer(w.Identity)
 	offer.BidDeadlineMs = deadline.Milliseconds()
@@ -187,6 +202,7 @@ func (w *bidWatch) mustGetBid(tb testing.TB) {
 	if !backoff.Until(tb.Context(), deadline, func() bool { return w.wanted.Load() == nil }) {
 		tb.Error("an honest offer got no bid")
 	}
+	return offer.MissionId
 }
 
 func gossipBy(author *proto.Identity, topic string, data []byte) *pubsubpb.RPC {

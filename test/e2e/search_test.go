@@ -29,7 +29,7 @@ func TestSearchAndAskFindThePassagesOfAFolder(t *testing.T) {
 		"photo.jpg": "\xff\xd8",
 	})
 	m.fails("--kb-open", "--type", "satellite", "--kb", notes, "--listen", "/ip4/127.0.0.1/tcp/0/ws")
-	m.output("invite")
+	m.inviteOnLoopback(t)
 	satellite := m.node("satellite", "--kb", notes)
 	satellite.await(`skipping.*photo\.jpg`)
 	if found := m.output("search", "--top", "1", "¿Cómo reinicio la calefacción?"); !strings.HasPrefix(found, "house.md:4 ") || strings.ContainsAny(found, "\x1b") || strings.Contains(found, "roses") {
