@@ -23,7 +23,8 @@ const (
 	maxBidders   = 256
 )
 
-// auction finds the providers of one mission, the best first. Only inbox is shared with other goroutines.
+// auction finds the providers of one mission, the best first. Other goroutines send to inbox, and
+// read terms under the caller's lock.
 type auction struct {
 	caller *Caller
 	terms  terms

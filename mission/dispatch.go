@@ -310,7 +310,9 @@ func (d *dispatch) offer(ctx context.Context, only proto.DID, deadline time.Time
 	if d.auction == nil {
 		d.auction = d.caller.newAuction(d.terms)
 	}
+	d.caller.mu.Lock() // A late bid for an earlier offer may be reading the terms.
 	d.auction.terms.Prefer = cmp.Or(only, d.terms.Prefer)
+	d.caller.mu.Unlock()
 	bid, err := d.auction.next(ctx, deadline, func(peer beacon.Peer) bool {
 		return (only == "" || only == peer.DID) && d.mayTry(&peer) && d.terms.contextOf(peer) >= d.minContext && d.caller.Trusts(peer.DID)
 	})
