@@ -19,8 +19,8 @@ func Has(addr multiaddr.Multiaddr, code int) bool {
 	return slices.ContainsFunc(addr, func(part multiaddr.Component) bool { return part.Code() == code })
 }
 
-// IsWebSocket reports whether the address is a WebSocket's.
-func IsWebSocket(addr multiaddr.Multiaddr) bool {
+// isWebSocket reports whether the address is a WebSocket's.
+func isWebSocket(addr multiaddr.Multiaddr) bool {
 	return Has(addr, multiaddr.P_WS) || Has(addr, multiaddr.P_WSS)
 }
 
@@ -70,7 +70,7 @@ func TransportRank(addr multiaddr.Multiaddr) int {
 	switch {
 	case IsRelayed(addr):
 		return 2
-	case !IsWebSocket(addr):
+	case !isWebSocket(addr):
 		return 1
 	}
 	return 0

@@ -87,7 +87,7 @@ func (i *Interfaces) RankDials(addrs []multiaddr.Multiaddr) []network.AddrDelay 
 			ranked[i].Delay = 30 * time.Millisecond // Another network's private address is a long shot.
 		case Has(addr, multiaddr.P_QUIC_V1):
 			ranked[i].Delay = 200 * time.Millisecond
-		case IsWebSocket(addr):
+		case isWebSocket(addr):
 			ranked[i].Delay = 100 * time.Millisecond
 		}
 	}

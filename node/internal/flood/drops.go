@@ -7,8 +7,8 @@ import (
 
 // The reasons for which a message is dropped.
 const (
-	DropRate       = "rate"
-	DropCongested  = "congested"
+	dropRate       = "rate"
+	dropCongested  = "congested"
 	DropInvalid    = "invalid"
 	DropAuthor     = "wrong_author"
 	DropNotAllowed = "not_allowed"

@@ -68,7 +68,7 @@ func (s *packetStream) next() ([]byte, error) {
 	}
 	if size > smallPacket && s.budget != nil {
 		if !s.budget.TryAcquire(int64(size)) {
-			s.dropped.Add(DropCongested)
+			s.dropped.Add(dropCongested)
 			_, err := s.reader.Discard(size)
 			return nil, err
 		}

@@ -116,9 +116,9 @@ func (s *Shedder) admit(sender peer.ID, message *pubsubpb.Message, now time.Time
 	case !s.hears(message):
 		return DropNotAllowed
 	case congested && waiting >= share && (waiting >= maxBacklog/4 || !s.awaited(message)):
-		return DropCongested
+		return dropCongested
 	case !s.fresh.Affords(sender, 1, now) || !s.rates.Take(account, weight, now) || (weight > lightWeight && !s.takeBulk(weight, now)):
-		return DropRate
+		return dropRate
 	}
 	s.queue[message] = queued{from, weight}
 	s.backlog.Add(from, weight)

@@ -50,7 +50,7 @@ func TestACongestedQueueStillTakesOthersAndWhatIsAwaited(t *testing.T) {
 		message *pubsubpb.Message
 		want    string
 	}{
-		{"flooder", message("new", ""), DropCongested},
+		{"flooder", message("new", ""), dropCongested},
 		{"flooder", message("new", "awaited"), ""},
 		{"honest", message("honest", ""), ""},
 		{"honest", message("stranger", ""), DropNotAllowed},

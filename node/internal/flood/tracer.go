@@ -25,7 +25,7 @@ func (t *Tracer) Routes(id peer.ID) bool {
 func (t *Tracer) RejectMessage(m *pubsub.Message, why string) {
 	t.Shedder.dequeue(m.Message, false, time.Now())
 	if why == pubsub.RejectValidationQueueFull || why == pubsub.RejectValidationThrottled {
-		t.Shedder.dropped.Add(DropCongested)
+		t.Shedder.dropped.Add(dropCongested)
 	} else if why != pubsub.RejectValidationIgnored && why != pubsub.RejectValidationFailed {
 		t.Shedder.dropped.Add(DropInvalid)
 	}
