@@ -374,15 +374,19 @@ func TestAStreamThatTheStarResetsIsOpenedAgain(t *testing.T) {
 		var star *nodetest.Member
 		resets := 2
 		star = addStar(swarm, func(ctx context.Context, request *proto.ChatRequestMessage, say func(string)) error {
+			if resets == 0 {
+				return missiontest.Echo(ctx, request, say)
+			}
+			resets--
+			// The stream of an earlier mission may still be open, so all are reset.
 			for _, conn := range star.Host().Network().Conns() {
 				for _, stream := range conn.GetStreams() {
-					if stream.Protocol() == proto.StreamProtocol && resets > 0 {
-						resets--
-						return stream.Reset()
+					if stream.Protocol() == proto.StreamProtocol {
+						_ = stream.Reset()
 					}
 				}
 			}
-			return missiontest.Echo(ctx, request, say)
+			return nil
 		})
 		caller := addCaller(t, swarm, star)
 		mustAsk(t, caller, mission.Want{})
