@@ -103,9 +103,11 @@ func (s *Server) Run(ctx context.Context) error {
 		}
 		delay := restarts.Next()
 		if !everReady && (ctx.Err() != nil || !errors.Is(err, errPortTaken) || delay > time.Second) {
-			s.startErr = cmp.Or(context.Cause(ctx), err)
+			// This is read first, because a waiter that learns of the failure may end ctx at once.
+			stopped := context.Cause(ctx)
+			s.startErr = cmp.Or(stopped, err)
 			close(s.started)
-			if ctx.Err() == nil {
+			if stopped == nil {
 				return err
 			}
 		}
