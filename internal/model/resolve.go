@@ -112,6 +112,7 @@ func (s Store) snapshot(ref string) (*hub.Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
+	client.Progress.Watch = s.watch
 	return client.Snapshot(remote.repo, remote.revision)
 }
 

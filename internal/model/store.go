@@ -10,10 +10,10 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/fhsnode/fhsnode/internal/atomicfile"
 	"github.com/fhsnode/fhsnode/internal/model/gguf"
+	"github.com/fhsnode/fhsnode/internal/model/hub"
 	"github.com/fhsnode/fhsnode/internal/model/internal/files"
 )
 
@@ -24,36 +24,17 @@ const lockSuffix, partSuffix = ".lock", ".incomplete"
 type Store struct {
 	Dir      string    // default: fhsnode/models in the user's cache folder
 	Progress io.Writer // default: silent
+	watch    func(line string)
 }
 
 // Watching returns a store that also gives each line of its progress to watch. A terminal keeps its bar.
 func (s Store) Watching(watch func(line string)) Store {
-	s.Progress = watchedWriter{s.Progress, watch}
+	s.watch = watch
 	return s
 }
 
-type watchedWriter struct {
-	out   io.Writer // may be nil
-	watch func(line string)
-}
-
-func (w watchedWriter) Write(text []byte) (int, error) {
-	if line, whole := strings.CutSuffix(string(text), "\n"); whole && line != "" {
-		w.watch(line)
-	}
-	if w.out == nil {
-		return len(text), nil
-	}
-	return w.out.Write(text)
-}
-
-// Unwrap lets a download see whether the writer is a terminal.
-func (w watchedWriter) Unwrap() io.Writer { return w.out }
-
 func (s Store) sayf(format string, args ...any) {
-	if s.Progress != nil {
-		fmt.Fprintf(s.Progress, format+"\n", args...)
-	}
+	hub.Progress{Out: s.Progress, Watch: s.watch}.Sayf(format, args...)
 }
 
 func (s Store) dir() (string, error) {

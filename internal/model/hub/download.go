@@ -26,7 +26,7 @@ func (s *Snapshot) download(ctx context.Context, name string, file remoteFile) e
 	id := sha256.Sum256([]byte(s.at() + "/" + name + "/" + file.etag))
 	partPath := filepath.Join(s.root, "blobs", hex.EncodeToString(id[:16])+".incomplete")
 	unlock, err := files.Lock(ctx, filepath.Join(s.client.CacheDir, ".locks", filepath.Base(s.root), "fhsnode.lock"), func() {
-		fmt.Fprintf(s.client.Progress, "Waiting for another process that is downloading %s\n", s.repo)
+		s.client.Progress.Sayf("Waiting for another process that is downloading %s", s.repo)
 	})
 	if err != nil {
 		return err
@@ -94,7 +94,7 @@ func (s *Snapshot) resume(ctx context.Context, name string, size int64, part *os
 	} else if !strings.HasPrefix(resp.Header.Get("Content-Range"), fmt.Sprintf("bytes %d-", had)) {
 		return errors.New("the server sent another range than the one asked for")
 	}
-	progress := newProgress(s.client.Progress, fmt.Sprintf("%s %q", s.repo, name), at, size)
+	progress := newMeter(s.client.Progress, fmt.Sprintf("%s %q", s.repo, name), at, size)
 	defer progress.end()
 	buf := make([]byte, 256<<10)
 	for {

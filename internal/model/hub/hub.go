@@ -37,7 +37,7 @@ type Client struct {
 	Offline    bool
 	// HeadTimeout limits a request for metadata, and StallTimeout a download that gets no bytes.
 	HeadTimeout, StallTimeout time.Duration
-	Progress                  io.Writer
+	Progress                  Progress
 }
 
 // FromEnv configures a client from the HF_* variables.
@@ -57,8 +57,8 @@ func FromEnv(commitsDir string, progress io.Writer) (*Client, error) {
 		saved, _ := files.ReadText(cmp.Or(os.Getenv("HF_TOKEN_PATH"), filepath.Join(home, "token"))) // Most users have none.
 		token = string(saved)
 	}
-	if progress == nil || isSet("HF_HUB_DISABLE_PROGRESS_BARS") {
-		progress = io.Discard
+	if isSet("HF_HUB_DISABLE_PROGRESS_BARS") {
+		progress = nil
 	}
 	return &Client{
 		Endpoint:     strings.TrimRight(cmp.Or(os.Getenv("HF_ENDPOINT"), "https://huggingface.co"), "/"),
@@ -68,7 +68,7 @@ func FromEnv(commitsDir string, progress io.Writer) (*Client, error) {
 		Offline:      isSet("HF_HUB_OFFLINE"),
 		HeadTimeout:  seconds("HF_HUB_ETAG_TIMEOUT"),
 		StallTimeout: seconds("HF_HUB_DOWNLOAD_TIMEOUT"),
-		Progress:     progress,
+		Progress:     Progress{Out: progress},
 	}, nil
 }
 

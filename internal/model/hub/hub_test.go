@@ -6,11 +6,11 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -41,7 +41,7 @@ func newClient(t *testing.T, store http.HandlerFunc) *Client {
 		w.Header().Set("X-Linked-Size", fmt.Sprint(len(content)))
 		http.Redirect(w, r, storeURL+"/blob", http.StatusFound)
 	})
-	return &Client{Endpoint: endpoint, Token: "test-token", CacheDir: t.TempDir(), CommitsDir: t.TempDir(), HeadTimeout: time.Minute, StallTimeout: time.Minute, Progress: io.Discard}
+	return &Client{Endpoint: endpoint, Token: "test-token", CacheDir: t.TempDir(), CommitsDir: t.TempDir(), HeadTimeout: time.Minute, StallTimeout: time.Minute}
 }
 
 func whole(w http.ResponseWriter, r *http.Request) {
@@ -148,7 +148,7 @@ func TestTheNextRunResumesAndMendsABadPart(t *testing.T) {
 			}
 		}
 		var progress strings.Builder
-		c.Progress = &progress
+		c.Progress.Out = &progress
 		if err := fetch(t.Context(), c); err != nil || !strings.HasPrefix(progress.String(), "Resuming") || strings.Contains(progress.String(), "\r") {
 			t.Errorf("spoilt part %t: error %v, progress %q", spoil, err, progress.String())
 		}
@@ -220,9 +220,9 @@ func TestSettingsComeFromTheEnvironment(t *testing.T) {
 	}
 	want := Client{
 		Endpoint: "http://127.0.0.1:1", Token: "saved", CacheDir: filepath.Join(home, "hub"), CommitsDir: "commits", Offline: true,
-		HeadTimeout: 7 * time.Second, StallTimeout: 30 * time.Second, Progress: io.Discard,
+		HeadTimeout: 7 * time.Second, StallTimeout: 30 * time.Second,
 	}
-	if got, err := FromEnv("commits", nil); err != nil || *got != want {
+	if got, err := FromEnv("commits", nil); err != nil || !reflect.DeepEqual(*got, want) {
 		t.Errorf("got %+v, %v; want %+v", got, err, want)
 	}
 }

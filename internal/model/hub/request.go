@@ -63,7 +63,7 @@ func (c *Client) retry(ctx context.Context, step func() error) error {
 			return fmt.Errorf("%w, and asks us to wait %s; HF_TOKEN raises its limits: %w", err, pause, ErrUnavailable)
 		case pause > 0:
 			toldWaits++
-			fmt.Fprintf(c.Progress, "Waiting %s, as the hub asks\n", pause)
+			c.Progress.Sayf("Waiting %s, as the hub asks", pause)
 		case transient.progressed:
 			failures, toldWaits = 0, 0
 			pauses.Reset()

@@ -20,7 +20,7 @@ func TestARateLimitIsWaitedOut(t *testing.T) {
 		w.WriteHeader(http.StatusTooManyRequests)
 	})
 	var said strings.Builder
-	c.Progress = &said
+	c.Progress.Out = &said
 	if err := fetch(t.Context(), c); err != nil || strings.Count(said.String(), "Waiting 1s") != maxAttempts {
 		t.Errorf("%v, after %q", err, said.String())
 	}
