@@ -153,6 +153,9 @@ func shardNames(dir string) ([]string, error) {
 		return nil, err
 	}
 	names := slices.Compact(slices.Sorted(maps.Values(index.Shards)))
+	if len(names) == 0 {
+		return nil, fmt.Errorf("%s lists no weights: get the file again", path)
+	}
 	for _, name := range names {
 		if !filepath.IsLocal(name) {
 			return nil, fmt.Errorf("%s names %q, which is outside its folder", path, name)

@@ -72,7 +72,10 @@ func TestLocalReferences(t *testing.T) {
 		t.Errorf("a folder with one GGUF gives %q", got)
 	}
 	spare := write(t, modeltest.Copy(t, tiny), "other.safetensors", "")
+	unlisted := write(t, t.TempDir(), "part.safetensors", "")
+	write(t, filepath.Dir(unlisted), "model.safetensors.index.json", "{}")
 	for ref, want := range map[string]string{
+		unlisted:                          "lists no weights",
 		write(t, dir, "b.gguf", "<html>"): "not a GGUF file",
 		dir:                               "several GGUF models",
 		t.TempDir():                       "model.safetensors",
