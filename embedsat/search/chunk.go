@@ -22,7 +22,8 @@ const (
 )
 
 var (
-	headingLine = regexp.MustCompile(`^#{1,6}[ \t]+(.*?)[ \t#]*$`)
+	// Closing marks follow a space, so "C#" keeps its own.
+	headingLine = regexp.MustCompile(`^#{1,6}[ \t]+(?:[ \t#]*|(.*?)(?:[ \t]+#+)?)$`)
 	// A rule, or the underline of a heading, ends a paragraph as an empty line does.
 	ruleLine = regexp.MustCompile(`^(-{3,}|={3,}|\*{3,})$`)
 	lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\f", " ", "\u00a0", " ", "\ufeff", "")

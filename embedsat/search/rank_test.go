@@ -102,3 +102,11 @@ func TestWordScoresAreBM25OverTheQuestionsRarity(t *testing.T) {
 		}
 	}
 }
+
+func TestAHeadingLosesOnlyItsClosingMarks(t *testing.T) {
+	for line, want := range map[string]string{"## Learning C#": "Learning C#", "## F# ##": "F#", "#\tNotes\t#": "Notes", "# # #": "", "#tag": ""} {
+		if got := cutChunks(line + "\nSome text.\n")[0].section; got != want {
+			t.Errorf("%q gives the section %q, want %q", line, got, want)
+		}
+	}
+}
