@@ -3,6 +3,8 @@ package embedsat
 import (
 	"cmp"
 	"context"
+	"log/slog"
+	"sync"
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
@@ -15,6 +17,8 @@ import (
 type builtinEngine struct {
 	tokenizer *tokenizer.Tokenizer
 	embedder  *embedder.Embedder
+	log       *slog.Logger
+	logged    sync.Once
 }
 
 func (c Config) builtinBackend(ctx context.Context, store model.Store, source model.Source) (backend, error) {
@@ -47,7 +51,7 @@ func (c Config) builtinBackend(ctx context.Context, store model.Store, source mo
 	b := backend{close: func() { _ = e.Close() }} // It only reads its files.
 	info := e.Info()
 	conn := connection{
-		byTokens: builtinEngine{tok, e}, inProcess: true,
+		byTokens: &builtinEngine{tokenizer: tok, embedder: e, log: c.Log}, inProcess: true,
 		model: source.ID, dim: info.Dim, layer: info.Layer, vocab: info.Vocab, maxTokens: info.MaxTokens,
 	}
 	window := min(cmp.Or(files.Window, info.MaxTokens), info.MaxTokens)
@@ -65,18 +69,24 @@ func (c Config) builtinBackend(ctx context.Context, store model.Store, source mo
 	return b, nil
 }
 
-func (b builtinEngine) Tokenize(_ context.Context, text string) ([]int32, error) {
+func (b *builtinEngine) Tokenize(_ context.Context, text string) ([]int32, error) {
 	return b.tokenizer.Encode(text), nil
 }
 
 // Embed leaves a failed input without a vector, which the session reports for that item alone.
-func (b builtinEngine) Embed(ctx context.Context, inputs [][]int32) ([][]float32, error) {
+// The cause lies in the model's files and may name them, so only the log gets it.
+func (b *builtinEngine) Embed(ctx context.Context, inputs [][]int32) ([][]float32, error) {
 	results, err := b.embedder.Embed(ctx, inputs)
 	vectors := make([][]float32, len(results))
 	for i, result := range results {
 		vectors[i] = result.Vector
+		if result.Err != nil {
+			b.logged.Do(func() {
+				b.log.Error("the model fails on an input: check its files, then restart", "cause", result.Err.Error())
+			})
+		}
 	}
 	return vectors, err
 }
 
-func (builtinEngine) Check(context.Context) error { return nil }
+func (*builtinEngine) Check(context.Context) error { return nil }

@@ -3,7 +3,10 @@ package embedsat
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"math"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +18,7 @@ import (
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
 	"github.com/fhsnode/fhsnode/internal/engine"
+	"github.com/fhsnode/fhsnode/internal/model/modeltest"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -246,4 +250,22 @@ func TestAnInputThatIsTooLongIsRefusedBeforeTheRestIsComputed(t *testing.T) {
 			t.Errorf("asked to cut: %v", r)
 		}
 	})
+}
+
+func TestWeightsThatCannotBeReadAreNamedInTheLog(t *testing.T) {
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
+	dir := modeltest.Copy(t, modeltest.TinyQwen2(t))
+	var log strings.Builder
+	s := start(t, Config{Model: dir, Log: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelError}))})
+	if err := os.Truncate(filepath.Join(dir, "model.safetensors"), 0); err != nil {
+		t.Fatal(err)
+	}
+	for range 2 {
+		if err := s.embed(t, texts("private"))[0].Err; err == nil || strings.Contains(err.Error(), dir) {
+			t.Errorf("the caller is told %v", err)
+		}
+	}
+	if strings.Count(log.String(), "model.safetensors") != 1 || strings.Contains(log.String(), "private") {
+		t.Errorf("the log holds %q", &log)
+	}
 }
