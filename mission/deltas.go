@@ -16,7 +16,7 @@ const (
 	// No one reads that fast, and each frame takes CPU from the engine and from the caller.
 	deltaPause = 16 * time.Millisecond
 	deltaHold  = 50 * time.Millisecond
-	// The completion repeats the whole answer, and must fit in a frame.
+	// The completion repeats the whole text, and must fit in a frame. So must the pieces that wait to be sent.
 	maxAnswer = proto.MaxSendFrame - 64<<10
 )
 
@@ -29,9 +29,9 @@ type deltaWriter struct {
 	mu      sync.Mutex
 	pending []byte
 	details proto.DetailsBuffer
-	// total counts the bytes added, and offered those that a flush has seen.
-	total, offered int
-	added, sent    time.Time
+	// total counts the bytes added, textBytes those of them that are text, and offered those that a flush has seen.
+	total, textBytes, offered int
+	added, sent               time.Time
 	// ackDue is set while a new note must go out even with no delta.
 	ackDue  bool
 	hurried bool
@@ -45,9 +45,14 @@ type deltaWriter struct {
 func (w *deltaWriter) add(text string, details *proto.DeltaDetails) (first bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.over {
+		return false
+	}
 	first = w.total == 0
 	w.total += len(text) + w.details.Add(details)
-	if w.total > maxAnswer {
+	w.textBytes += len(text)
+	if max(w.textBytes, w.total-w.offered) > maxAnswer {
+		w.over = true
 		w.link.abort(proto.Errorf(proto.InternalError, "the answer has passed the 4 MiB that FHS can carry"))
 		return false
 	}

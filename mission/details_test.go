@@ -3,7 +3,10 @@ package mission_test
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/mission/missiontest"
@@ -79,5 +82,50 @@ func TestALargeImageGoesOnlyToAStarThatCanReadIt(t *testing.T) {
 		if proto.CodeOf(err) != proto.UnsupportedCapability {
 			t.Errorf("a Star that reads no images: %v", err)
 		}
+	})
+}
+
+// weighingStar gives the log-probabilities of 20 rivals for each of its tokens, with a pause after each.
+type weighingStar struct {
+	*missiontest.Star
+	tokens int
+	pause  time.Duration
+}
+
+func (s weighingStar) Chat(_ context.Context, _ *proto.ChatRequestMessage, turn mission.Turn) (*proto.ChatCompletedMessage, error) {
+	detailed, _ := turn.(mission.DetailedTurn)
+	rivals := slices.Repeat([]*proto.TokenLogprob{{Token: []byte(" rival"), Logprob: -1}}, 20)
+	for range s.tokens {
+		detailed.Details(&proto.DeltaDetails{Logprobs: []*proto.TokenLogprob{{Token: []byte(" word"), Logprob: -1, Top: rivals}}})
+		turn.Delta(" word")
+		time.Sleep(s.pause)
+	}
+	return &proto.ChatCompletedMessage{Content: strings.Repeat(" word", s.tokens)}, nil
+}
+
+func TestLogProbabilitiesDoNotShortenTheLongestAnswer(t *testing.T) {
+	const tokens = 12_000 // Their log-probabilities take more than 4 MiB.
+	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
+		star := swarm.Add(node.Config{Service: weighingStar{missiontest.NewStar(nil), tokens, time.Millisecond}})
+		question := missiontest.Question("hi")
+		question.Options = &proto.ChatOptions{Details: true}
+		result, err := addCaller(t, swarm, star).Caller().Chat(t.Context(), mission.Want{}, question, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := len(result.Details.GetLogprobs()); got != tokens || result.Content != strings.Repeat(" word", tokens) {
+			t.Errorf("got %d log-probabilities and %d bytes of text", got, len(result.Content))
+		}
+	})
+}
+
+func TestDetailsDoNotPileUpForACallerThatDoesNotRead(t *testing.T) {
+	withProvider(t, weighingStar{missiontest.NewStar(nil), 20_000, 100 * time.Microsecond}, func(b bench) {
+		request := question(b.Auction(b.NewOffer()))
+		request.Options = &proto.ChatOptions{Details: true}
+		stream := b.Greet(b.provider)
+		stream.Send(request)
+		time.Sleep(5 * time.Second)
+		b.ends(stream, "chat_error", proto.InternalError)
 	})
 }
