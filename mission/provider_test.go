@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -434,6 +435,28 @@ func TestToolCalls(t *testing.T) {
 		failed, result := frames[1].GetToolError(), frames[2].GetToolResult()
 		if failed.ToolCallId != "1" || !strings.HasPrefix(failed.Error, "UNSUPPORTED_CAPABILITY: ") || result.ToolCallId != "2" || !pb.Equal(result.Result, large) {
 			b.Errorf("got %v, and a result for %q", failed, result.ToolCallId)
+		}
+	})
+}
+
+func TestACancelKeepsTheRemainingToolCallsFromRunning(t *testing.T) {
+	var runs atomic.Int32
+	satellite := missiontest.NewSatellite(func(ctx context.Context, _ *proto.DynamicValue) (*proto.DynamicValue, error) {
+		runs.Add(1)
+		<-ctx.Done()
+		return nil, ctx.Err()
+	})
+	withProvider(t, satellite, func(b bench) {
+		offer := b.NewOffer()
+		offer.MissionType, offer.RequiredCapabilities = mission.TypeTool, []string{missiontest.Tool}
+		id, stream := b.Auction(offer), b.Greet(b.provider)
+		calls := slices.Repeat([]*proto.ToolCall{{Function: &proto.ToolCallFunction{Name: missiontest.Tool}}}, 40)
+		stream.Send(&proto.ToolCallRequestMessage{MissionId: id, ToolCalls: calls})
+		time.Sleep(time.Second)
+		stream.Send(&proto.ToolCancelMessage{MissionId: id})
+		b.ends(stream, "tool_error", proto.Cancelled)
+		if runs.Load() != 1 {
+			b.Errorf("the tool ran %d times", runs.Load())
 		}
 	})
 }

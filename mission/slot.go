@@ -15,6 +15,9 @@ var (
 
 // TakeSlot implements Turn.
 func (j *job) TakeSlot(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx) // Even a mission that holds its slot must start no more work.
+	}
 	var place *ticket
 	j.changeQueue(func(q *queue) {
 		if j.ticket == nil && j.withdrawal.Err() == nil {
