@@ -104,6 +104,7 @@ func (j *joined) status() (all mission.Status) {
 		all.Models = append(all.Models, m.status.Models...)
 		maps.Copy(all.ModelDetails, m.status.ModelDetails)
 		all.Tools = append(all.Tools, m.status.Tools...)
+		all.Warnings = append(all.Warnings, m.status.Warnings...)
 		all.Tags = append(all.Tags, m.status.Tags...)
 		all.Capabilities = addCapabilities(all.Capabilities, m.status.Capabilities...)
 		all.Retention = max(all.Retention, m.status.Retention) // They are numbered from least kept to most.

@@ -138,3 +138,18 @@ func TestJoinedServicesDeclareWhatAnyOfThemDoes(t *testing.T) {
 		}
 	})
 }
+
+func TestJoinedServicesKeepTheirWarnings(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		both := toolbox.Join(
+			fixed{status: mission.Status{Ready: true, Warnings: []string{"a is slow"}}},
+			fixed{status: mission.Status{Ready: true, Warnings: []string{"b is full"}}},
+		)
+		var got mission.Status
+		go func() { _ = both.Run(t.Context(), func(status mission.Status) { got = status }) }()
+		synctest.Wait()
+		if strings.Join(got.Warnings, ", ") != "a is slow, b is full" {
+			t.Errorf("the warnings are %q", got.Warnings)
+		}
+	})
+}
