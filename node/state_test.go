@@ -50,3 +50,19 @@ func TestPeersFoundOnTheLANAreForgottenWithoutIt(t *testing.T) {
 		}
 	}
 }
+
+// Every peer with an RSA key has the empty DID, so trusting that would let them all in.
+func TestABootstrapWithNoDIDMakesNoOneTrusted(t *testing.T) {
+	const rsaPeer = "QmYyQSo1c1Ym7orWxLYvCrM2EmxFTANf8wXmmE7DWjhx5N"
+	n, err := New(Config{
+		Transports: []libp2p.Option{}, Home: HomeNetwork{Relay: RelayOff},
+		Bootstrap: []string{"/ip4/127.0.0.1/tcp/1/p2p/" + rsaPeer}, Allow: []proto.DID{proto.NewIdentity().DID()},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer n.Close()
+	if trusted := n.State().Access.Trusts; len(trusted) > 0 || n.gate.HearsPeer("another peer with no DID") {
+		t.Errorf("the node trusts %q", trusted)
+	}
+}

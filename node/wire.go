@@ -24,7 +24,7 @@ func (n *Node) wireMissions() (err error) {
 	c, source := &n.config, beaconSource{n}
 	var named []proto.DID
 	for _, addr := range n.addrs.bootstrap {
-		if _, id := peer.SplitAddr(addr); id != "" {
+		if _, id := peer.SplitAddr(addr); access.DIDOf(id) != "" {
 			named = append(named, access.DIDOf(id))
 		}
 	}
