@@ -20,6 +20,7 @@ import (
 	"github.com/fhsnode/fhsnode/cachegossip/internal/store"
 	"github.com/fhsnode/fhsnode/cachegossip/internal/tier"
 	"github.com/fhsnode/fhsnode/cachegossip/internal/trust"
+	"github.com/fhsnode/fhsnode/proto"
 )
 
 // Cache is one node's share of a mesh's answers. It is safe for concurrent use.
@@ -119,7 +120,7 @@ func (c *Cache) Close() error {
 }
 
 // MeshTag is the Beacon tag by which the nodes of a mesh find each other. It does not reveal the name.
-func MeshTag(mesh string) string { return "cache:" + entry.MeshOf(mesh).String() }
+func MeshTag(mesh string) string { return proto.CacheTagPrefix + entry.MeshOf(mesh).String() }
 
 // Tag is the MeshTag of this cache.
 func (c *Cache) Tag() string { return MeshTag(c.config.Mesh) }

@@ -184,5 +184,5 @@ func slotsOf(peer *beacon.Peer) int {
 
 // hasCache reports whether the Star may have an answer that needs no slot.
 func (c candidate) hasCache() bool {
-	return slices.ContainsFunc(c.peer.Beacon.GetProvider().GetTags(), func(tag string) bool { return strings.HasPrefix(tag, "cache:") })
+	return slices.ContainsFunc(c.peer.Beacon.GetProvider().GetTags(), func(tag string) bool { return strings.HasPrefix(tag, proto.CacheTagPrefix) })
 }

@@ -19,6 +19,8 @@ const (
 	CapabilityChatImages = "chat.images"
 	// ToolTagPrefix starts the Beacon tags from which Navigators learn tool names.
 	ToolTagPrefix = "tool:"
+	// CacheTagPrefix starts the Beacon tag of a node that has an answer cache.
+	CacheTagPrefix = "cache:"
 
 	// From this field of ChatOptions on, a Star that ignores the option still answers rightly.
 	firstAdvisoryOption = 100

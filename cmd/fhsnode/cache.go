@@ -33,7 +33,7 @@ type cacheFlags struct {
 func cacheDir(dataDir string) string { return filepath.Join(dataDir, "cache") }
 
 // memberCacheTag marks, for other members only, a node that shares the swarm's cache.
-const memberCacheTag = "cache:members"
+const memberCacheTag = proto.CacheTagPrefix + "members"
 
 // openCache is the store of one mesh.
 type openCache struct {

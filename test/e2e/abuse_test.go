@@ -181,7 +181,7 @@ func (s *siege) flood(topic string, count int, next func(*rogue) (*proto.Identit
 }
 
 func meshID() string {
-	return strings.TrimPrefix(cachegossip.MeshTag(cachegossip.DefaultMesh), "cache:")
+	return strings.TrimPrefix(cachegossip.MeshTag(cachegossip.DefaultMesh), proto.CacheTagPrefix)
 }
 
 func TestGossipFloods(t *testing.T) {
