@@ -18,7 +18,9 @@ type Item struct {
 	Usage    Usage
 	Sequence uint64 // its place in the order of arrival
 
-	density float64
+	density                      float64
+	newcomer                     bool
+	agePosition, densityPosition int // in the ranking's queues
 }
 
 // Change is what left the Index to let an entry in. Gone holds the Evicted, and the entry that was superseded, if any.
@@ -37,7 +39,7 @@ type Index struct {
 
 // NewIndex makes an empty index.
 func NewIndex(limits Limits) *Index {
-	return &Index{ranking: ranking{limits: limits}, byID: map[entry.ID]*Item{}, byFiling: map[entry.Filing][]*Item{}, byWriter: map[proto.DID]int{}}
+	return &Index{ranking: newRanking(limits), byID: map[entry.ID]*Item{}, byFiling: map[entry.Filing][]*Item{}, byWriter: map[proto.DID]int{}}
 }
 
 // Wants returns nil if Add would take the entry, so that one which would be evicted at once is never fetched.
@@ -65,7 +67,9 @@ func (x *Index) Add(meta entry.Meta, usage Usage) (Change, error) {
 	x.arrivals = append(x.arrivals, item)
 	x.byID[item.ID] = item
 	x.byWriter[item.Origin().Writer]++
-	x.byFiling[item.Filing] = insertSorted(x.byFiling[item.Filing], item, func(a, b *Item) int { return entry.ReadOrder(&a.Meta, &b.Meta) })
+	rivals := x.byFiling[item.Filing]
+	at, _ := slices.BinarySearchFunc(rivals, item, func(a, b *Item) int { return entry.ReadOrder(&a.Meta, &b.Meta) })
+	x.byFiling[item.Filing] = slices.Insert(rivals, at, item)
 	subtle.XORBytes(x.digest[:], x.digest[:], item.ID[:])
 	return change, nil
 }
