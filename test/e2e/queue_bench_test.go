@@ -77,13 +77,19 @@ var proxyKey = "sk-" + rand.Text()
 
 var keepAliveClient = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 64}}
 
-// postChat sends the turns of a conversation, which start with the user's, and reads the whole answer.
+const shortAnswerTokens = 8
+
+// postChat sends the turns of a conversation, which start with the user's, and reads the whole of a short answer.
 func postChat(ctx context.Context, url string, turns ...string) error {
+	return postLimitedChat(ctx, url, shortAnswerTokens, turns...)
+}
+
+func postLimitedChat(ctx context.Context, url string, maxTokens int, turns ...string) error {
 	var messages []map[string]string
 	for i, turn := range turns {
 		messages = append(messages, map[string]string{"role": []string{"user", "assistant"}[i%2], "content": turn})
 	}
-	body, _ := json.Marshal(map[string]any{"model": "auto", "stream": true, "max_tokens": 8, "messages": messages})
+	body, _ := json.Marshal(map[string]any{"model": "auto", "stream": true, "max_tokens": maxTokens, "messages": messages})
 	request, _ := http.NewRequestWithContext(ctx, http.MethodPost, url+"/v1/chat/completions", bytes.NewReader(body))
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("Authorization", "Bearer "+proxyKey)
@@ -100,13 +106,17 @@ func postChat(ctx context.Context, url string, turns ...string) error {
 }
 
 // burstOf sends that many different questions at once, all of which must be answered, and returns the seconds that they took.
-func burstOf(b *testing.B, url string, count int) float64 {
+func burstOf(b *testing.B, url string, count int) float64 { return unevenBurstOf(b, url, count, 0) }
+
+// unevenBurstOf is burstOf with answers that are up to spread tokens shorter or longer than usual.
+func unevenBurstOf(b *testing.B, url string, count, spread int) float64 {
 	var asking sync.WaitGroup
 	var failed atomic.Bool
 	start := time.Now()
 	for i := range count {
 		asking.Go(func() {
-			if err := postChat(b.Context(), url, fmt.Sprint("Question ", i, " at ", start.Nanosecond())); err != nil && !failed.Swap(true) {
+			err := postLimitedChat(b.Context(), url, shortAnswerTokens-spread+i%(2*spread+1), fmt.Sprint("Question ", i, " at ", start.Nanosecond()))
+			if err != nil && !failed.Swap(true) {
 				b.Error(err)
 			}
 		})
@@ -138,13 +148,19 @@ func keepAsking(b *testing.B, url string, clients int, span time.Duration) float
 }
 
 // BenchmarkQueueBurst sends one burst straight to an engine, and one through a gateway and a Star.
+//
+// The even case has two outcomes on either side. Answers of one length keep the slots in step if the first two requests
+// happen to land in one batch, and out of step if not. In step, two of these 18-token prompts make a batch of over 32,
+// which llama.cpp hands to BLAS: in a build without AVX that takes less time than one prompt alone.
 func BenchmarkQueueBurst(b *testing.B) {
+	llamaServer := func(b *testing.B) string { return directLlamaServer(b, "-np", "2", "-c", "2048", "-t", "1") }
 	for name, c := range map[string]struct {
-		count  int
-		engine func(*testing.B) string
+		count, spread int
+		engine        func(*testing.B) string
 	}{
-		"scripted-1000":   {1000, func(b *testing.B) string { return enginetest.Start(b, queueingEngine(2, 20*time.Millisecond)).URL }},
-		"llama-server-50": {50, func(b *testing.B) string { return directLlamaServer(b, "-np", "2", "-c", "2048", "-t", "1") }},
+		"scripted-1000":          {1000, 0, func(b *testing.B) string { return enginetest.Start(b, queueingEngine(2, 20*time.Millisecond)).URL }},
+		"llama-server-50-uneven": {50, 4, llamaServer},
+		"llama-server-50-even":   {50, 0, llamaServer},
 	} {
 		b.Run(name, func(b *testing.B) {
 			engine := c.engine(b)
@@ -152,7 +168,7 @@ func BenchmarkQueueBurst(b *testing.B) {
 			gateway := pool.gateway(pool.stars...)
 			burstOf(b, gateway, 2)
 			for b.Loop() {
-				direct, through := burstOf(b, engine, c.count), burstOf(b, gateway, c.count)
+				direct, through := unevenBurstOf(b, engine, c.count, c.spread), unevenBurstOf(b, gateway, c.count, c.spread)
 				b.ReportMetric(direct, "engine-s")
 				b.ReportMetric(1000*(through-direct)*2/float64(c.count), "added-ms/turn-of-a-slot")
 				b.ReportMetric(100*through/direct, "%-of-engine-time")
