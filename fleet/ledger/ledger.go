@@ -67,7 +67,7 @@ type Ledger struct {
 }
 
 // Open opens or creates the ledger in a folder, which one process can hold at a time.
-// It warns of damage that it has repaired, since the disk may do more. log may be nil.
+// It warns of damage that it has repaired or set aside, since the disk may do more. log may be nil.
 func Open(dir string, log *slog.Logger) (*Ledger, error) {
 	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, os.ErrExist) {
 		return nil, err

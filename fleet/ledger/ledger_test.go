@@ -137,6 +137,60 @@ func TestWorseDamageIsReportedAndDestroysNothing(t *testing.T) {
 	}
 }
 
+func TestADamagedEndIsReportedAndKeptAside(t *testing.T) {
+	journal := history(t)
+	last := len(journal) - (headerBytes + dataStart + 4)
+	flip := func(at int) []byte {
+		damaged := slices.Clone(journal)
+		damaged[at] ^= 3
+		return damaged
+	}
+	for name, damaged := range map[string][]byte{
+		"two bits of the body": flip(len(journal) - 1), "two bits of the length": flip(last + 1),
+		"zeros": append(journal[:last:last], make([]byte, 4096)...), "cut short": journal[:len(journal)-1],
+	} {
+		dir := t.TempDir()
+		// A second loss at the same byte must not overwrite the first.
+		for losses := 1; losses <= 2; losses++ {
+			var log strings.Builder
+			err := os.WriteFile(filepath.Join(dir, "journal"), damaged, 0o600)
+			l, openErr := Open(dir, slog.New(slog.NewTextHandler(&log, nil)))
+			if err := errors.Join(err, openErr); err != nil {
+				t.Fatalf("%s: %v", name, err)
+			}
+			after, _ := os.ReadFile(l.journal.file.Name())
+			err = l.Remove()
+			copies, _ := filepath.Glob(filepath.Join(dir, "journal.dropped-*"))
+			if err != nil || !slices.Equal(after, journal[:last]) || len(copies) != losses {
+				t.Fatalf("%s: %v; %d of %d bytes are left, and the copies are %q", name, err, len(after), len(journal), copies)
+			}
+			named := slices.IndexFunc(copies, func(path string) bool { return strings.Contains(log.String(), filepath.Base(path)) })
+			if kept, _ := os.ReadFile(copies[max(named, 0)]); named < 0 || !slices.Equal(kept, damaged[last:]) {
+				t.Errorf("%s: the copy holds %q, and the log says %q", name, kept, &log)
+			}
+		}
+	}
+}
+
+func TestTheAdviceOfARefusalOpensTheJournal(t *testing.T) {
+	journal, dir := history(t), t.TempDir()
+	journal[len(journal)-60] ^= 3
+	_, err := restore(t, dir, journal)
+	_, advice, _ := strings.Cut(fmt.Sprint(err), "truncate -s ")
+	var size int
+	if _, scanErr := fmt.Sscan(advice, &size); scanErr != nil {
+		t.Fatalf("got %v", err)
+	}
+	l, err := restore(t, dir, journal[:size])
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer l.Close()
+	if copies, _ := filepath.Glob(filepath.Join(dir, "journal.*")); copies != nil || l.Work("right").Confirmed != 1 {
+		t.Errorf("%+v is left, and the copies are %q", l.Work("right"), copies)
+	}
+}
+
 func TestDamageWhileOpenIsNeverRead(t *testing.T) {
 	l, _ := restore(t, t.TempDir(), history(t))
 	defer l.Close()

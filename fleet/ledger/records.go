@@ -45,9 +45,8 @@ func (l *Ledger) begin(kind byte, first, second int) []byte {
 // record makes a change by the same path that replays it, so memory and disk cannot differ.
 func (l *Ledger) record(body []byte) {
 	l.scratch = body
-	if err := l.apply(l.journal.append(body), body); err != nil && l.journal.err == nil {
-		l.journal.err = err
-	}
+	err := l.apply(l.journal.append(body), body)
+	l.journal.err = cmp.Or(l.journal.err, err)
 }
 
 func splitBody(body []byte) (first, second int, data []byte, ok bool) {

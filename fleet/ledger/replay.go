@@ -2,19 +2,24 @@ package ledger
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 )
 
 // maxRepairBytes bounds the records that are repaired. In a longer one, other damage could pass for one flipped bit.
 const maxRepairBytes = 1 << 17
 
-// replay passes each record to apply. It repairs a flipped bit, and cuts off the unfinished record
-// that a kill or a power cut left at the end. Any other damage is an error, and the file stays as it is.
+// replay passes each record to apply. It repairs a flipped bit, and moves aside an end that holds no
+// sound record. Any other damage is an error, and the file stays as it is.
 func (j *journal) replay(apply func(at int64, body []byte) error) error {
 	info, err := j.file.Stat()
 	if err != nil {
@@ -26,7 +31,8 @@ func (j *journal) replay(apply func(at int64, body []byte) error) error {
 	case err != nil:
 		return err
 	case !strings.HasPrefix(magic, string(start)):
-		return fmt.Errorf("%s is damaged, or is a journal of another version of fhsnode: finish it with that version, or delete it", j.file.Name())
+		return fmt.Errorf("%s does not start with the line %q: if another version of fhsnode wrote it, finish it with that version; "+
+			"if it is damaged, restore it from a backup, or move it away to start afresh", j.file.Name(), strings.TrimSpace(magic))
 	case len(start) < len(magic):
 		j.buffer = append(j.buffer, magic...)
 		return j.flush()
@@ -49,11 +55,12 @@ func (j *journal) replay(apply func(at int64, body []byte) error) error {
 }
 
 func (j *journal) damagedError(cause error) error {
-	return fmt.Errorf("%s is damaged at byte %d (%w), and is left as it is: restore a copy, "+
-		"or truncate it to that length to carry on without what follows", j.file.Name(), j.written, cause)
+	return fmt.Errorf("%s is damaged at byte %d (%w), and is left as it is. Check the disk, and restore the file from a backup. "+
+		"Or keep a copy and cut it there, as with truncate -s %d FILE: later vectors are then computed again, "+
+		"and a queue must be offered its later keys again", j.file.Name(), j.written, cause, j.written)
 }
 
-// recoverRecord deals with a record that fails its checksum. It returns nil once it has cut off a torn tail.
+// recoverRecord deals with a record that fails its checksum. It returns nil once it has dropped the tail.
 func (j *journal) recoverRecord(reader *bufio.Reader) ([]byte, error) {
 	data, err := peek(reader, headerBytes+maxRepairBytes)
 	if err != nil {
@@ -66,7 +73,7 @@ func (j *journal) recoverRecord(reader *bufio.Reader) ([]byte, error) {
 	}
 	for {
 		if _, err := reader.Discard(1); errors.Is(err, io.EOF) {
-			return nil, j.file.Truncate(j.written)
+			return nil, j.dropTail()
 		} else if err != nil {
 			return nil, err
 		}
@@ -76,6 +83,23 @@ func (j *journal) recoverRecord(reader *bufio.Reader) ([]byte, error) {
 			return nil, j.damagedError(errors.New("a record fails its checksum, and sound ones follow"))
 		}
 	}
+}
+
+// dropTail moves all that follows the last sound record to a file of its own. That is most likely a write
+// which a kill or a power cut left unfinished, but damage to the last records looks the same.
+func (j *journal) dropTail() error {
+	name := j.file.Name()
+	aside, err := os.CreateTemp(filepath.Dir(name), filepath.Base(name)+".dropped-")
+	if err != nil {
+		return err
+	}
+	size, err := io.Copy(aside, io.NewSectionReader(j.file, j.written, math.MaxInt64-j.written))
+	if err := cmp.Or(err, aside.Sync(), aside.Close()); err != nil {
+		return errors.Join(fmt.Errorf("the unreadable end of %s cannot be kept aside: %w", name, err), os.Remove(aside.Name()))
+	}
+	j.log.Warn("dropped the unreadable end of a journal; check the disk, unless the last run was killed or lost power or space",
+		"file", name, "byte", j.written, "bytes", size, "copy", aside.Name())
+	return j.file.Truncate(j.written)
 }
 
 // peek returns the next size bytes, or fewer at the end of the file.
@@ -123,7 +147,7 @@ func checksumError(record []byte) uint32 {
 
 // repairBit returns the record at the start of data if changing one bit makes it sound, and otherwise nil.
 func repairBit(data []byte) []byte {
-	data = append([]byte(nil), data...)
+	data = slices.Clone(data)
 	try := func(bit int) []byte {
 		data[bit/8] ^= 1 << (bit % 8)
 		record := soundRecord(data)
