@@ -119,6 +119,8 @@ func TestQuoteMarksLoseNoRow(t *testing.T) {
 		{oneColumn, Options{Format: TSV, Column: "text", Quoting: NoQuoting}, rows},
 		{oneColumn, Options{Format: TSV, Column: "text", Quoting: QuotedCells}, "Come here, she said.\nGo\nThe board measures 12"},
 		{"id,text\n2,\"Come here\n3,Go\n4,12\"\n", csv, "the quote mark on line 2 may open a cell that ends on line 4, or these may be separate rows"},
+		{"\"My list\nid\ttext\n1\tGo\n2\tA board of 12\"\n3\tStop\n", tsv, `Go|A board of 12"|Stop`},
+		{"id,text,\"net\nprice\"\n1,Go,5\n", csv, "Go"},
 		{"id,text\n1,\"Dear Ann\nwell, hello\"\n", csv, "Dear Ann\nwell, hello"},
 	} {
 		if got := describe(c.text, c.options); got != c.want {

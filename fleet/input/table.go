@@ -29,8 +29,8 @@ type table struct {
 }
 
 type row struct {
-	line  int
-	cells []string
+	line, lastLine int
+	cells          []string
 }
 
 func newTable(lines *lines, head []line, o Options) (parser, error) {
@@ -84,10 +84,10 @@ func (t *table) headRows(head []line) (rows []row) {
 		swallowsRows := len(taken) > 0 && slices.ContainsFunc(cells, func(cell string) bool { return strings.Contains(cell, "\t") })
 		if t.quoting == NoQuoting || t.quoting == "" && t.delimiter == '\t' && (err != nil || swallowsRows) {
 			ahead.unread(taken)
-			cells = splitPlain(next.text, t.delimiter)
+			cells, taken = splitPlain(next.text, t.delimiter), nil
 		}
 		if filled(cells) > 0 {
-			rows = append(rows, row{next.number, cells})
+			rows = append(rows, row{next.number, next.number + len(taken), cells})
 		}
 	}
 	return rows
@@ -132,7 +132,7 @@ func (t *table) layOut(rows []row, o Options) error {
 		if named < 0 && namesGroups(rows[at:]) {
 			at++
 		}
-		t.header, t.width, t.skip = rows[at].cells, len(rows[at].cells), rows[at].line
+		t.header, t.width, t.skip = rows[at].cells, len(rows[at].cells), rows[at].lastLine
 	}
 	if t.width > 1 {
 		t.support = counts[t.width]
@@ -202,11 +202,14 @@ func (t *table) find(column string) (int, error) {
 }
 
 func (t *table) parse(first line) (wire.Item, bool) {
+	if first.number <= t.skip {
+		// These lines are not split, or a stray quote in a title could swallow rows.
+		t.evidence.observe(splitPlain(first.text, t.delimiter))
+		return wire.Item{}, false
+	}
 	cells, err := t.split(first)
 	used := filled(cells)
 	switch {
-	case first.number <= t.skip:
-		return wire.Item{}, false
 	case err != nil:
 		return wire.Item{Err: err}, true
 	case used == 0 || t.width > 1 && slices.Equal(cells, t.header):
