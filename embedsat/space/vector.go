@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 )
 
 // Vector is an embedding. As text and in JSON it is base64 of little-endian f32, the form of embedB64.
@@ -65,7 +66,11 @@ func dot(a, b Vector) float64 {
 
 // AppendBytes appends v as little-endian f32.
 func (v Vector) AppendBytes(dst []byte) []byte {
-	dst, _ = binary.Append(dst, binary.LittleEndian, []float32(v)) // It cannot fail on floats.
+	// binary.Append and binary.Decode would make an interface call for each value.
+	dst = slices.Grow(dst, 4*len(v))
+	for _, x := range v {
+		dst = binary.LittleEndian.AppendUint32(dst, math.Float32bits(x))
+	}
 	return dst
 }
 
@@ -75,8 +80,10 @@ func FromBytes(raw []byte) (Vector, error) {
 		return nil, fmt.Errorf("%d bytes are not a whole number of f32 values", len(raw))
 	}
 	v := make(Vector, len(raw)/4)
-	_, err := binary.Decode(raw, binary.LittleEndian, []float32(v))
-	return v, err
+	for i := range v {
+		v[i] = math.Float32frombits(binary.LittleEndian.Uint32(raw[4*i:]))
+	}
+	return v, nil
 }
 
 // Base64 returns v as embedB64.
