@@ -12,12 +12,13 @@ import (
 )
 
 const (
-	// An author's work is checked once it has checkEvery new vectors, or checkAfter has passed.
-	checkEvery = 512
-	checkAfter = 5 * time.Second
-	// One worker recomputes quickSamples of them. If it disagrees, up to maxVoters recompute allSamples.
-	quickSamples, allSamples = 2, 16
-	maxVoters                = 5
+	// One worker recomputes one in sampleEvery of an author's new vectors, and at least fewestSamples.
+	// If it disagrees, up to maxVoters recompute allSamples.
+	sampleEvery               = 256
+	fewestSamples, allSamples = 2, 16
+	maxVoters                 = 5
+	// Even a small check costs an engine a pass over its weights, so a fast author's samples gather for minCheckGap.
+	minCheckGap, maxCheckGap = 500 * time.Millisecond, 5 * time.Second
 	// A worker that could not compute maxMisses checks on an author in a row is not asked about it again.
 	maxMisses = 3
 )
@@ -100,7 +101,7 @@ func (r *rules) beginCheck(a *audit, now time.Time) {
 	}
 	a.checkedAt = cmp.Or(a.checkedAt, now)
 	working := author != nil && author.isReady() && (len(author.calls) > 0 || len(r.backlog) > 0)
-	if from == work.Made || working && work.Made-from < checkEvery && now.Sub(a.checkedAt) < checkAfter {
+	if from == work.Made || working && !isCheckDue(work.Made-from, now.Sub(a.checkedAt)) {
 		return
 	}
 	checkers := r.readyMembers(func(m *member) bool { return (m == author) == alone && a.misses[m.ID] < maxMisses })
@@ -114,12 +115,17 @@ func (r *rules) beginCheck(a *audit, now time.Time) {
 		r.Ledger.Confirm(a.author, work.Made)
 	case len(checkers) > 0:
 		a.check, a.checkedAt = &check{upTo: work.Made, samples: samples, calls: map[*member]*call{}}, now
-		r.ask(a, checkers[0], quickSamples, now)
+		r.ask(a, checkers[0], max((work.Made-from)/sampleEvery, fewestSamples), now)
 	case r.centre.isNoise(samples.Vectors):
 		r.bar(a.author, reasonNoise)
 	default:
 		r.Ledger.MarkChecked(a.author, work.Made)
 	}
+}
+
+// isCheckDue reports whether an author that is still at work has waited long enough with that many new vectors.
+func isCheckDue(vectors int, waited time.Duration) bool {
+	return vectors >= allSamples*sampleEvery || vectors >= fewestSamples*sampleEvery && waited >= minCheckGap || waited >= maxCheckGap
 }
 
 // sample picks some of an author's vectors: the newest, which shows a worker that has turned bad,

@@ -193,3 +193,25 @@ func TestALiarThatHasGoneLosesItsWork(t *testing.T) {
 		r.mustFinish()
 	})
 }
+
+func TestAFastWorkerIsCheckedAsCloselyInFewerCalls(t *testing.T) {
+	const words, rate = 40_000, 5000
+	simulate(t, words, fleet.Choice{}, func(t *testing.T, r *run) {
+		var checks, samples atomic.Int64
+		// As in the built-in engine, a check does not wait behind the batches.
+		batches, shortCalls := honest("a", rate), honest("a", 0)
+		r.Join(fleet.NewWorker("a", func(ctx context.Context, items []wire.Item) (wire.Reply, error) {
+			isProbe := func(item wire.Item) bool { return strings.HasPrefix(item.Key, fleet.ProbePrefix) }
+			if last := len(items) - 1; !isProbe(items[0]) && isProbe(items[last]) {
+				checks.Add(1)
+				samples.Add(int64(last))
+				return shortCalls.Embed(ctx, items)
+			}
+			return batches.Embed(ctx, items)
+		}))
+		r.mustFinish()
+		if checks.Load() > 3*words/rate || samples.Load() < words/270 {
+			t.Errorf("%d checks recomputed %d of %d vectors", checks.Load(), samples.Load(), words)
+		}
+	})
+}
