@@ -6,7 +6,7 @@ import (
 	"github.com/fhsnode/fhsnode/fleet/ledger"
 )
 
-// key is an item of the queue with what it costs.
+// key is an item of the queue, with its weight: an estimate of its tokens.
 type key struct {
 	id     ledger.ID
 	weight int32

@@ -104,7 +104,7 @@ func (m *model) watch(status Status) error {
 			patience = Settle
 		}
 		for r := range m.waiting {
-			if min(status.Quiet, time.Since(r.arrived)) >= patience {
+			if min(status.quiet, time.Since(r.arrived)) >= patience {
 				m.end(r, proto.Errorf(proto.UpstreamUnavailable, "the model %s cannot be served now: %v", m.swarm.Model, status.Stall))
 			}
 		}

@@ -88,9 +88,10 @@ func (p *Pool) WorkFor(id string) (likely bool, reason string) {
 // Status is what a running Pool reports each time that it has handed out what it can.
 type Status struct {
 	Idle bool
-	// Stall is why nobody does the work that there is, or nil. Quiet is how long no vector has come.
+	// Stall is why nobody does the work that there is, or nil.
 	Stall error
-	Quiet time.Duration
+	// quiet is how long no vector has come.
+	quiet time.Duration
 	// hopeless says that waiting would not end the stall, and midway that vectors have been made.
 	hopeless, midway bool
 }
@@ -143,7 +144,8 @@ func (p *Pool) call(ctx context.Context, c *call) {
 // Patience is how long Finish goes on with no worker at work, before and after the first vector.
 type Patience struct{ AtStart, Midway time.Duration }
 
-var errFinished = errors.New("the queue is drained")
+// errFinished is not a failure: it ends the wait for a queue, or for one request, whose work is done.
+var errFinished = errors.New("the work is done")
 
 // Finish runs the pool until every item has a checked vector or has failed.
 func (p *Pool) Finish(ctx context.Context, patience Patience) error {
@@ -151,7 +153,7 @@ func (p *Pool) Finish(ctx context.Context, patience Patience) error {
 		switch {
 		case s.Idle:
 			return errFinished
-		case s.hopeless, s.midway && s.Quiet >= patience.Midway, !s.midway && s.Quiet >= patience.AtStart:
+		case s.hopeless, s.midway && s.quiet >= patience.Midway, !s.midway && s.quiet >= patience.AtStart:
 			return s.Stall
 		}
 		return nil

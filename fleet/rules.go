@@ -135,7 +135,7 @@ func (r *rules) plan(now time.Time) Status {
 		clear(r.strikes)
 		return Status{Idle: true}
 	}
-	status := Status{Stall: stall, Quiet: now.Sub(r.progressed), hopeless: stall != nil, midway: r.midway}
+	status := Status{Stall: stall, quiet: now.Sub(r.progressed), hopeless: stall != nil, midway: r.midway}
 	if stall == nil && !r.anyMember(r.isWorthWaitingFor) {
 		status.Stall = r.explainStall(now)
 		// Workers that do not reproduce a database, or our own engine, will not do so later either.

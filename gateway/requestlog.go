@@ -51,7 +51,7 @@ func (l *requestLog) observe(routes, next http.Handler) http.Handler {
 			if api, ok := handler.(*route); ok {
 				record.ErrorShape, level = api.errorShape, slog.LevelInfo
 			}
-			// For a redirect, the mux gives a path of the client's own.
+			// When the mux redirects a CONNECT, it gives the client's own path in place of a pattern.
 			if start := strings.IndexByte(pattern, '/'); start >= 0 && r.Method != http.MethodConnect {
 				path = pattern[start:]
 			}

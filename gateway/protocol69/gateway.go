@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/fhsnode/fhsnode/fleet"
+	"github.com/fhsnode/fhsnode/gateway/internal/reply"
 	"github.com/fhsnode/fhsnode/internal/backoff"
 )
 
@@ -111,10 +112,10 @@ func refuse(status int, format string, args ...any) error {
 	return refusalError{status, fmt.Sprintf(format, args...)}
 }
 
-func post[Request, Reply any](limit int64, serve func(context.Context, Request) (Reply, error)) http.HandlerFunc {
+func post[Request, Answer any](limit int64, serve func(context.Context, Request) (Answer, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var request Request
-		var reply Reply
+		var answer Answer
 		err := json.NewDecoder(http.MaxBytesReader(w, r.Body, limit)).Decode(&request)
 		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 			err = refuse(http.StatusRequestEntityTooLarge, "the body is over %d KiB", limit>>10)
@@ -123,20 +124,19 @@ func post[Request, Reply any](limit int64, serve func(context.Context, Request) 
 		} else if err != nil {
 			err = refuse(http.StatusBadRequest, "the body is not valid JSON: %v", err)
 		} else {
-			reply, err = serve(r.Context(), request)
+			answer, err = serve(r.Context(), request)
 		}
-		respond(w, reply, err)
+		respond(w, answer, err)
 	}
 }
 
-func respond[Reply any](w http.ResponseWriter, reply Reply, err error) {
-	w.Header().Set("Content-Type", "application/json")
+// respond writes the answer or the error. Any error but a refusal is the disk's, and is not shown to the client.
+func respond[Answer any](w http.ResponseWriter, answer Answer, err error) {
 	if err == nil {
-		_ = json.NewEncoder(w).Encode(reply) // A write fails only when the client has gone.
+		reply.JSON(w, http.StatusOK, answer)
 		return
 	}
 	refused := errDisk
 	errors.As(err, &refused)
-	w.WriteHeader(refused.status)
-	_ = json.NewEncoder(w).Encode(outcome{Error: refused.message})
+	reply.JSON(w, refused.status, outcome{Error: refused.message})
 }

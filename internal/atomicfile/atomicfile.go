@@ -46,8 +46,13 @@ func Commit(file *os.File, path string) error {
 	if err := os.Rename(file.Name(), path); err != nil {
 		return err
 	}
-	if folder, err := os.Open(filepath.Dir(path)); err == nil {
-		_ = errors.Join(folder.Sync(), folder.Close()) // Windows cannot sync a folder.
-	}
+	SyncFolder(filepath.Dir(path))
 	return nil
+}
+
+// SyncFolder makes the moves into a folder survive a power cut, on the systems that can. Windows cannot.
+func SyncFolder(path string) {
+	if folder, err := os.Open(path); err == nil {
+		_ = errors.Join(folder.Sync(), folder.Close())
+	}
 }

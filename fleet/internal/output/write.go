@@ -20,6 +20,7 @@ import (
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/fleet/internal/spacefile"
+	"github.com/fhsnode/fhsnode/internal/atomicfile"
 )
 
 // Content is what a new file holds.
@@ -101,11 +102,7 @@ func (f *File) Replace(ctx context.Context, content Content) error {
 	if err == nil {
 		err = moveCompanions(f.path)
 	}
-	// The moves must be on disk before the journal goes. Not every system can sync a folder.
-	if dir, openErr := os.Open(filepath.Dir(f.path)); openErr == nil {
-		_ = dir.Sync()
-		dir.Close()
-	}
+	atomicfile.SyncFolder(filepath.Dir(f.path)) // The moves must be on disk before the journal goes.
 	return err
 }
 

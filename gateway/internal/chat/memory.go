@@ -99,15 +99,3 @@ func (m *Memory) Get(key string) (*Stored, bool) {
 	}
 	return entry, ok
 }
-
-// AddPart adds a part of an earlier answer to the assistant's message.
-func (m *Message) AddPart(part *Part) {
-	switch {
-	case part.Kind == Reasoning:
-		m.AddReasoning(part.Text())
-	case part.Kind == Text:
-		m.AddText(part.Text())
-	case !part.CutShort:
-		_ = m.addCall(part.ID, part.Name, part.Text()) // A Star has carried these arguments before.
-	}
-}

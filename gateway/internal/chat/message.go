@@ -36,8 +36,8 @@ func (q *Request) AddMessage(role string) *Message {
 	return m
 }
 
-// addPart joins parts with line feeds, as llama.cpp and vLLM do.
-func addPart(parts *strings.Builder, text string) string {
+// joinPart joins parts with line feeds, as llama.cpp and vLLM do.
+func joinPart(parts *strings.Builder, text string) string {
 	if parts.Len() > 0 {
 		parts.WriteByte('\n')
 	}
@@ -51,7 +51,7 @@ func (m *Message) details() *proto.MessageDetails {
 }
 
 // AddText adds a part of the content.
-func (m *Message) AddText(text string) { m.Content = addPart(&m.text, text) }
+func (m *Message) AddText(text string) { m.Content = joinPart(&m.text, text) }
 
 // AddContent reads content that is a string, or a list of parts. It gives each part to addPart with its type.
 func (m *Message) AddContent(content body.Value, addPart func(m *Message, kind string, part *body.Object)) {
@@ -67,7 +67,7 @@ func (m *Message) AddContent(content body.Value, addPart func(m *Message, kind s
 // AddReasoning adds what the assistant thought before it wrote the message.
 func (m *Message) AddReasoning(text string) {
 	if text != "" {
-		m.details().Reasoning = addPart(&m.reasoning, text)
+		m.details().Reasoning = joinPart(&m.reasoning, text)
 	}
 }
 
@@ -121,6 +121,18 @@ func (m *Message) AddCall(id, name string, arguments body.Value) {
 	}
 	if err := m.addCall(id, name, string(text)); err != nil {
 		arguments.Invalid("must hold a JSON object: %s", proto.AsError(err).Message)
+	}
+}
+
+// AddPart adds a part of an earlier answer to the assistant's message.
+func (m *Message) AddPart(part *Part) {
+	switch {
+	case part.Kind == Reasoning:
+		m.AddReasoning(part.Text())
+	case part.Kind == Text:
+		m.AddText(part.Text())
+	case !part.CutShort:
+		_ = m.addCall(part.ID, part.Name, part.Text()) // A Star has carried these arguments before.
 	}
 }
 

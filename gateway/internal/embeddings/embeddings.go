@@ -78,13 +78,13 @@ func (s *Service) explain(model string, err error) error {
 	return err
 }
 
+func badInput(index int, cause error) error {
+	return reply.Invalid(fmt.Sprintf("input[%d]", index), "cannot be embedded: %v", cause)
+}
+
 type usage struct {
 	PromptTokens int `json:"prompt_tokens"`
 	TotalTokens  int `json:"total_tokens"`
-}
-
-func badInput(index int, cause error) error {
-	return reply.Invalid(fmt.Sprintf("input[%d]", index), "cannot be embedded: %v", cause)
 }
 
 type embedding struct {

@@ -65,14 +65,7 @@ func (f *format) parse(q *chat.Request, fields *body.Object) {
 	}
 }
 
-type completion struct {
-	ID      string              `json:"id"`
-	Object  string              `json:"object"`
-	Created int64               `json:"created"`
-	Model   string              `json:"model"`
-	Choices []choice            `json:"choices"`
-	Usage   *openai.UsageCounts `json:"usage,omitempty"`
-}
+type completion = openai.Completion[choice]
 
 type choice struct {
 	Index        int       `json:"index"`
@@ -125,11 +118,7 @@ func (f *format) Write(stream *chat.Stream, event chat.Event) {
 	case event.Kind == chat.Finish:
 		chunk := f.completion(answer, "", chat.Logprobs(event.Logprobs), &answer.FinishReason)
 		stream.Event("", chunk)
-		chunk.Choices, chunk.Usage = []choice{}, openai.UsageOf(answer.Usage)
-		if f.streamUsage && chunk.Usage != nil {
-			stream.Event("", chunk)
-		}
-		stream.Done()
+		chunk.EndStream(stream, answer.Usage, f.streamUsage)
 	case event.Kind == chat.Fail:
 		stream.Event("", event.Failure)
 	}

@@ -91,7 +91,7 @@ func (f *format) parse(q *chat.Request, fields *body.Object) {
 	case format.IsObject():
 		q.RequireJSON(format)
 	case format.OneOf("", "json") == "json":
-		q.Options.ResponseFormat = `{"type":"json_object"}`
+		q.RequireJSON(body.Value{})
 	}
 }
 

@@ -2,14 +2,23 @@ package openai
 
 import "github.com/fhsnode/fhsnode/gateway/internal/chat"
 
-// completion is a whole answer, or a chunk of one.
-type completion struct {
+// Completion is a whole answer or a chunk of one. A chat and a plain completion differ only in their choices.
+type Completion[Choice any] struct {
 	ID      string       `json:"id"`
 	Object  string       `json:"object"`
 	Created int64        `json:"created"`
 	Model   string       `json:"model"`
-	Choices []choice     `json:"choices"`
+	Choices []Choice     `json:"choices"`
 	Usage   *UsageCounts `json:"usage,omitempty"`
+}
+
+// EndStream follows a stream's last chunk with the usage, if the client asked for it and the Star counted.
+func (c Completion[Choice]) EndStream(stream *chat.Stream, counts chat.Usage, withUsage bool) {
+	c.Choices, c.Usage = []Choice{}, UsageOf(counts)
+	if withUsage && c.Usage != nil {
+		stream.Event("", c)
+	}
+	stream.Done()
 }
 
 type choice struct {
@@ -95,12 +104,12 @@ func (f *format) Whole(answer *chat.Answer) any {
 		whole.Content = &text
 	}
 	only := choice{Message: whole, Logprobs: logprobsOf(chat.Logprobs(answer.Logprobs)), FinishReason: &answer.FinishReason}
-	return completion{f.id, "chat.completion", answer.Asked.Unix(), answer.Model, []choice{only}, UsageOf(answer.Usage)}
+	return Completion[choice]{f.id, "chat.completion", answer.Asked.Unix(), answer.Model, []choice{only}, UsageOf(answer.Usage)}
 }
 
 func (f *format) Write(stream *chat.Stream, event chat.Event) {
 	answer, part := event.Answer, event.Part
-	chunk := completion{ID: f.id, Object: "chat.completion.chunk", Created: answer.Asked.Unix(), Model: answer.Model}
+	chunk := Completion[choice]{ID: f.id, Object: "chat.completion.chunk", Created: answer.Asked.Unix(), Model: answer.Model}
 	send := func(piece delta, finishReason *string) {
 		if !f.sentRole {
 			f.sentRole, piece.Role = true, "assistant"
@@ -123,11 +132,7 @@ func (f *format) Write(stream *chat.Stream, event chat.Event) {
 			last.Content = new("")
 		}
 		send(last, &answer.FinishReason)
-		chunk.Choices, chunk.Usage = []choice{}, UsageOf(answer.Usage)
-		if f.streamUsage && chunk.Usage != nil {
-			stream.Event("", chunk)
-		}
-		stream.Done()
+		chunk.EndStream(stream, answer.Usage, f.streamUsage)
 	case event.Kind == chat.Fail:
 		stream.Event("", event.Failure)
 	}
