@@ -17,7 +17,7 @@ type arithmetic interface {
 // rmsFactor is what an RMS norm scales a row by.
 func (w *weights) rmsFactor(squares float32) float32 {
 	if squares > math.MaxFloat32 {
-		return float32(math.NaN()) // zero would hide the overflow
+		return float32(math.NaN()) // Dividing by infinity would hide the overflow.
 	}
 	return float32(1 / math.Sqrt(float64(squares)/float64(w.Hidden)+w.NormEps))
 }
@@ -56,6 +56,10 @@ type floatArithmetic struct {
 	weights *weights
 	kernels *kernel.Set
 	inputs  columns
+}
+
+func (p *pass) newFloatArithmetic() *floatArithmetic {
+	return &floatArithmetic{p.weights, p.kernels, newColumns(chunkRows, p.widest())}
 }
 
 func (a *floatArithmetic) setInput(w *worker, row int, x []float32, o *operand) {

@@ -30,6 +30,9 @@ func (w *weights) group() int { return w.Heads / w.KVHeads }
 
 func (w *weights) chainLength() int { return max(1, chainQueries/w.group()) }
 
+// scoreScale is the usual scale of attention scores, adjusted for a softmax that works in powers of two.
+func (w *weights) scoreScale() float32 { return float32(math.Log2E / math.Sqrt(float64(w.HeadDim))) }
+
 // prepareAttention makes room for the tree's longest path.
 func (p *pass) prepareAttention() {
 	positions := kernel.RoundUp(p.longest, columnBlock)
@@ -83,7 +86,7 @@ func (l *lane) attendChain(w *worker, head, row int, chain []node, last int) {
 	heads := kernel.Rows{Data: w.heads, Stride: l.HeadDim}
 	scores := kernel.Rows{Data: w.scores, Stride: padded(kernel.RoundUp(positions, kernel.Lanes))}
 
-	scale := float32(math.Log2E / math.Sqrt(float64(l.HeadDim))) // Softmax works in powers of two
+	scale := l.scoreScale()
 	for i, n := range chain {
 		l.kernels.RoPE(w.heads[i*width:], l.queries.At(row+i, head*width).Data[:width], l.rotation(n.position), scale)
 	}

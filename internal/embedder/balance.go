@@ -18,7 +18,7 @@ import (
 func (p *pass) sampleActivations(ctx context.Context) error {
 	sampler := newPass(p.weights, p.kernels, len(p.workers), model.PoolMean)
 	sampler.lanes, sampler.sampling = sampler.lanes[:1], true
-	sampler.lanes[0].arithmetic = &floatArithmetic{p.weights, p.kernels, newColumns(chunkRows, p.widest())}
+	sampler.lanes[0].arithmetic = p.newFloatArithmetic()
 	random := rand.NewPCG(1, 1)
 	var inputs []sequence
 	for _, length := range []int{2, 2, 4, 4, 4, 8, 8, 16, 32, 112} {

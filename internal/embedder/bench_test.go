@@ -72,7 +72,7 @@ type comparison struct {
 
 // compareWith puts our engine first, warms every engine up, and finds out which are accurate.
 func compareWith(b *testing.B, config Config, words *tokenizer.Tokenizer, starters ...func(*testing.B, Config) []engine) comparison {
-	config.Kernel = os.Getenv("FHSNODE_BENCH_KERNEL")
+	config.kernel = os.Getenv("FHSNODE_BENCH_KERNEL")
 	c := comparison{words, []engine{builtIn(open(b, config), words)}}
 	for _, start := range starters {
 		c.engines = append(c.engines, start(b, config)...)

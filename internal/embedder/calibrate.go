@@ -11,26 +11,26 @@ import (
 	"github.com/fhsnode/fhsnode/internal/model/safetensors"
 )
 
-// Precision is the arithmetic of the matrix products.
-type Precision string
+// precision is the arithmetic of the matrix products.
+type precision string
 
 // The precisions, from the fastest to the most exact.
 const (
-	Int8 Precision = "int8"
-	// Int16 has 16-bit activations on the same 8-bit weights, at up to twice the time.
-	Int16 Precision = "int16"
-	// Float reads the model's own weights for every batch.
-	Float Precision = "float"
+	int8Precision precision = "int8"
+	// int16Precision has 16-bit activations on the same 8-bit weights, at up to twice the time.
+	int16Precision precision = "int16"
+	// floatPrecision reads the model's own weights for every batch.
+	floatPrecision precision = "float"
 )
 
-// calibrate gives the pass its lead, and the fastest precision whose vectors for the probes agree with Float's.
+// calibrate gives the pass its lead, and the fastest precision whose vectors for the probes agree with those in float.
 //
 // The lead's state and the probes' vectors at each precision are kept in one file for each space,
 // so only the first start runs in float.
-func (p *pass) calibrate(ctx context.Context, config Config, probes []sequence) (Precision, error) {
+func (p *pass) calibrate(ctx context.Context, config Config, probes []sequence) (precision, error) {
 	files := cache{store: config.Store, log: config.Log}
 	files.folder, p.releaseFolder = config.Store.Folder(ctx, p.checkpoint, "builtin", cacheVersion)
-	precisions := []Precision{Float, Int8, Int16}
+	precisions := []precision{floatPrecision, int8Precision, int16Precision}
 	space := sha256.Sum256(fmt.Appendln(nil, len(p.layers), config.Lead, p.pooling, probes, precisions, p.kernels.Narrow()))
 	leadSize, probesSize := len(p.layers)*2*len(config.Lead)*p.values.Stride, len(probes)*p.dim()
 	values := make([]float32, leadSize+len(precisions)*probesSize)
@@ -54,21 +54,21 @@ func (p *pass) calibrate(ctx context.Context, config Config, probes []sequence) 
 	vectors := slices.Collect(slices.Chunk(slices.Collect(slices.Chunk(values[leadSize:], p.dim())), len(probes)))
 	reason := config.Agree(vectors[0], vectors[1])
 	if reason == nil {
-		return Int8, p.use(ctx, files, Int8)
+		return int8Precision, p.use(ctx, files, int8Precision)
 	}
 	if config.Agree(vectors[0], vectors[2]) == nil {
 		config.Log.Warn("8-bit arithmetic changes this model's vectors too much, so it runs with 16-bit activations, at about half the speed", "reason", reason)
-		return Int16, p.use(ctx, files, Int16)
+		return int16Precision, p.use(ctx, files, int16Precision)
 	}
 	config.Log.Warn("8-bit weights change this model's vectors too much, so it runs unquantised, several times slower, and needs memory for its whole file", "reason", reason)
-	return Float, errors.Join(p.use(ctx, files, Float), p.unmap())
+	return floatPrecision, errors.Join(p.use(ctx, files, floatPrecision), p.unmap())
 }
 
 // measure returns the lead's state and then the probes' vectors at each precision, end to end.
 // The lead is computed in float, because every input depends on it and its state has outliers.
-func (p *pass) measure(ctx context.Context, files cache, config Config, probes []sequence, precisions []Precision) ([]float32, error) {
+func (p *pass) measure(ctx context.Context, files cache, config Config, probes []sequence, precisions []precision) ([]float32, error) {
 	defer p.team.startHelpers()()
-	if err := p.use(ctx, files, Float); err != nil {
+	if err := p.use(ctx, files, floatPrecision); err != nil {
 		return nil, err
 	}
 	measured, err := p.computeLead(config.Lead, ctx.Err)
@@ -84,7 +84,7 @@ func (p *pass) measure(ctx context.Context, files cache, config Config, probes [
 		if err != nil {
 			return nil, err
 		}
-		if precision == Float && slices.ContainsFunc(vectors, safetensors.HasNonFinite) {
+		if precision == floatPrecision && slices.ContainsFunc(vectors, safetensors.HasNonFinite) {
 			return nil, fmt.Errorf("%s gives no finite vectors: its weights are damaged, so get them again", config.Dir)
 		}
 		measured = append(measured, slices.Concat(vectors...)...)
@@ -93,15 +93,15 @@ func (p *pass) measure(ctx context.Context, files cache, config Config, probes [
 }
 
 // use gives the lanes the arithmetic of a precision.
-func (p *pass) use(ctx context.Context, files cache, precision Precision) error {
+func (p *pass) use(ctx context.Context, files cache, chosen precision) error {
 	for _, l := range p.lanes {
-		if precision == Float {
-			l.arithmetic = &floatArithmetic{p.weights, p.kernels, newColumns(chunkRows, p.widest())}
+		if chosen == floatPrecision {
+			l.arithmetic = p.newFloatArithmetic()
 		} else {
-			l.arithmetic = &int8Arithmetic{p.weights, p.kernels.NewInputs(chunkRows, p.widest(), precision == Int16)}
+			l.arithmetic = &int8Arithmetic{p.weights, p.kernels.NewInputs(chunkRows, p.widest(), chosen == int16Precision)}
 		}
 	}
-	if precision == Float {
+	if chosen == floatPrecision {
 		return nil
 	}
 	err := p.mapLayers(ctx, files)

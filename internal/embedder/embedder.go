@@ -22,8 +22,8 @@ const (
 	maxLeadTokens  = 512
 )
 
-// ErrClosed is the error of a call that Close came before or cut short.
-var ErrClosed = errors.New("the embedder is closed")
+// errClosed is the error of a call that Close came before or cut short.
+var errClosed = errors.New("the embedder is closed")
 
 // Config says which vectors to make, and how.
 type Config struct {
@@ -41,14 +41,17 @@ type Config struct {
 	// PoolLast takes the last token's state instead of the mean.
 	PoolLast bool
 
-	// Probes run at each Precision, and the model gets the fastest for whose vectors Agree
+	// Probes run at each precision, and the model gets the fastest for whose vectors Agree
 	// returns nil. A cross-encoder has probes and a rule of its own.
 	Probes [][]int32
 	Agree  func(float, quantised [][]float32) error
 
-	Threads int          // default: GOMAXPROCS
-	Kernel  string       // default: the fastest that the CPU has
-	Log     *slog.Logger // default: silent
+	// Log is silent if nil.
+	Log *slog.Logger
+
+	// Tests set these. The defaults are GOMAXPROCS and the fastest kernels that the CPU has.
+	threads int
+	kernel  string
 }
 
 // Info describes an open Embedder.
@@ -57,10 +60,6 @@ type Info struct {
 	Layer     int // as in Config, but zero whenever the final norm applies
 	Vocab     int // ids run from 0 to Vocab-1
 	MaxTokens int // in one input
-	Recipe    model.Recipe
-	Precision Precision
-	Kernel    string
-	Threads   int
 }
 
 // Result is one input's vector, not scaled, or the reason why it has none.
@@ -71,21 +70,19 @@ type Result struct {
 
 // Embedder is a loaded model. It is safe for concurrent use.
 type Embedder struct {
-	info    Info
-	weights *weights
-	queue   *queue
-	stop    context.CancelFunc
-	stopped chan struct{}
+	info      Info
+	precision precision
+	weights   *weights
+	queue     *queue
+	stop      context.CancelFunc
+	stopped   chan struct{}
 }
 
 // Open loads a model. The first time, it quantises the weights and checks them on the probes.
 // ctx bounds only the loading; the Embedder runs until Close.
 func Open(ctx context.Context, config Config) (*Embedder, error) {
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
-	if config.Threads <= 0 {
-		config.Threads = runtime.GOMAXPROCS(0)
-	}
-	kernels, err := kernel.Choose(config.Kernel)
+	kernels, err := kernel.Choose(config.kernel)
 	if err != nil {
 		return nil, err
 	}
@@ -101,15 +98,14 @@ func Open(ctx context.Context, config Config) (*Embedder, error) {
 	if config.PoolLast {
 		pooling = model.PoolLast
 	}
-	p := newPass(w, kernels, config.Threads, pooling)
+	p := newPass(w, kernels, cmp.Or(config.threads, runtime.GOMAXPROCS(0)), pooling)
 	e := &Embedder{weights: w, queue: newQueue(len(p.lanes)*chunkRows, w.isDecoder()), stopped: make(chan struct{}), info: Info{
 		Dim: w.dim(), Vocab: w.Vocab, MaxTokens: min(maxInputTokens, w.Context-len(config.Lead)),
-		Recipe: recipe, Kernel: kernels.Name, Threads: config.Threads,
 	}}
 	if len(w.layers) < w.Layers {
 		e.info.Layer = len(w.layers)
 	}
-	if err := e.calibrate(ctx, p, config); err != nil {
+	if err := e.calibrate(ctx, p, config, recipe); err != nil {
 		return nil, errors.Join(err, w.close())
 	}
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
@@ -122,16 +118,16 @@ func Open(ctx context.Context, config Config) (*Embedder, error) {
 }
 
 // calibrate checks the settings against the model, and then the quantised model against the probes.
-func (e *Embedder) calibrate(ctx context.Context, p *pass, config Config) (err error) {
+func (e *Embedder) calibrate(ctx context.Context, p *pass, config Config, recipe model.Recipe) (err error) {
 	probes := asSequences(config.Probes)
 	if p.Classifier {
 		config.Agree = logitsAgree
-		probes, err = scoringProbes(config.Dir, e.info.Recipe.Window)
+		probes, err = scoringProbes(config.Dir, recipe.Window)
 	}
 	if err := cmp.Or(err, e.checkConfig(config, probes)); err != nil {
 		return err
 	}
-	e.info.Precision, err = p.calibrate(ctx, config, probes)
+	e.precision, err = p.calibrate(ctx, config, probes)
 	return err
 }
 
@@ -202,7 +198,7 @@ func (e *Embedder) Embed(ctx context.Context, inputs [][]int32) ([]Result, error
 func (e *Embedder) run(ctx context.Context, inputs []sequence) ([]Result, error) {
 	select {
 	case <-e.stopped:
-		return nil, ErrClosed
+		return nil, errClosed
 	default:
 	}
 	if err := ctx.Err(); err != nil {
@@ -219,7 +215,7 @@ func (e *Embedder) run(ctx context.Context, inputs []sequence) ([]Result, error)
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	case <-e.stopped:
-		return nil, ErrClosed
+		return nil, errClosed
 	}
 }
 

@@ -31,15 +31,15 @@ func TestVectorsDoNotDependOnTheBatchOrTheThreads(t *testing.T) {
 		for path, rule := range map[string]func(_, _ [][]float32) error{"int8": accept, "float": reject} {
 			t.Run(set.Name+"/"+path, func(t *testing.T) {
 				config := tinyConfig(t)
-				config.Kernel, config.Agree, config.Threads, config.Layer = set.Name, rule, 1, 2
+				config.kernel, config.Agree, config.threads, config.Layer = set.Name, rule, 1, 2
 				var alone [][]float32
 				e := open(t, config)
 				for _, input := range inputs {
 					alone = append(alone, embed(t, e, input)...)
 				}
-				for _, config.Threads = range []int{1, 3, maxLanes + 1} {
+				for _, config.threads = range []int{1, 3, maxLanes + 1} {
 					if !sameVectors(embed(t, open(t, config), inputs...), alone) {
-						t.Errorf("a batch on %d threads differs from its inputs one by one", config.Threads)
+						t.Errorf("a batch on %d threads differs from its inputs one by one", config.threads)
 					}
 				}
 			})
@@ -122,12 +122,12 @@ func TestAModelThatQuantisesBadlyRunsInFloatAndSaysSo(t *testing.T) {
 		float, quantised = f, q
 		return nil
 	}
-	if e := open(t, config); e.Info().Precision != Int8 || !sameVectors(embed(t, e, config.Probes...), quantised) || sameVectors(float, quantised) {
+	if e := open(t, config); e.precision != int8Precision || !sameVectors(embed(t, e, config.Probes...), quantised) || sameVectors(float, quantised) {
 		t.Error("the rule was not given the int8 path's vectors")
 	}
 	var log strings.Builder
 	config.Agree, config.Log = reject, slog.New(slog.NewTextHandler(&log, nil))
-	if e := open(t, config); e.Info().Precision != Float || !sameVectors(embed(t, e, config.Probes...), float) {
+	if e := open(t, config); e.precision != floatPrecision || !sameVectors(embed(t, e, config.Probes...), float) {
 		t.Error("a rejected quantisation was used")
 	}
 	if !strings.Contains(log.String(), "runs unquantised") || !strings.Contains(log.String(), "not one space") {
@@ -153,7 +153,7 @@ func TestOtherShapesQuantiseWell(t *testing.T) {
 	} {
 		config, inputs := testConfig(t, randomModel(t, change)), randomInputs(5, 80)
 		got := embed(t, open(t, config), inputs...)
-		config.Agree, config.Kernel = reject, "go"
+		config.Agree, config.kernel = reject, "go"
 		for i, want := range embed(t, open(t, config), inputs...) {
 			if cosine := modeltest.Cosine(got[i], want); cosine < 0.999 {
 				t.Errorf("%s: cosine %f", name, cosine)
@@ -175,7 +175,7 @@ func TestOpenNamesWhatIsWrong(t *testing.T) {
 		"the lead does not fit":        func(c *Config) { c.Lead = []int32{704} },
 		"a probe does not fit":         func(c *Config) { c.Probes = [][]int32{{}} },
 		"needs probes":                 func(c *Config) { c.Agree = nil },
-		`no kernel "mmx"`:              func(c *Config) { c.Kernel = "mmx" },
+		`no kernel "mmx"`:              func(c *Config) { c.kernel = "mmx" },
 		"config.json":                  func(c *Config) { c.Dir = t.TempDir() },
 		"hidden_size is 96":            func(c *Config) { c.Dir = randomModel(t, func(c *model.Config) { c.Hidden = 96 }) },
 		"head_dim is 48":               func(c *Config) { c.Dir = randomModel(t, func(c *model.Config) { c.HeadDim = 48 }) },
@@ -254,7 +254,7 @@ func TestCancelAndClose(t *testing.T) {
 		for err == nil {
 			_, err = e.Embed(t.Context(), randomInputs(50, 500))
 		}
-		if !errors.Is(err, ErrClosed) {
+		if !errors.Is(err, errClosed) {
 			t.Errorf("a call during Close gave %v", err)
 		}
 	})
@@ -268,7 +268,7 @@ func TestCancelAndClose(t *testing.T) {
 func TestSixteenBitActivationsComeBeforeFloatAndNeedNoFloatWeights(t *testing.T) {
 	for _, set := range kernel.Available() {
 		config := testConfig(t, modeltest.Copy(t, modeltest.TinyQwen2(t)))
-		config.Kernel, config.Probes = set.Name, randomInputs(20, 8)
+		config.kernel, config.Probes = set.Name, randomInputs(20, 8)
 		var losses []float64
 		rule := rejectOnce()
 		config.Agree = func(float, quantised [][]float32) error {
@@ -276,8 +276,8 @@ func TestSixteenBitActivationsComeBeforeFloatAndNeedNoFloatWeights(t *testing.T)
 			return rule(float, quantised)
 		}
 		e := open(t, config)
-		if e.Info().Precision != Int16 || losses[1] > 0.75*losses[0] {
-			t.Fatalf("%s: the precision is %s, and the losses of cosine are %v", set.Name, e.Info().Precision, losses)
+		if e.precision != int16Precision || losses[1] > 0.75*losses[0] {
+			t.Fatalf("%s: the precision is %s, and the losses of cosine are %v", set.Name, e.precision, losses)
 		}
 		for i := range e.weights.layers {
 			for _, o := range e.weights.layers[i].operands() {

@@ -36,14 +36,13 @@ func (p *pass) layerNorm(state, bias []float32, n norm) {
 	p.kernels.LayerNorm(state, bias, n.gain, n.shift, float32(p.NormEps))
 }
 
-// projectEncoder computes the chunk's queries, keys and values. The keys are stored as columns,
-// and scaled for a softmax that works in powers of two.
+// projectEncoder computes the chunk's queries, keys and values. The keys are stored as columns, already scaled.
 func (l *lane) projectEncoder(weights *layer) {
 	l.setInputs(l.states.At(l.first, 0), &weights.attentionIn)
 	l.multiply(
 		product{&weights.query, l.batchQueries.At(l.first, 0), weights.query.bias},
 		product{&weights.value, l.values.At(l.first, 0), weights.value.bias})
-	scale := float32(math.Log2E / math.Sqrt(float64(l.HeadDim)))
+	scale := l.scoreScale()
 	l.each(l.member, weights.key.panels(), func(w *worker, panel int) {
 		col := panel * kernel.PanelWidth
 		l.arithmetic.multiply(w, &weights.key, panel, l.rows, w.up, weights.key.bias.At(0, col))

@@ -37,14 +37,14 @@ func TestEncodersMatchTheirReferences(t *testing.T) {
 			}
 		}
 		for _, set := range kernel.Available() {
-			config.Kernel = set.Name
+			config.kernel = set.Name
 			tokens := math.MaxInt
 			if set.Name == "go" {
 				tokens = 12
 			}
 			t.Run(set.Name+"/"+model.ID(dir), func(t *testing.T) { check(t, within(references, tokens), 0.999, 0.995) })
 		}
-		config.Kernel, config.Agree = "", reject
+		config.kernel, config.Agree = "", reject
 		t.Run("float/"+model.ID(dir), func(t *testing.T) { check(t, references, 0.999999, 0.99999) })
 	}
 }
@@ -60,7 +60,7 @@ func TestTheRerankerGivesItsPublishedLogits(t *testing.T) {
 		pairs = append(pairs, words.Pair(words.Encode("How many people live in Berlin?"), words.Encode(document), 512))
 	}
 	for _, set := range kernel.Available() {
-		config.Kernel = set.Name
+		config.kernel = set.Name
 		t.Run(set.Name, func(t *testing.T) {
 			got := must(open(t, config).Score(t.Context(), pairs))
 			if err := logitsAgree([][]float32{{8.607}, {-4.320}}, [][]float32{got[:1], got[1:]}); err != nil {
@@ -74,11 +74,11 @@ func TestEncoderVectorsDoNotDependOnTheBatchTheThreadsOrTheKernel(t *testing.T) 
 	inputs := slices.Concat(randomInputs(60, 12), randomInputs(4, 2*chunkRows), distinct(1, 512))
 	config := encoderConfig(t, modeltest.TinyBERT(t))
 	float := config
-	float.Kernel, float.Agree = "go", reject
+	float.kernel, float.Agree = "go", reject
 	want := embed(t, open(t, float), inputs...)
 	for _, set := range kernel.Available() {
 		t.Run(set.Name+"/int8", func(t *testing.T) {
-			config.Kernel, config.Threads = set.Name, 1
+			config.kernel, config.threads = set.Name, 1
 			e := open(t, config)
 			var alone [][]float32
 			for i, input := range inputs {
@@ -87,9 +87,9 @@ func TestEncoderVectorsDoNotDependOnTheBatchTheThreadsOrTheKernel(t *testing.T) 
 					t.Errorf("input %d has cosine %f with plain Go's float", i, cosine)
 				}
 			}
-			for _, config.Threads = range []int{1, 3, maxLanes + 1} {
+			for _, config.threads = range []int{1, 3, maxLanes + 1} {
 				if !sameVectors(embed(t, open(t, config), inputs...), alone) {
-					t.Errorf("a batch on %d threads differs from its inputs one by one", config.Threads)
+					t.Errorf("a batch on %d threads differs from its inputs one by one", config.threads)
 				}
 			}
 		})

@@ -32,7 +32,7 @@ type engine struct {
 }
 
 func builtIn(e *Embedder, words *tokenizer.Tokenizer) engine {
-	return engine{name: "builtin-" + string(e.Info().Precision), run: func(b *testing.B, texts []string, _ [][]int32) (time.Duration, []float32) {
+	return engine{name: "builtin-" + string(e.precision), run: func(b *testing.B, texts []string, _ [][]int32) (time.Duration, []float32) {
 		start := time.Now()
 		vectors := embed(b, e, tokenize(words, texts)...)
 		return time.Since(start), vectors[0]

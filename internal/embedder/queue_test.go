@@ -98,7 +98,7 @@ func TestAPassStopsWithinAChunk(t *testing.T) {
 	w := must(openWeights(config.Dir, 0))
 	defer w.close()
 	p := newPass(w, kernel.Available()[0], 1, model.PoolMean)
-	if err := p.use(t.Context(), cache{}, Float); err != nil {
+	if err := p.use(t.Context(), cache{}, floatPrecision); err != nil {
 		t.Fatal(err)
 	}
 	asked := 0
@@ -140,7 +140,7 @@ func TestATeamRunsEveryTaskOnceAndAMemberOneAtATime(t *testing.T) {
 
 func TestShortWorkPassesLongWorkAndChangesNothing(t *testing.T) {
 	for name, config := range map[string]Config{"decoder": tinyConfig(t), "encoder": encoderConfig(t, modeltest.TinyBERT(t))} {
-		config.Threads = 1
+		config.threads = 1
 		e, long, short := open(t, config), []int32{1}, randomInputs(3, 9)
 		for len(long) < 500 {
 			long = append(long, int32(len(long)%97))

@@ -38,7 +38,7 @@ func checkReferences(t *testing.T, config Config, references []modeltest.Referen
 			}
 		}
 		report, least := t.Logf, leastWorst
-		if pooling == "last" && config.Kernel == "avx2" {
+		if pooling == "last" && config.kernel == "avx2" {
 			// The state of an emoji's last byte magnifies any rounding. On narrow panels its cosine is
 			// from 0.990 to 0.998, as the roundings fall, so here the bound is that of one space.
 			least = 1 - 2*(1-leastWorst)
@@ -71,7 +71,7 @@ func within(references []modeltest.Reference, tokens int) []modeltest.Reference 
 func TestTinyQwen2MatchesItsReferences(t *testing.T) {
 	for _, set := range kernel.Available() {
 		config, references := tinyConfig(t), modeltest.TinyQwen2Vectors(t)
-		config.Kernel = set.Name
+		config.kernel = set.Name
 		t.Run(set.Name+"/int8", func(t *testing.T) { checkReferences(t, config, references, 0.999, 0.995) })
 		config.Agree = reject
 		t.Run(set.Name+"/float", func(t *testing.T) { checkReferences(t, config, references, 0.999999, 0.99999) })
@@ -81,7 +81,7 @@ func TestTinyQwen2MatchesItsReferences(t *testing.T) {
 func TestSmolLM2MatchesItsReferences(t *testing.T) {
 	config, references := testConfig(t, modeltest.SmolLM2(t)), modeltest.SmolLM2Vectors(t)
 	for i, set := range kernel.Available() {
-		config.Kernel = set.Name
+		config.kernel = set.Name
 		tokens := map[string]int{"avx512": math.MaxInt, "avxvnni": 400, "avx2": 400, "dotprod": 400, "neon": 400, "go": 12}[set.Name]
 		t.Run(set.Name+"/int8", func(t *testing.T) { checkReferences(t, config, within(references, tokens), 0.999, 0.995) })
 		if i == 0 {

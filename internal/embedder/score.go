@@ -14,15 +14,12 @@ const maxLogitError = 0.3
 
 // Score returns a cross-encoder's logit for each pair, in order. A higher one is a better match.
 func (e *Embedder) Score(ctx context.Context, pairs []tokenizer.Pair) ([]float32, error) {
-	if kind := e.info.Recipe.Kind; kind != model.CrossEncoder {
+	if kind := e.weights.Kind(); kind != model.CrossEncoder {
 		return nil, fmt.Errorf("only a cross-encoder scores pairs of texts, and this model's kind is %s", kind)
 	}
 	inputs := make([]sequence, len(pairs))
 	for i, pair := range pairs {
 		inputs[i] = sequence{pair.Tokens, pair.Second}
-		if err := e.check(inputs[i]); err != nil {
-			return nil, fmt.Errorf("pair %d: %w", i, err)
-		}
 	}
 	results, err := e.run(ctx, inputs)
 	if err != nil {

@@ -17,10 +17,9 @@ const (
 	yieldInterval = time.Millisecond
 )
 
-// team is a pool of threads, its members, that runs parallel loops on two levels.
-// The outer one gives members whole lanes, so that
-// their data stays in their own caches. Each lane is a series of inner loops, and a member
-// without a lane helps with those.
+// team is a pool of threads, its members, that runs parallel loops on two levels. The outer one
+// gives members whole lanes, so that their data stays in their own caches. Each lane is a series
+// of inner loops, and a member without a lane helps with those.
 //
 // Whoever starts a loop works on it too, and never waits for a member that has not taken a
 // task, so a busy machine slows the team only by the cores that it takes away.
