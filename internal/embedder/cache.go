@@ -37,7 +37,7 @@ type cache struct {
 func (c cache) open(ctx context.Context, name string, size int, fill func(payload []byte) error) (mmap.MMap, error) {
 	var file mmap.MMap
 	build := func(f *os.File) error { return writeCacheFile(f, size, fill) }
-	_, err := c.store.DeriveVerified(ctx, filepath.Join(c.folder, name), build, func(path string) (err error) {
+	_, err := c.store.Derive(ctx, filepath.Join(c.folder, name), build, func(path string) (err error) {
 		file, err = mapCacheFile(path, size)
 		return err
 	}, func(path string) {

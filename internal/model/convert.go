@@ -56,7 +56,7 @@ func (s Store) convert(ctx context.Context, source Source) (string, error) {
 	// llama-server calls a model by its file's name, so only the folder has the fingerprint.
 	folder, release := s.Folder(ctx, checkpoint, "gguf", converterVersion)
 	context.AfterFunc(ctx, release)
-	return s.DeriveVerified(ctx, filepath.Join(folder, source.ID+"-q8_0.gguf"), func(f *os.File) error {
+	return s.Derive(ctx, filepath.Join(folder, source.ID+"-q8_0.gguf"), func(f *os.File) error {
 		s.sayf("Converting %s to GGUF, once", source.ID)
 		return checkpoint.writeGGUF(ctx, f, source.ID)
 	}, gguf.Verify, func(path string) { s.sayf("%s is damaged, and is being made again", path) })
@@ -88,12 +88,12 @@ func (c *Checkpoint) writeGGUF(ctx context.Context, f *os.File, name string) err
 			return fmt.Errorf("%s: the weights lack tensor %q, which llama.cpp needs", c.dir, weight.Name)
 		}
 		var skipped int
-		if weight.GGUFName == "position_embd.weight" { // llama.cpp numbers positions from zero.
+		if weight.ggufName == "position_embd.weight" { // llama.cpp numbers positions from zero.
 			skipped, weight.Shape[0] = config.FirstPosition, config.Context
 		}
-		exact := weight.GGUFName == "position_embd.weight" || weight.GGUFName == "token_types.weight" // llama.cpp adds their rows as they are.
-		tensors = append(tensors, gguf.Tensor{Name: weight.GGUFName, Shape: weight.Shape, Exact: exact, ReadRow: func(dst []float32, row int) error {
-			if family == Llama && weight.RotaryHeads > 0 {
+		exact := weight.ggufName == "position_embd.weight" || weight.ggufName == "token_types.weight" // llama.cpp adds their rows as they are.
+		tensors = append(tensors, gguf.Tensor{Name: weight.ggufName, Shape: weight.Shape, Exact: exact, ReadRow: func(dst []float32, row int) error {
+			if family == Llama && weight.rotary {
 				// llama.cpp turns neighbouring values of a Llama head, where transformers turns its halves.
 				inHead := row % config.HeadDim
 				row += inHead%2*config.HeadDim/2 + inHead/2 - inHead
@@ -196,7 +196,7 @@ type chatSettings struct {
 
 func readChatSettings(dir string) (chatSettings, error) {
 	var settings chatSettings
-	if err := files.ReadJSON(filepath.Join(dir, tokenizerConfigName), &settings); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := readOptional(dir, tokenizerConfigName, &settings); err != nil {
 		return settings, err
 	}
 	template, err := files.ReadText(filepath.Join(dir, chatTemplateName))

@@ -32,7 +32,7 @@ func (l pruneLab) use(dir, kind string, version int) (file string, release func(
 	defer checkpoint.Close()
 	folder, release := l.store.Folder(l.t.Context(), checkpoint, kind, version)
 	l.t.Cleanup(release)
-	if file, err = l.store.Derive(l.t.Context(), filepath.Join(folder, "weights"), func(*os.File) error { return nil }); err != nil {
+	if file, err = derive(l.t, l.store, filepath.Join(folder, "weights"), func(*os.File) error { return nil }); err != nil {
 		l.t.Fatal(err)
 	}
 	return file, release

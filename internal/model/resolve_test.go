@@ -146,9 +146,13 @@ func TestAnUnsupportedRepoIsRefusedBeforeItsWeightsCome(t *testing.T) {
 	}
 }
 
+func derive(t testing.TB, store model.Store, name string, build func(*os.File) error) (string, error) {
+	return store.Derive(t.Context(), name, build, func(string) error { return nil }, nil)
+}
+
 func TestDerivedFilesAreBuiltOnceAndNeverHalf(t *testing.T) {
 	store := model.Store{Dir: t.TempDir()}
-	_, err := store.Derive(t.Context(), "file", func(f *os.File) error {
+	_, err := derive(t, store, "file", func(f *os.File) error {
 		_, _ = f.WriteString("a longer half")
 		return errors.New("disk full")
 	})
@@ -157,7 +161,7 @@ func TestDerivedFilesAreBuiltOnceAndNeverHalf(t *testing.T) {
 	var group sync.WaitGroup
 	for range 4 {
 		group.Go(func() {
-			path, err := store.Derive(t.Context(), "file", func(f *os.File) error {
+			path, err := derive(t, store, "file", func(f *os.File) error {
 				builds.Add(1)
 				_, err := f.WriteString("whole")
 				return err

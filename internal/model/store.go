@@ -52,13 +52,14 @@ func (s Store) dir() (string, error) {
 // ErrDamaged means that a derived file has changed since it was written.
 var ErrDamaged = gguf.ErrDamaged
 
-// DeriveVerified is Derive for a file that verify can check. If verify returns ErrDamaged,
-// it calls remaking and builds the file once more.
-func (s Store) DeriveVerified(ctx context.Context, name string,
+// Derive returns the path of the file called name, and has build write it if it is not there yet.
+// If verify returns ErrDamaged, it calls remaking and builds the file once more.
+// The name starts with a Folder, which changes with the format and with the input.
+func (s Store) Derive(ctx context.Context, name string,
 	build func(*os.File) error, verify func(path string) error, remaking func(path string),
 ) (string, error) {
 	for retried := false; ; retried = true {
-		path, err := s.Derive(ctx, name, build)
+		path, err := s.buildOnce(ctx, name, build)
 		if err == nil {
 			err = verify(path)
 		}
@@ -75,10 +76,8 @@ func (s Store) DeriveVerified(ctx context.Context, name string,
 	}
 }
 
-// Derive returns the path of the file called name, and has build write it if it is not there yet.
-// One process builds while the others wait, and a build that fails or is killed leaves no file.
-// The name starts with a Folder, which changes with the format and with the input.
-func (s Store) Derive(ctx context.Context, name string, build func(*os.File) error) (string, error) {
+// buildOnce lets one process build while the others wait. A build that fails or is killed leaves no file.
+func (s Store) buildOnce(ctx context.Context, name string, build func(*os.File) error) (string, error) {
 	dir, err := s.dir()
 	if err != nil {
 		return "", err

@@ -33,7 +33,7 @@ func (s Store) ResolveTokenizer(ctx context.Context, ref string) (tok *tokenizer
 func (s Store) tokenizerDir(ctx context.Context, ref string) (string, error) {
 	info, err := os.Stat(ref)
 	switch local := err == nil; {
-	case filepath.Ext(ref) == ".gguf" || !local && parseHubRef(ref).gguf != "":
+	case isGGUF(ref) || !local && parseHubRef(ref).gguf != "":
 		return "", errors.New("a GGUF file's tokenizer cannot be read here: name the folder or repo of the safetensors model that it was made from")
 	case local && info.IsDir():
 		return ref, nil

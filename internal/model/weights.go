@@ -5,10 +5,9 @@ import "fmt"
 // Weight describes one tensor that a model must have.
 type Weight struct {
 	Name     string // in a Hugging Face checkpoint
-	GGUFName string
+	ggufName string
 	Shape    []int
-	// RotaryHeads is the number of heads in a matrix whose output gets rotary positions.
-	RotaryHeads int
+	rotary   bool // its output gets rotary positions
 }
 
 const outputWeight = "lm_head.weight"
@@ -31,12 +30,12 @@ func (c Config) Pooler() string {
 
 func (c Config) encoderWeights() []Weight {
 	all := []Weight{
-		{"embeddings.word_embeddings.weight", "token_embd.weight", []int{c.Vocab, c.Hidden}, 0},
-		{"embeddings.position_embeddings.weight", "position_embd.weight", []int{c.FirstPosition + c.Context, c.Hidden}, 0},
-		{"embeddings.token_type_embeddings.weight", "token_types.weight", []int{c.TokenTypes, c.Hidden}, 0},
+		{"embeddings.word_embeddings.weight", "token_embd.weight", []int{c.Vocab, c.Hidden}, false},
+		{"embeddings.position_embeddings.weight", "position_embd.weight", []int{c.FirstPosition + c.Context, c.Hidden}, false},
+		{"embeddings.token_type_embeddings.weight", "token_types.weight", []int{c.TokenTypes, c.Hidden}, false},
 	}
 	withBias := func(name, ggufName string, shape ...int) {
-		all = append(all, Weight{name + ".weight", ggufName + ".weight", shape, 0}, Weight{name + ".bias", ggufName + ".bias", shape[:1], 0})
+		all = append(all, Weight{name + ".weight", ggufName + ".weight", shape, false}, Weight{name + ".bias", ggufName + ".bias", shape[:1], false})
 	}
 	withBias("embeddings.LayerNorm", "token_embd_norm", c.Hidden)
 	for layer := range c.Layers {
@@ -61,29 +60,29 @@ func (c Config) encoderWeights() []Weight {
 
 func (c Config) decoderWeights() []Weight {
 	q, kv := c.Heads*c.HeadDim, c.KVHeads*c.HeadDim
-	all := []Weight{{"model.embed_tokens.weight", "token_embd.weight", []int{c.Vocab, c.Hidden}, 0}}
+	all := []Weight{{"model.embed_tokens.weight", "token_embd.weight", []int{c.Vocab, c.Hidden}, false}}
 	for layer := range c.Layers {
-		add := func(name, ggufName string, rotaryHeads int, shape ...int) {
-			all = append(all, Weight{fmt.Sprintf("model.layers.%d.%s", layer, name), fmt.Sprintf("blk.%d.%s", layer, ggufName), shape, rotaryHeads})
+		add := func(name, ggufName string, rotary bool, shape ...int) {
+			all = append(all, Weight{fmt.Sprintf("model.layers.%d.%s", layer, name), fmt.Sprintf("blk.%d.%s", layer, ggufName), shape, rotary})
 		}
-		add("input_layernorm.weight", "attn_norm.weight", 0, c.Hidden)
-		add("self_attn.q_proj.weight", "attn_q.weight", c.Heads, q, c.Hidden)
-		add("self_attn.k_proj.weight", "attn_k.weight", c.KVHeads, kv, c.Hidden)
-		add("self_attn.v_proj.weight", "attn_v.weight", 0, kv, c.Hidden)
+		add("input_layernorm.weight", "attn_norm.weight", false, c.Hidden)
+		add("self_attn.q_proj.weight", "attn_q.weight", true, q, c.Hidden)
+		add("self_attn.k_proj.weight", "attn_k.weight", true, kv, c.Hidden)
+		add("self_attn.v_proj.weight", "attn_v.weight", false, kv, c.Hidden)
 		if c.QKVBias {
-			add("self_attn.q_proj.bias", "attn_q.bias", 0, q)
-			add("self_attn.k_proj.bias", "attn_k.bias", 0, kv)
-			add("self_attn.v_proj.bias", "attn_v.bias", 0, kv)
+			add("self_attn.q_proj.bias", "attn_q.bias", false, q)
+			add("self_attn.k_proj.bias", "attn_k.bias", false, kv)
+			add("self_attn.v_proj.bias", "attn_v.bias", false, kv)
 		}
-		add("self_attn.o_proj.weight", "attn_output.weight", 0, c.Hidden, q)
-		add("post_attention_layernorm.weight", "ffn_norm.weight", 0, c.Hidden)
-		add("mlp.gate_proj.weight", "ffn_gate.weight", 0, c.Intermediate, c.Hidden)
-		add("mlp.up_proj.weight", "ffn_up.weight", 0, c.Intermediate, c.Hidden)
-		add("mlp.down_proj.weight", "ffn_down.weight", 0, c.Hidden, c.Intermediate)
+		add("self_attn.o_proj.weight", "attn_output.weight", false, c.Hidden, q)
+		add("post_attention_layernorm.weight", "ffn_norm.weight", false, c.Hidden)
+		add("mlp.gate_proj.weight", "ffn_gate.weight", false, c.Intermediate, c.Hidden)
+		add("mlp.up_proj.weight", "ffn_up.weight", false, c.Intermediate, c.Hidden)
+		add("mlp.down_proj.weight", "ffn_down.weight", false, c.Hidden, c.Intermediate)
 	}
-	all = append(all, Weight{"model.norm.weight", "output_norm.weight", []int{c.Hidden}, 0})
+	all = append(all, Weight{"model.norm.weight", "output_norm.weight", []int{c.Hidden}, false})
 	if !c.Tied {
-		all = append(all, Weight{outputWeight, "output.weight", []int{c.Vocab, c.Hidden}, 0})
+		all = append(all, Weight{outputWeight, "output.weight", []int{c.Vocab, c.Hidden}, false})
 	}
 	return all
 }

@@ -71,7 +71,7 @@ func (s *Snapshot) resume(ctx context.Context, name string, size int64, part *os
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	stall := time.AfterFunc(s.client.StallTimeout, func() { cancel(fmt.Errorf("no data for %s", s.client.StallTimeout)) })
+	stall := time.AfterFunc(s.client.stallTimeout, func() { cancel(fmt.Errorf("no data for %s", s.client.stallTimeout)) })
 	defer stall.Stop()
 	resp, err := s.client.send(ctx, http.MethodGet, s.fileURL(name), had)
 	if err != nil {
@@ -104,7 +104,7 @@ func (s *Snapshot) resume(ctx context.Context, name string, size int64, part *os
 		}
 		at += int64(n)
 		progress.set(at)
-		stall.Reset(s.client.StallTimeout)
+		stall.Reset(s.client.stallTimeout)
 		switch {
 		case size >= 0 && at >= size, size < 0 && errors.Is(err, io.EOF):
 			return nil

@@ -29,15 +29,15 @@ var ErrOffline = errors.New("it is not in the cache, and HF_HUB_OFFLINE is set")
 
 // Client is a hub and the cache of what came from it.
 type Client struct {
-	Endpoint string
-	Token    string
 	CacheDir string
-	// CommitsDir holds our own record of each branch's commit, since other clients move the cache's.
-	CommitsDir string
-	Offline    bool
-	// HeadTimeout limits a request for metadata, and StallTimeout a download that gets no bytes.
-	HeadTimeout, StallTimeout time.Duration
-	Progress                  Progress
+	Progress Progress
+
+	endpoint, token string
+	// commitsDir holds our own record of each branch's commit, since other clients move the cache's.
+	commitsDir string
+	offline    bool
+	// headTimeout limits a request for metadata, and stallTimeout a download that gets no bytes.
+	headTimeout, stallTimeout time.Duration
 }
 
 // FromEnv configures a client from the HF_* variables.
@@ -61,13 +61,13 @@ func FromEnv(commitsDir string, progress io.Writer) (*Client, error) {
 		progress = nil
 	}
 	return &Client{
-		Endpoint:     strings.TrimRight(cmp.Or(os.Getenv("HF_ENDPOINT"), "https://huggingface.co"), "/"),
-		Token:        strings.TrimSpace(token),
+		endpoint:     strings.TrimRight(cmp.Or(os.Getenv("HF_ENDPOINT"), "https://huggingface.co"), "/"),
+		token:        strings.TrimSpace(token),
 		CacheDir:     cmp.Or(cacheDir, filepath.Join(home, "hub")),
-		CommitsDir:   commitsDir,
-		Offline:      isSet("HF_HUB_OFFLINE"),
-		HeadTimeout:  seconds("HF_HUB_ETAG_TIMEOUT"),
-		StallTimeout: seconds("HF_HUB_DOWNLOAD_TIMEOUT"),
+		commitsDir:   commitsDir,
+		offline:      isSet("HF_HUB_OFFLINE"),
+		headTimeout:  seconds("HF_HUB_ETAG_TIMEOUT"),
+		stallTimeout: seconds("HF_HUB_DOWNLOAD_TIMEOUT"),
 		Progress:     Progress{Out: progress},
 	}, nil
 }
@@ -128,7 +128,7 @@ func (c *Client) Snapshot(repo, revision string) (*Snapshot, error) {
 }
 
 func (s *Snapshot) recordPath() string {
-	return filepath.Join(s.client.CommitsDir, filepath.Base(s.root), s.revision)
+	return filepath.Join(s.client.commitsDir, filepath.Base(s.root), s.revision)
 }
 
 func (s *Snapshot) recordCommit() error {

@@ -41,7 +41,7 @@ func newClient(t *testing.T, store http.HandlerFunc) *Client {
 		w.Header().Set("X-Linked-Size", fmt.Sprint(len(content)))
 		http.Redirect(w, r, storeURL+"/blob", http.StatusFound)
 	})
-	return &Client{Endpoint: endpoint, Token: "test-token", CacheDir: t.TempDir(), CommitsDir: t.TempDir(), HeadTimeout: time.Minute, StallTimeout: time.Minute}
+	return &Client{endpoint: endpoint, token: "test-token", CacheDir: t.TempDir(), commitsDir: t.TempDir(), headTimeout: time.Minute, stallTimeout: time.Minute}
 }
 
 func whole(w http.ResponseWriter, r *http.Request) {
@@ -91,7 +91,7 @@ func TestConcurrentFetchesDownloadOnceAndKeepTheTokenFromTheStore(t *testing.T) 
 		})
 	}
 	group.Wait()
-	c.Offline = true
+	c.offline = true
 	if err := fetch(t.Context(), c); err != nil || downloads.Load() != 1 {
 		t.Errorf("%d downloads, and offline: %v", downloads.Load(), err)
 	}
@@ -165,7 +165,7 @@ func TestAStalledDownloadIsTriedAgain(t *testing.T) {
 		}
 		whole(w, r)
 	})
-	c.StallTimeout = time.Second
+	c.stallTimeout = time.Second
 	if err := fetch(t.Context(), c); err != nil {
 		t.Error(err)
 	}
@@ -197,11 +197,11 @@ func TestSmallFilesAreCheckedByTheirGitID(t *testing.T) {
 
 func TestRefusalsSayWhatToSet(t *testing.T) {
 	c := newClient(t, whole)
-	c.Token = ""
+	c.token = ""
 	if err := fetch(t.Context(), c); err == nil || !strings.Contains(err.Error(), "HF_TOKEN") {
 		t.Errorf("with no token: %v", err)
 	}
-	c.Offline = true
+	c.offline = true
 	if err := fetch(t.Context(), c); !errors.Is(err, ErrOffline) {
 		t.Errorf("offline: %v", err)
 	}
@@ -219,8 +219,8 @@ func TestSettingsComeFromTheEnvironment(t *testing.T) {
 		t.Setenv(name, value)
 	}
 	want := Client{
-		Endpoint: "http://127.0.0.1:1", Token: "saved", CacheDir: filepath.Join(home, "hub"), CommitsDir: "commits", Offline: true,
-		HeadTimeout: 7 * time.Second, StallTimeout: 30 * time.Second,
+		endpoint: "http://127.0.0.1:1", token: "saved", CacheDir: filepath.Join(home, "hub"), commitsDir: "commits", offline: true,
+		headTimeout: 7 * time.Second, stallTimeout: 30 * time.Second,
 	}
 	if got, err := FromEnv("commits", nil); err != nil || !reflect.DeepEqual(*got, want) {
 		t.Errorf("got %+v, %v; want %+v", got, err, want)

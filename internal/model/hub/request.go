@@ -46,7 +46,7 @@ func (e transientError) Unwrap() error { return e.error }
 
 // retry repeats step until it succeeds, fails for good, or fails several times with no progress.
 func (c *Client) retry(ctx context.Context, step func() error) error {
-	if c.Offline {
+	if c.offline {
 		return ErrOffline
 	}
 	pauses := backoff.Backoff{Min: 250 * time.Millisecond, Max: time.Second}
@@ -96,7 +96,7 @@ func retryAfter(header http.Header) time.Duration {
 }
 
 func (s *Snapshot) fileURL(name string) string {
-	return fmt.Sprintf("%s/%s/resolve/%s/%s", s.client.Endpoint, s.repo, url.PathEscape(s.at()), (&url.URL{Path: name}).EscapedPath())
+	return fmt.Sprintf("%s/%s/resolve/%s/%s", s.client.endpoint, s.repo, url.PathEscape(s.at()), (&url.URL{Path: name}).EscapedPath())
 }
 
 // send makes one request, from a byte offset if that is not 0.
@@ -107,8 +107,8 @@ func (c *Client) send(ctx context.Context, method, address string, offset int64)
 	}
 	req.Header.Set("User-Agent", "fhsnode")
 	req.Header.Set("Accept-Encoding", "identity")
-	if c.Token != "" {
-		req.Header.Set("Authorization", "Bearer "+c.Token)
+	if c.token != "" {
+		req.Header.Set("Authorization", "Bearer "+c.token)
 	}
 	if offset > 0 {
 		req.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
@@ -150,7 +150,7 @@ func statusError(resp *http.Response) error {
 }
 
 func (s *Snapshot) head(ctx context.Context, name string) (remoteFile, error) {
-	ctx, cancel := context.WithTimeout(ctx, s.client.HeadTimeout)
+	ctx, cancel := context.WithTimeout(ctx, s.client.headTimeout)
 	defer cancel()
 	resp, err := s.client.send(ctx, http.MethodHead, s.fileURL(name), 0)
 	if err != nil {
@@ -178,9 +178,9 @@ func (s *Snapshot) List(ctx context.Context) ([]string, error) {
 		} `json:"siblings"`
 	}
 	err := s.client.retry(ctx, func() error {
-		ctx, cancel := context.WithTimeout(ctx, s.client.HeadTimeout)
+		ctx, cancel := context.WithTimeout(ctx, s.client.headTimeout)
 		defer cancel()
-		address := fmt.Sprintf("%s/api/models/%s/revision/%s", s.client.Endpoint, s.repo, url.PathEscape(s.at()))
+		address := fmt.Sprintf("%s/api/models/%s/revision/%s", s.client.endpoint, s.repo, url.PathEscape(s.at()))
 		resp, err := s.client.send(ctx, http.MethodGet, address, 0)
 		if err != nil {
 			return err

@@ -25,9 +25,9 @@ type File struct {
 // Tensor is one array in a File, in row-major order.
 type Tensor struct {
 	Name  string
-	DType string
 	Shape []int
 
+	dtype  string
 	path   string
 	data   io.ReaderAt
 	offset int64
@@ -100,7 +100,7 @@ func parse(path string, r io.ReaderAt, size int64) (map[string]*Tensor, error) {
 		if w := widths[entry.DType]; w > 0 && count*int64(w) != end-begin {
 			return nil, damaged("tensor %q has %d bytes for shape %v", name, end-begin, entry.Shape)
 		}
-		tensors[name] = &Tensor{Name: name, DType: entry.DType, Shape: entry.Shape, path: path, data: r, offset: start + begin, count: count}
+		tensors[name] = &Tensor{Name: name, dtype: entry.DType, Shape: entry.Shape, path: path, data: r, offset: start + begin, count: count}
 	}
 	return tensors, nil
 }
@@ -110,8 +110,8 @@ var widths = map[string]int{"F32": 4, "F16": 2, "BF16": 2}
 
 // CheckFloat returns an error unless ReadFloats supports the tensor's type.
 func (t *Tensor) CheckFloat() error {
-	if widths[t.DType] == 0 {
-		return fmt.Errorf("%s: tensor %q has type %q, which is not supported: use the model's BF16, F16 or F32 weights", t.path, t.Name, t.DType)
+	if widths[t.dtype] == 0 {
+		return fmt.Errorf("%s: tensor %q has type %q, which is not supported: use the model's BF16, F16 or F32 weights", t.path, t.Name, t.dtype)
 	}
 	return nil
 }
@@ -134,14 +134,14 @@ func (t *Tensor) ReadFloats(dst []float32, first int) error {
 	if first < 0 || int64(first)+int64(len(dst)) > t.count {
 		return fmt.Errorf("%s: tensor %q has no elements %d to %d", t.path, t.Name, first, first+len(dst))
 	}
-	w := widths[t.DType]
+	w := widths[t.dtype]
 	buf := make([]byte, min(len(dst)*w, 64<<10))
 	for offset := t.offset + int64(first)*int64(w); len(dst) > 0; {
 		n := min(len(dst), len(buf)/w)
 		if _, err := t.data.ReadAt(buf[:n*w], offset); err != nil {
 			return fmt.Errorf("%s: read tensor %q: %w", t.path, t.Name, err)
 		}
-		decode(dst[:n], buf, t.DType)
+		decode(dst[:n], buf, t.dtype)
 		if HasNonFinite(dst[:n]) {
 			return fmt.Errorf("%s: %w", t.path, damaged("tensor %q holds NaN or infinity", t.Name))
 		}

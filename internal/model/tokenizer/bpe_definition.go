@@ -13,9 +13,9 @@ type Pipeline string
 
 // The supported pipelines.
 const (
-	GPT2   Pipeline = "gpt-2"
-	SmolLM Pipeline = "smollm" // single digits, then GPT2
-	Qwen2  Pipeline = "qwen2"
+	gpt2Pipeline   Pipeline = "gpt-2"
+	smolLMPipeline Pipeline = "smollm" // single digits, then as GPT-2
+	qwen2Pipeline  Pipeline = "qwen2"
 )
 
 const qwen2Pattern = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
@@ -96,11 +96,11 @@ func parseBPE(data []byte) (*BPE, error) {
 	const gpt2 = "ByteLevel(add_prefix_space=false, use_regex=true)"
 	switch pre := f.PreTokenizer.String(); pre {
 	case gpt2:
-		d.Pipeline = GPT2
+		d.Pipeline = gpt2Pipeline
 	case "Digits(individual_digits=true), " + gpt2:
-		d.Pipeline = SmolLM
+		d.Pipeline = smolLMPipeline
 	case "Split(" + qwen2Pattern + ", Isolated, invert=false), ByteLevel(add_prefix_space=false, use_regex=false)":
-		d.Pipeline = Qwen2
+		d.Pipeline = qwen2Pipeline
 	default:
 		return nil, unsupported(fmt.Sprintf("the pre_tokenizer %q", pre))
 	}

@@ -42,7 +42,7 @@ func TestWordsAreThoseOfTheRegularExpressions(t *testing.T) {
 	gpt2 := regexp2.MustCompile(`'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`)
 	pieces := strings.Split("a|Z|s|S|ll|LL|Re|ve|'|'| | | |\n|\r|\t|\u00a0|\u2028|\u0085|\x1c|1|٣|½|Ⅷ|!|@|[|é|\u0301|漢|😀|\u200b", "|")
 	for pipeline, expressions := range map[Pipeline][]*regexp2.Regexp{
-		GPT2: {gpt2}, SmolLM: {regexp2.MustCompile(`\p{N}`), gpt2}, Qwen2: {regexp2.MustCompile(qwen2Pattern)},
+		gpt2Pipeline: {gpt2}, smolLMPipeline: {regexp2.MustCompile(`\p{N}`), gpt2}, qwen2Pipeline: {regexp2.MustCompile(qwen2Pattern)},
 	} {
 		random := rand.New(rand.NewPCG(1, 1))
 		for range 20000 {

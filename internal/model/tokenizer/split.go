@@ -52,28 +52,28 @@ func skip(text string, i int, c class) int {
 
 // wordLength returns the size of the first word of a text that is not empty.
 func (p Pipeline) wordLength(text string) int {
-	if n := contraction(text, p == Qwen2); n > 0 {
+	if n := contraction(text, p == qwen2Pipeline); n > 0 {
 		return n
 	}
 	first, size := classify(text)
 	if first == letter {
 		return skip(text, size, letter)
 	}
-	if first == number && p != GPT2 {
+	if first == number && p != gpt2Pipeline {
 		return size
 	}
 	second, _ := classify(text[size:])
-	if p == Qwen2 {
+	if p == qwen2Pipeline {
 		return qwen2WordLength(text, first, second, size)
 	}
 	switch {
 	case first != space:
 		return skip(text, size, first)
-	case text[0] == ' ' && (second == letter || second == other || second == number && p == GPT2):
+	case text[0] == ' ' && (second == letter || second == other || second == number && p == gpt2Pipeline):
 		return skip(text, size, second)
 	}
 	n := skip(text, size, space)
-	if after, _ := classify(text[n:]); after == number && p == SmolLM {
+	if after, _ := classify(text[n:]); after == number && p == smolLMPipeline {
 		return n // digits were cut out first, so the text seems to end here
 	}
 	return spareLastSpace(text, n)

@@ -78,11 +78,7 @@ func damaged(cause error) error { return fmt.Errorf("damaged (%w): get the file 
 
 // Encode returns the tokens of text.
 func (t *Tokenizer) Encode(text string) []int32 {
-	return t.Append(make([]int32, 0, len(text)/3+2), text)
-}
-
-// Append adds the tokens of text to dst.
-func (t *Tokenizer) Append(dst []int32, text string) []int32 {
+	dst := make([]int32, 0, len(text)/3+2)
 	for text != "" {
 		plain, id, rest := t.rawAdded.cut(text)
 		for plain = t.normalize(plain); plain != ""; {

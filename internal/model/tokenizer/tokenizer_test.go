@@ -107,9 +107,8 @@ func BenchmarkEncode(b *testing.B) {
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			b.SetBytes(int64(len(c.text)))
-			var tokens []int32
 			for b.Loop() {
-				tokens = tok.Append(tokens[:0], c.text)
+				tok.Encode(c.text)
 			}
 		})
 	}
