@@ -4,39 +4,18 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"time"
 
 	"github.com/fhsnode/fhsnode/internal/engine"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
 const (
-	// idleCheckInterval is how long an engine that has no work may be gone unnoticed.
-	idleCheckInterval = 3 * time.Second
 	// batchTokens is the most that one request to an outside engine holds. It fills the engine,
 	// and bounds how long a short call waits behind a long one.
 	batchTokens = 2048
 	// A call of up to shortCallTokens goes to the engine at once, which batches it with whatever else it has.
 	shortCallTokens = 256
 )
-
-// watch returns when the engine has failed or the session has been ended, and says why.
-func (s *session) watch(changes <-chan struct{}) error {
-	for {
-		select {
-		case <-changes:
-		case <-time.After(idleCheckInterval):
-			if s.calls.Load() > 0 {
-				continue // A busy engine may be slow to answer, and its calls show if it fails.
-			}
-		case <-s.alive.Done():
-			return context.Cause(s.alive)
-		}
-		if err := s.check(s.alive); err != nil {
-			s.end(err)
-		}
-	}
-}
 
 // submit gives every input its result. Long calls take turns on an outside engine, a batch at a time.
 // With allOrNothing it starts with the longest inputs, which are the ones that such an engine may

@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -16,6 +17,9 @@ import (
 	"github.com/fhsnode/fhsnode/internal/engine"
 	"github.com/fhsnode/fhsnode/proto"
 )
+
+// idleCheckInterval is how long an engine that has no work may be gone unnoticed.
+const idleCheckInterval = 3 * time.Second
 
 // session is one stretch of an engine's being up. Every vector of a session is in its space.
 type session struct {
@@ -94,6 +98,24 @@ func (s *session) embedProbes(ctx context.Context) ([]space.Vector, error) {
 		vectors[i] = average(inputs).Vector
 	}
 	return vectors, nil
+}
+
+// watch returns when the engine has failed or the session has been ended, and says why.
+func (s *session) watch(changes <-chan struct{}) error {
+	for {
+		select {
+		case <-changes:
+		case <-time.After(idleCheckInterval):
+			if s.calls.Load() > 0 {
+				continue // A busy engine may be slow to answer, and its calls show if it fails.
+			}
+		case <-s.alive.Done():
+			return context.Cause(s.alive)
+		}
+		if err := s.check(s.alive); err != nil {
+			s.end(err)
+		}
+	}
 }
 
 func (s *session) checkCanary(got space.Vector) error {

@@ -23,8 +23,8 @@ type Found struct {
 	Provider proto.DID `json:"provider"`
 }
 
-// Query asks every knowledge base that the caller trusts, and returns the best passages of them all.
-// If only some answer, it returns their passages together with the others' errors.
+// Query asks every knowledge base that the caller trusts, and returns the best count passages of them all.
+// count is from 1 to [MaxPassages]. If only some answer, it returns their passages together with the others' errors.
 func Query(ctx context.Context, caller *mission.Caller, roster *beacon.Roster, question string, count int) ([]Found, error) {
 	var wants []mission.Want
 	for _, peer := range roster.Peers() {
