@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -79,4 +80,31 @@ func TestAFullDiskLeavesNoHalfMadeStore(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 	put(t, openCache(t, config), chat("Q"), "A")
+}
+
+func TestASalvageThatFindsTheDiskFullLeavesNoFileOpen(t *testing.T) {
+	if delegated(t) {
+		return
+	}
+	c := mustOpen(t, Config{})
+	put(t, c, chat("damaged"), "A")
+	put(t, c, chat("sound"), "B")
+	victim := wantText(t, c, chat("damaged"), "A")
+	closeChecked(t, c)
+	spoil(t, c, victim.Signature, 0)
+
+	lift := limitFiles(t, uint64(4*os.Getpagesize())) // An empty bbolt file fits, and its buckets do not.
+	_, err := Open(c.config)
+	lift()
+	if !errors.Is(err, ErrStore) {
+		t.Fatalf("got %v", err)
+	}
+	descriptors, err := filepath.Glob("/proc/self/fd/*")
+	must(t, err)
+	for _, descriptor := range descriptors {
+		if file, _ := os.Readlink(descriptor); strings.HasPrefix(file, c.config.Dir) {
+			t.Errorf("%s is still open", file)
+		}
+	}
+	wantText(t, openCache(t, c.config), chat("sound"), "B")
 }

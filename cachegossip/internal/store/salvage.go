@@ -50,11 +50,14 @@ func (s *Store) salvage() error {
 func (s *Store) copySoundRecords(path string) error {
 	os.Remove(path) // An earlier attempt may have been killed.
 	sound := &Store{pending: map[address]*write{}}
-	if err := sound.open(path); err != nil {
+	err := sound.open(path)
+	if sound.db != nil {
+		defer sound.db.Close()
+	}
+	if err != nil {
 		return err
 	}
-	defer sound.db.Close()
-	err := s.db.View(func(tx *bolt.Tx) error {
+	err = s.db.View(func(tx *bolt.Tx) error {
 		for id, raw := range records(tx, entryBucket) {
 			stored, err := entry.Parse(copyValue(raw))
 			if err != nil || !bytes.Equal(stored.ID[:], id) && stored.Verify() != nil {

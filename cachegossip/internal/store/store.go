@@ -79,6 +79,7 @@ func Open(path string) (*Store, error) {
 	return nil, unreadable(path, err)
 }
 
+// open may fail after it has set s.db, which the caller must then close.
 func (s *Store) open(path string) error {
 	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: lockWait, FreelistType: bolt.FreelistMapType})
 	if err != nil {
