@@ -124,3 +124,6 @@ func MeshTag(mesh string) string { return proto.CacheTagPrefix + entry.MeshOf(me
 
 // Tag is the MeshTag of this cache.
 func (c *Cache) Tag() string { return MeshTag(c.config.Mesh) }
+
+// QSpec names the quality gate that this cache's entries have passed.
+func (c *Cache) QSpec() string { return c.config.QSpec }

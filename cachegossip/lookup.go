@@ -75,9 +75,6 @@ func (c *Cache) lookupAnyModel(key entry.Key, tokens []uint32) (Hit, bool) {
 	return found.hit(from), true
 }
 
-// QSpec names the quality gate that this cache's entries have passed.
-func (c *Cache) QSpec() string { return c.config.QSpec }
-
 func (c *Cache) key(tokens []uint32) entry.Key {
 	return entry.DeriveKey(c.config.Mesh, c.config.QSpec, tokens)
 }

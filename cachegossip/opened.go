@@ -1,9 +1,12 @@
 package cachegossip
 
 import (
+	"bytes"
 	"slices"
+	"time"
 
 	"github.com/fhsnode/fhsnode/cachegossip/internal/entry"
+	"github.com/fhsnode/fhsnode/cachegossip/internal/pb"
 	"github.com/fhsnode/fhsnode/cachegossip/internal/tier"
 )
 
@@ -67,5 +70,29 @@ func (o *openedTiers) drop(item *tier.Item, last bool) {
 	o.byHash[queryHash] = slices.DeleteFunc(o.byHash[queryHash], func(key entry.Key) bool { return key.Filing == item.Filing })
 	if len(o.byHash[queryHash]) == 0 {
 		delete(o.byHash, queryHash)
+	}
+}
+
+// opened is an entry that has been verified and decrypted.
+type opened struct {
+	entry     *entry.Entry
+	body      *pb.Body
+	queryHash string
+}
+
+// hit copies what it hands out, because the original may stay in fano7.
+func (o *opened) hit(from Tier) Hit {
+	origin := o.entry.Origin()
+	return Hit{
+		Answer: Answer{
+			Text: o.body.GetAnswerText(), Tokens: slices.Clone(o.body.GetAnswerTokens()), FinishReason: o.body.GetFinishReason(),
+			Reasoning: o.body.GetReasoning(), Generated: int(o.body.GetGeneratedTokens()), Took: time.Duration(o.body.GetTookMillis()) * time.Millisecond,
+			Attestation: Attestation{Pass: true, Token: o.body.GetGateToken(), Logit: o.body.GetGateLogit()},
+		},
+		CID: o.entry.ID.String(), Writer: origin.Writer, Tier: from,
+		Model: Model{Name: origin.Model, Params: origin.Params, Tokenizer: origin.Tokenizer},
+		QSpec: origin.QSpec, QueryHash: o.queryHash, QueryTokens: slices.Clone(o.body.GetQueryTokens()),
+		Created: time.UnixMicro(o.entry.Created), Expires: time.UnixMicro(o.entry.Expires),
+		Signature: bytes.Clone(o.entry.Signature()), Sealed: bytes.Clone(o.entry.Raw),
 	}
 }

@@ -1,12 +1,10 @@
 package cachegossip
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 	"time"
 
@@ -111,29 +109,6 @@ type Hit struct {
 
 // QueryHash is SkyMesh's 48-bit fingerprint of a question, as 12 hex digits.
 func QueryHash(qspec string, tokens []uint32) string { return entry.QueryHash(qspec, tokens) }
-
-type opened struct {
-	entry     *entry.Entry
-	body      *pb.Body
-	queryHash string
-}
-
-// hit copies what it hands out, because the original may stay in fano7.
-func (o *opened) hit(from Tier) Hit {
-	origin := o.entry.Origin()
-	return Hit{
-		Answer: Answer{
-			Text: o.body.GetAnswerText(), Tokens: slices.Clone(o.body.GetAnswerTokens()), FinishReason: o.body.GetFinishReason(),
-			Reasoning: o.body.GetReasoning(), Generated: int(o.body.GetGeneratedTokens()), Took: time.Duration(o.body.GetTookMillis()) * time.Millisecond,
-			Attestation: Attestation{Pass: true, Token: o.body.GetGateToken(), Logit: o.body.GetGateLogit()},
-		},
-		CID: o.entry.ID.String(), Writer: origin.Writer, Tier: from,
-		Model: Model{Name: origin.Model, Params: origin.Params, Tokenizer: origin.Tokenizer},
-		QSpec: origin.QSpec, QueryHash: o.queryHash, QueryTokens: slices.Clone(o.body.GetQueryTokens()),
-		Created: time.UnixMicro(o.entry.Created), Expires: time.UnixMicro(o.entry.Expires),
-		Signature: bytes.Clone(o.entry.Signature()), Sealed: bytes.Clone(o.entry.Raw),
-	}
-}
 
 // shape is equal for questions that differ only in Unicode composition, line ends, and white space around a message.
 type shape [sha256.Size]byte

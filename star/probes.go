@@ -52,7 +52,7 @@ func (w *watcher) startProbes(b *backend) {
 		wake.Signal(w.probed)
 	})
 	b.readsImages.start(ctx, &w.probes, b.ProbeImages, func(bool) { wake.Signal(w.probed) })
-	if w.star.cache.Load().Cache == nil || !b.Kind.CanTokenize() {
+	if !w.star.hasCache() || !b.Kind.CanTokenize() {
 		return
 	}
 	b.load.gate.start(ctx, &w.probes, func(ctx context.Context) (gateResult, error) { return probeGate(ctx, b.Model) }, func(gate gateResult) {

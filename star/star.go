@@ -69,6 +69,8 @@ func (s *Star) SetCache(cache Cache, membersOnly bool) {
 	wake.Signal(s.recheck)
 }
 
+func (s *Star) hasCache() bool { return s.cache.Load().Cache != nil }
+
 // Run finds, runs or watches the engine until ctx ends, and reports what the Star can do whenever that changes.
 // It fails only if its own engine cannot start, or if the engine's models have to be chosen with ModelID.
 func (s *Star) Run(ctx context.Context, report func(mission.Status)) error {

@@ -161,14 +161,14 @@ func (w *watcher) markUp(ctx context.Context, chosen []namedModel, onInternet bo
 	if best := w.last.models[0]; isNew {
 		s.log.Info("the engine is ready", "engine", best.Kind, "model", strings.Join(w.last.names(), ","), "context", best.ContextTokens)
 	}
-	status := w.last.status(s.config, s.cache.Load().Cache != nil)
+	status := w.last.status(s.config, s.hasCache())
 	status.Warnings = w.warnings()
 	w.reportChange(status)
 }
 
 func (w *watcher) warnings() []string {
 	var warnings []string
-	if kind := w.last.models[0].Kind; w.star.cache.Load().Cache != nil && !kind.CanTokenize() {
+	if kind := w.last.models[0].Kind; w.star.hasCache() && !kind.CanTokenize() {
 		warnings = append(warnings, fmt.Sprintf(
 			"this engine (%s) cannot tokenize a prompt, so missions neither read nor write the answer cache; llama.cpp and vLLM can", kind))
 	}
@@ -222,7 +222,7 @@ func (w *watcher) markDown(cause error) {
 	w.withdraw()
 	var status mission.Status
 	if w.last != nil {
-		status = w.last.status(w.star.config, w.star.cache.Load().Cache != nil)
+		status = w.last.status(w.star.config, w.star.hasCache())
 	} else if w.isNews(cause.Error()) {
 		w.star.log.Warn("waiting for the engine; check that it runs, and its URL and key", "why", cause.Error())
 	}
@@ -235,7 +235,7 @@ func (w *watcher) markDown(cause error) {
 
 // reportLoading is for the time before the Star's own engine first answers.
 func (w *watcher) reportLoading(progress string) {
-	status := expectedCatalog(w.star.config).status(w.star.config, w.star.cache.Load().Cache != nil)
+	status := expectedCatalog(w.star.config).status(w.star.config, w.star.hasCache())
 	status.Ready, status.Problem, status.State = false, progress, beacon.Loading
 	w.reportChange(status)
 }

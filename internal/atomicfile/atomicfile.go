@@ -16,9 +16,9 @@ func Write(path string, content []byte) error { return write(path, content, 0o60
 // WriteShared is Write for a file that is no secret: the umask decides who may read it.
 func WriteShared(path string, content []byte) error { return write(path, content, 0o666, 0o777) }
 
-func write(path string, content []byte, mode, folderMode os.FileMode) error {
+func write(path string, content []byte, mode, newFolderMode os.FileMode) error {
 	folder := filepath.Dir(path)
-	if err := os.MkdirAll(folder, folderMode); err != nil {
+	if err := os.MkdirAll(folder, newFolderMode); err != nil {
 		return err
 	}
 	file, err := os.OpenFile(filepath.Join(folder, ".new-"+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)

@@ -24,9 +24,6 @@ const (
 	idleConnTimeout = 4 * time.Second
 )
 
-// DialFunc opens a connection to an engine.
-type DialFunc func(ctx context.Context, network, address string) (net.Conn, error)
-
 // Client sends requests to one engine. It is safe for concurrent use.
 //
 // Its methods fail with an [*Error], or with the context's cause once that has ended.
@@ -43,7 +40,7 @@ func NewClient(baseURL, key string) (*Client, error) {
 }
 
 // NewClientWithDialer is [NewClient] for an engine that is reached through dial.
-func NewClientWithDialer(baseURL, key string, dial DialFunc) (*Client, error) {
+func NewClientWithDialer(baseURL, key string, dial func(ctx context.Context, network, address string) (net.Conn, error)) (*Client, error) {
 	parsed, err := parseURL(baseURL)
 	if err != nil {
 		return nil, err

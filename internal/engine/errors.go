@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -116,7 +117,7 @@ func ReportedError(status int, body []byte) *Error {
 		return tooLong
 	case regexp.MustCompile(templatePattern).Match(body):
 		return fail(Refused, "the model's chat template rejects these messages; check their roles and order")
-	case regexp.MustCompile(`image input is not supported`).Match(body):
+	case bytes.Contains(body, []byte("image input is not supported")):
 		return fail(Refused, "the model reads no images")
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:
 		refusal := fail(Unavailable, "the engine refuses our key")

@@ -52,7 +52,7 @@ func (s *Server) runProcess(ctx context.Context, ready func(address string)) err
 	defer stop(nil)
 	var output startLog
 	args := slices.Concat([]string{"--model", s.config.ModelFile}, s.config.Args, []string{"--host", "127.0.0.1", "--port", port})
-	command := exec.CommandContext(ctx, s.config.Program, args...) //nolint:gosec // The operator names the program.
+	command := exec.CommandContext(ctx, s.program, args...) //nolint:gosec // The operator gives the flags.
 	command.Env = append(withoutLlamaSettings(os.Environ()), "LLAMA_API_KEY="+s.key)
 	command.Stdout, command.Stderr = &output, &output
 	command.WaitDelay = time.Second

@@ -1,6 +1,9 @@
 package engine
 
-import "context"
+import (
+	"context"
+	"encoding/json"
+)
 
 // Props is what llama-server says about itself. Other engines lack the route.
 type Props struct {
@@ -37,12 +40,21 @@ func (c *Client) Props(ctx context.Context) (Props, error) {
 type Model struct {
 	ID    string `json:"id"`
 	Owner string `json:"owned_by"`
-	// Meta comes from llama-server.
-	Meta struct {
+	// Created is when Ollama last changed the model.
+	Created json.RawMessage `json:"created"`
+	// ContextTokens comes from vLLM.
+	ContextTokens int `json:"max_model_len"`
+	// Status and Architecture come from llama-server's router. Other engines give these names other shapes.
+	Status       json.RawMessage `json:"status"`
+	Architecture json.RawMessage `json:"architecture"`
+	Meta         struct {
+		// These four come from llama-server.
 		Width      int   `json:"n_embd"`
 		Vocabulary int   `json:"n_vocab"`
 		Parameters int64 `json:"n_params"`
 		Bytes      int64 `json:"size"`
+		// Swap comes from llama-swap. Its type is "peer" for a model that another server runs.
+		Swap struct{ Type string } `json:"llamaswap"`
 	} `json:"meta"`
 }
 

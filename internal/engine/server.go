@@ -25,8 +25,6 @@ const (
 
 // ServerConfig says how to run llama-server.
 type ServerConfig struct {
-	// Program is the llama-server to run. The default is the one on PATH.
-	Program string
 	// ModelFile is a GGUF file.
 	ModelFile string
 	// Args are further flags, such as --embeddings. The address and the key are not theirs to set.
@@ -38,27 +36,27 @@ type ServerConfig struct {
 // Server keeps one llama-server running on loopback, behind a random key.
 type Server struct {
 	config  ServerConfig
+	program string
 	key     string
 	client  *Client
 	changes chan struct{}
-	started chan struct{} // Closed when the first start has ended, with startErr set.
 
+	started  chan struct{} // Closed when the first start has ended, with startErr set.
 	startErr error
 
 	address atomic.Pointer[string] // It is nil while no process is ready.
 }
 
-// NewServer checks that llama-server is installed. Nothing starts until [Server.Run].
+// NewServer checks that llama-server is on PATH. Nothing starts until [Server.Run].
 func NewServer(config ServerConfig) (*Server, error) {
-	program, err := exec.LookPath(cmp.Or(config.Program, "llama-server"))
+	program, err := exec.LookPath("llama-server")
 	if errors.Is(err, exec.ErrNotFound) {
 		return nil, errors.New("llama-server was not found; install llama.cpp and put it on PATH, or set Config.EngineURL")
 	} else if err != nil {
 		return nil, fmt.Errorf("llama-server cannot be run: %w", err)
 	}
-	config.Program = program
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
-	s := &Server{config: config, key: rand.Text(), changes: make(chan struct{}, 1), started: make(chan struct{})}
+	s := &Server{config: config, program: program, key: rand.Text(), changes: make(chan struct{}, 1), started: make(chan struct{})}
 	s.client, err = NewClientWithDialer("http://127.0.0.1", s.key, s.dial)
 	return s, err
 }

@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -64,15 +65,29 @@ func actAsEngine() {
 }
 
 func actAsNode() {
-	server, _ := NewServer(ServerConfig{Program: os.Args[0]})
+	server, _ := NewServer(ServerConfig{})
 	go func() { _ = server.Run(context.Background()) }()
 	_ = server.WaitStarted(context.Background())
 	fmt.Println(*server.address.Load())
 	_, _ = io.Copy(io.Discard, os.Stdin)
 }
 
+// installEngine makes the test binary the only llama-server on PATH.
+func installEngine(t *testing.T) {
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	dir := t.TempDir()
+	if err := os.Symlink(self, filepath.Join(dir, "llama-server")); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("PATH", dir)
+}
+
 func runServer(t *testing.T, log io.Writer) (server *Server, stop func()) {
-	server, err := NewServer(ServerConfig{Program: os.Args[0], Log: slog.New(slog.NewTextHandler(log, nil))})
+	installEngine(t)
+	server, err := NewServer(ServerConfig{Log: slog.New(slog.NewTextHandler(log, nil))})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -143,7 +158,8 @@ func TestAKilledEngineComesBackAndStopsWithRun(t *testing.T) {
 }
 
 func TestAnEngineThatCannotLoadEndsRunWithItsWords(t *testing.T) {
-	server, _ := NewServer(ServerConfig{Program: os.Args[0], ModelFile: "corrupt.gguf"})
+	installEngine(t)
+	server, _ := NewServer(ServerConfig{ModelFile: "corrupt.gguf"})
 	for _, err := range []error{server.Run(t.Context()), server.WaitStarted(t.Context())} {
 		if err == nil || !strings.Contains(err.Error(), "invalid magic") || !strings.Contains(err.Error(), "corrupt.gguf") {
 			t.Errorf("got %v", err)
@@ -152,8 +168,9 @@ func TestAnEngineThatCannotLoadEndsRunWithItsWords(t *testing.T) {
 }
 
 func TestAnOldLlamaServerRunsOrTheErrorNamesTheBuild(t *testing.T) {
+	installEngine(t)
 	for says, args := range map[string][]string{"": {"--cache-ram", "256", "--jinja"}, "does not know --kv-unified": {"--cache-ram", "0", "--kv-unified"}} {
-		server, _ := NewServer(ServerConfig{Program: os.Args[0], ModelFile: "old-build.gguf", Args: args})
+		server, _ := NewServer(ServerConfig{ModelFile: "old-build.gguf", Args: args})
 		ctx, stop := context.WithCancel(t.Context())
 		go func() { _ = server.WaitStarted(ctx); stop() }()
 		err := server.Run(ctx)
@@ -171,6 +188,7 @@ func TestAMissingProgramNamesTheFix(t *testing.T) {
 }
 
 func TestNoEngineOutlivesAKilledNode(t *testing.T) {
+	installEngine(t)
 	// The engine inherits this pipe through the node, so it closes when both are gone.
 	alive, held, err := os.Pipe()
 	if err != nil {

@@ -3,7 +3,6 @@ package chat
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"net/http"
 	"regexp"
@@ -23,31 +22,6 @@ const (
 // notForChat is how a model's name gives it away on an engine that does not say what its models are for.
 var notForChat = regexp.MustCompile(`(?i)embed|rerank|whisper`)
 
-// listedModel is an entry of /v1/models. Only ID is sure to be set.
-type listedModel struct {
-	ID    string
-	Owner string `json:"owned_by"`
-	// Created is when Ollama last changed the model.
-	Created json.RawMessage
-	// ContextTokens comes from vLLM.
-	ContextTokens int `json:"max_model_len"`
-	// Status and Architecture come from llama-server's router. Other engines give these names other shapes.
-	Status, Architecture json.RawMessage
-	Meta                 struct {
-		// Parameters and Bytes come from llama-server.
-		Parameters int64 `json:"n_params"`
-		Bytes      int64 `json:"size"`
-		// Swap comes from llama-swap. Its type is "peer" for a model that another server runs.
-		Swap struct{ Type string } `json:"llamaswap"`
-	}
-}
-
-func listModels(ctx context.Context, client *engine.Client) ([]listedModel, error) {
-	var reply struct{ Data []listedModel }
-	err := client.Get(ctx, "/v1/models", &reply)
-	return reply.Data, err
-}
-
 // Engine is a running engine, with what has been learnt of its models. It is safe for concurrent use.
 type Engine struct {
 	client *engine.Client
@@ -66,13 +40,13 @@ func NewEngine(client *engine.Client, config Config) *Engine {
 // discovery is one look at an engine.
 type discovery struct {
 	*Engine
-	listed []listedModel
+	listed []engine.Model
 }
 
 // Models finds out which engine this is and lists its chat models, of which there is at least one.
 // It loads no model and generates nothing, so it is also a cheap health check.
 func (e *Engine) Models(ctx context.Context) ([]*Model, error) {
-	listed, err := listModels(ctx, e.client)
+	listed, err := e.client.Models(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -163,7 +137,7 @@ func (d *discovery) ask(ctx context.Context, path string, reply any) error {
 // Identifies reports whether the client reaches something that says which engine it is. Any web server might
 // pass for a Generic one, and an fhsnode gateway passes for Ollama.
 func Identifies(ctx context.Context, client *engine.Client) bool {
-	listed, err := listModels(ctx, client)
+	listed, err := client.Models(ctx)
 	if err != nil || len(listed) == 0 || listed[0].Owner == "fhs" {
 		return false
 	}

@@ -132,7 +132,7 @@ func (l *Llama) Check(ctx context.Context) error {
 	ctx, cancel := within(ctx, askTimeout)
 	defer cancel()
 	models, err := l.client.Models(ctx)
-	if err == nil && !slices.Equal(models, []engine.Model{l.Model}) {
+	if err == nil && (len(models) != 1 || models[0].ID != l.Model.ID || models[0].Meta != l.Model.Meta) {
 		return &engine.Error{Kind: engine.Unavailable, Reason: "the engine's model has changed"}
 	}
 	return err
