@@ -28,7 +28,7 @@ type attempt struct {
 	// asked is the model that the request names.
 	asked string
 
-	// bid is set for a mission that was auctioned, and open if anyone could bid.
+	// bid is set for a mission that was auctioned, and open is true if any provider's bid could have won.
 	bid  *proto.MissionBidMessage
 	open bool
 
@@ -45,8 +45,9 @@ type attempt struct {
 	recall    <-chan struct{}
 	withdrawn atomic.Bool
 
-	// noted is told of each new note, and ended of the end of the stream, which may be before the user has read it all.
+	// noted is called with each new note from the provider.
 	noted func(*proto.SlotNote)
+	// ended is called when the stream ends, which may be before the user has read all of the answer.
 	ended func(error)
 
 	// firstOutput is when the provider first gave part of its result.
@@ -103,7 +104,7 @@ func (d *dispatch) attempt(ctx context.Context, try *attempt, run func(*attempt)
 	}
 	c.mu.Unlock()
 	if try.bid != nil {
-		report(c.config.Swarm, try.id, provider, c.config.Identity.DID(), info.Started, verdict)
+		publishReputation(c.config.Swarm, try.id, provider, c.config.Identity.DID(), info.Started, verdict)
 	}
 	return failure
 }

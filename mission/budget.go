@@ -59,7 +59,8 @@ type callerGate struct {
 	// unnoted counts the bytes read since progressed was last set.
 	unnoted int
 
-	// The intake's lock guards these. frame is the charge for the latest one, unless that is the request.
+	// The intake's lock guards these. request is the charge for the mission's request, and frame that for
+	// the latest other frame.
 	frame, request charge
 	progressed     time.Time
 	hasBid         bool

@@ -305,7 +305,7 @@ func (d *dispatch) offerToAll(ctx context.Context) (*attempt, error) {
 	return try, err
 }
 
-// offer returns an attempt for the best bid, which must come from only if that is set.
+// offer returns an attempt for the best bid. If only is set, no other provider's bid counts.
 func (d *dispatch) offer(ctx context.Context, only proto.DID, deadline time.Time) (*attempt, error) {
 	if d.auction == nil {
 		d.auction = d.caller.newAuction(d.terms)

@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	// Streams that have no mission yet: from one peer, beyond one for each open bid and each slot; and in all,
-	// beyond one for each mission that the provider has room for.
+	// An idle stream has no mission yet. A peer may have this many, and one more for each slot and each of its open bids.
 	maxIdleStreamsPerPeer = 16
-	maxIdleStreams        = 256
+	// All peers together may have this many, and one more for each mission that the provider has room for.
+	maxIdleStreams = 256
 
 	rememberedFrames = 8192
 )

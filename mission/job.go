@@ -84,7 +84,7 @@ func (j *job) run() {
 	p.live.Release(j.link.peer, 1)
 	p.mu.Unlock()
 	if self := p.config.Identity.DID(); !j.direct {
-		report(p.config.Swarm, j.id, self, self, j.info.Started, failure)
+		publishReputation(p.config.Swarm, j.id, self, self, j.info.Started, failure)
 	}
 	p.config.Log.Debug("mission ended", "type", j.missionType, "caller", j.link.peer, "outcome", outcome(failure), "took", time.Since(j.info.Started))
 }

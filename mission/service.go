@@ -17,7 +17,7 @@ type Service interface {
 
 // Status is what a Service can do now. It must not be changed once it is reported.
 type Status struct {
-	// Ready is false while the node must neither advertise nor bid; Problem then tells the operator why.
+	// Ready is false while the node must take no missions; Problem then tells the operator why.
 	Ready   bool
 	Problem string
 	// State, while Ready is false, is beacon.Loading or beacon.Down. With either, the node stays in

@@ -41,8 +41,8 @@ const (
 	OfferBurst      = 2000
 )
 
-// report tells the swarm how a mission went.
-func report(swarm Swarm, missionID string, provider, reporter proto.DID, started time.Time, failure error) {
+// publishReputation tells the swarm how a mission went.
+func publishReputation(swarm Swarm, missionID string, provider, reporter proto.DID, started time.Time, failure error) {
 	update := &proto.ReputationUpdateMessage{
 		MissionId: missionID, ProviderDid: string(provider), NavigatorDid: string(reporter), Success: failure == nil,
 		LatencyMs: float32(time.Since(started).Seconds() * 1000), Timestamp: time.Now().UnixMilli(),

@@ -33,8 +33,9 @@ type Config struct {
 	// connects to them and trusts them. A bare /p2p/ID is trusted and not dialled. At a loopback address with no
 	// peer id, whoever answers is trusted, or with a Token only a member.
 	Local func() []string
-	// Listen holds multiaddrs to listen on. Without any, a node that only calls does not listen; a
-	// provider listens on loopback, or on every interface with a Token, a Bootstrap, Home.LAN or Home.PortMap, as a Hub always does.
+	// Listen holds multiaddrs to listen on. Without any, a node that only calls does not listen, and a Hub
+	// listens on every interface. So does a provider with a Token, a Bootstrap, Home.LAN or Home.PortMap.
+	// Any other provider listens on loopback.
 	Listen []string
 	// Port is tried first when Listen is empty. Any free one is taken if it is zero or in use.
 	Port int

@@ -201,7 +201,7 @@ func (n *Node) release() (err error) {
 // DID is the node's name in the swarm.
 func (n *Node) DID() proto.DID { return n.config.Identity.DID() }
 
-// Caller offers missions to the swarm, in which the node's own Service may bid too.
+// Caller sends missions to the swarm's providers, of which the node's own Service may be one.
 func (n *Node) Caller() *mission.Caller { return n.caller }
 
 // Roster lists the swarm's live nodes, this one among them while it advertises.

@@ -11,9 +11,9 @@ const (
 	MaxValueDepth = 24
 	// An object costs three messages a level, under a few that lead to it.
 	maxMessageDepth = 3*MaxValueDepth + 8
-	// MaxElements is how many strings and nested messages one message may hold. Each takes two bytes
+	// maxElements is how many strings and nested messages one message may hold. Each takes two bytes
 	// on the wire and up to a hundred in memory, so a limit on size is not enough.
-	MaxElements = 1 << 20
+	maxElements = 1 << 20
 )
 
 var errMalformed = Errorf(InvalidArguments, "the message is not valid protobuf")
@@ -36,8 +36,8 @@ func checkShape(encoded []byte, message protoreflect.MessageDescriptor, depth in
 	}
 	fields := message.Fields()
 	return eachBytesField(encoded, func(number protowire.Number, value []byte) error {
-		if *elements++; *elements > MaxElements {
-			return Errorf(InvalidArguments, "the message has more than %d elements", MaxElements)
+		if *elements++; *elements > maxElements {
+			return Errorf(InvalidArguments, "the message has more than %d elements", maxElements)
 		}
 		if field := fields.ByNumber(number); field != nil && field.Message() != nil {
 			return checkShape(value, field.Message(), depth+1, elements)

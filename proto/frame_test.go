@@ -49,7 +49,7 @@ func TestBadEnvelopesGetATypedError(t *testing.T) {
 		"two payloads":      {append(rawEnvelope(identity, "1", 12, nil), bytesField(22, nil)...), InvalidArguments},
 		"invalid UTF-8":     {rawEnvelope(identity, "1", 22, bytesField(2, []byte{0xff})), InvalidArguments},
 		"too deep":          {rawEnvelope(identity, "1", 30, toolCallWith(nested)), InvalidArguments},
-		"too many elements": {rawEnvelope(identity, "1", 30, toolCallWith(bytesField(7, bytes.Repeat(bytesField(1, nil), MaxElements)))), InvalidArguments},
+		"too many elements": {rawEnvelope(identity, "1", 30, toolCallWith(bytesField(7, bytes.Repeat(bytesField(1, nil), maxElements)))), InvalidArguments},
 		"another version":   {rawEnvelope(identity, "2", 12, nil), UnsupportedVersion},
 		"forged":            {forged, InvalidSignature},
 		"no DID":            {append(must(pb.Marshal(&Envelope{Version: "1", SourcePeerId: "navigator"})), bytesField(12, nil)...), NotIdentified},

@@ -49,18 +49,18 @@ func prove(key []byte, from, to peer.ID, flags byte) []byte {
 	return mac.Sum([]byte{flags})
 }
 
-// Standing is what a node knows of the peer on one connection.
-type Standing struct {
-	// Admitted says that the peer may stay connected, as every Member may.
-	Admitted, Member bool
-	// Public is set for a member that is also on an open network.
-	Public bool
+// standing is what a node knows of the peer on one connection.
+type standing struct {
+	// admitted says that the peer may stay connected, as every member may.
+	admitted, member bool
+	// public is set for a member that is also on an open network.
+	public bool
 }
 
 // check is the exchange on one connection. Its standing is set when done is closed.
 type check struct {
 	done     chan struct{}
-	standing Standing
+	standing standing
 }
 
 // Attach answers other nodes' hellos, and checks each connection that the host makes from now on.
@@ -76,18 +76,18 @@ func (g *Gate) Attach(h host.Host) {
 	})
 }
 
-// Standing waits for the connection's check. If ctx ends first, the peer counts as refused.
-func (g *Gate) Standing(ctx context.Context, conn network.Conn) Standing {
+// standingOf waits for the connection's check. If ctx ends first, the peer counts as refused.
+func (g *Gate) standingOf(ctx context.Context, conn network.Conn) standing {
 	s := g.swarm.Load()
 	if s.key == nil {
-		return Standing{Admitted: true} // InterceptSecured has decided.
+		return standing{admitted: true} // InterceptSecured has decided.
 	}
 	c := g.checkOf(s, conn)
 	select {
 	case <-c.done:
 		return c.standing
 	case <-ctx.Done():
-		return Standing{}
+		return standing{}
 	}
 }
 
@@ -96,7 +96,7 @@ func (g *Gate) Standing(ctx context.Context, conn network.Conn) Standing {
 func (g *Gate) Greet(ctx context.Context, conn network.Conn) error {
 	s := g.swarm.Load()
 	if s.key != nil {
-		g.Standing(ctx, conn)
+		g.standingOf(ctx, conn)
 	} else if _, err := g.ask(s, conn); !exchange.Answered(err) {
 		return err
 	}
@@ -134,23 +134,23 @@ func (g *Gate) run(s *swarm, c *check, conn network.Conn) {
 	id := conn.RemotePeer()
 	standing, err := g.ask(s, conn)
 	switch {
-	case standing.Member:
+	case standing.member:
 		g.addMember(s, DIDOf(id))
 	case exchange.Answered(err):
 		s.members.Remove(DIDOf(id))
-		standing.Admitted = g.admits(id)
+		standing.admitted = g.admits(id)
 		g.noteStranger(conn)
 	}
 	// A peer that gave no answer is dropped too: it may be a member, which must not be taken for a stranger.
 	c.standing = standing
 	close(c.done)
-	if !standing.Admitted {
+	if !standing.admitted {
 		backoff.Sleep(g.config.Tasks.Life, hangUpAfter)
 		_ = conn.CloseWithError(network.ConnGated)
 	}
 	if conn.IsClosed() {
 		s.forget(conn)
-	} else if standing.Member {
+	} else if standing.member {
 		g.config.OnMember(conn)
 	}
 }
@@ -161,10 +161,10 @@ func (g *Gate) noteStranger(conn network.Conn) {
 	}
 }
 
-func (g *Gate) ask(s *swarm, conn network.Conn) (Standing, error) {
+func (g *Gate) ask(s *swarm, conn network.Conn) (standing, error) {
 	var theirs hello
 	if err := exchange.Ask(g.config.Tasks.Life, conn, Protocol, g.helloFor(s, conn), theirs[:]); err != nil {
-		return Standing{}, err
+		return standing{}, err
 	}
 	return g.judge(s, conn, theirs), nil
 }
@@ -190,7 +190,7 @@ func (g *Gate) helloFor(s *swarm, conn network.Conn) []byte {
 	return prove(s.key, conn.LocalPeer(), conn.RemotePeer(), flags)
 }
 
-func (g *Gate) judge(s *swarm, conn network.Conn, theirs hello) Standing {
+func (g *Gate) judge(s *swarm, conn network.Conn, theirs hello) standing {
 	flags := theirs[0]
 	member := s.key != nil && hmac.Equal(theirs[:], prove(s.key, conn.RemotePeer(), conn.LocalPeer(), flags))
 	if s.key != nil && !member {
@@ -204,13 +204,13 @@ func (g *Gate) judge(s *swarm, conn network.Conn, theirs hello) Standing {
 	default:
 		g.refusals.Add(conn.RemotePeer(), fmt.Errorf("%w, and this node's token is of another swarm or an earlier secret: join again with a new token", ErrRefused))
 	}
-	return Standing{Admitted: member, Member: member, Public: member && flags&flagPublic != 0}
+	return standing{admitted: member, member: member, public: member && flags&flagPublic != 0}
 }
 
 // Hidden reports whether the peer on any of the connections may be a member that is on no open network.
 func (g *Gate) Hidden(conns ...network.Conn) bool {
 	return slices.ContainsFunc(conns, func(conn network.Conn) bool {
-		standing := g.Standing(g.config.Tasks.Life, conn)
-		return !standing.Admitted || (standing.Member && !standing.Public)
+		standing := g.standingOf(g.config.Tasks.Life, conn)
+		return !standing.admitted || (standing.member && !standing.public)
 	})
 }

@@ -18,33 +18,33 @@ var errShutOut = errors.New("this node does not deal with that peer, which is no
 type view struct {
 	host.Host
 	gate   *Gate
-	admits func(Standing) bool
+	admits func(standing) bool
 }
 
 // AdmittedView is the host for protocols that tell a peer only about this node.
 func (g *Gate) AdmittedView(h host.Host) host.Host {
-	return view{h, g, func(s Standing) bool { return s.Admitted }}
+	return view{h, g, func(s standing) bool { return s.admitted }}
 }
 
 // MembersView is the host for protocols among members.
 func (g *Gate) MembersView(h host.Host) host.Host {
-	return view{h, g, func(s Standing) bool { return s.Member }}
+	return view{h, g, func(s standing) bool { return s.member }}
 }
 
 // OpenGossipView is the host for FHS's own topics. A member that is on an open network would pass on what
 // it hears there, so it shares those topics only with members that are on one too.
 func (g *Gate) OpenGossipView(h host.Host) host.Host {
-	return view{h, g, func(s Standing) bool { return s.Admitted && (!s.Member || s.Public == g.Public()) }}
+	return view{h, g, func(s standing) bool { return s.admitted && (!s.member || s.public == g.Public()) }}
 }
 
 // DHTView is the host for the DHT, which tells anyone who asks about the peers that it has talked to.
 func (g *Gate) DHTView(h host.Host) host.Host {
-	return view{h, g, func(s Standing) bool { return s.Admitted && (!s.Member || (s.Public && g.Public())) }}
+	return view{h, g, func(s standing) bool { return s.admitted && (!s.member || (s.public && g.Public())) }}
 }
 
 func (v view) NewStream(ctx context.Context, id peer.ID, protocols ...protocol.ID) (network.Stream, error) {
 	stream, err := v.Host.NewStream(ctx, id, protocols...)
-	if err == nil && !v.admits(v.gate.Standing(ctx, stream.Conn())) {
+	if err == nil && !v.admits(v.gate.standingOf(ctx, stream.Conn())) {
 		_ = stream.Reset()
 		err = errors.Join(ctx.Err(), errShutOut)
 	}
@@ -67,7 +67,7 @@ func (v view) SetStreamHandlerMatch(id protocol.ID, match func(protocol.ID) bool
 
 func (v view) guard(serve network.StreamHandler) network.StreamHandler {
 	return func(stream network.Stream) {
-		if v.admits(v.gate.Standing(v.gate.config.Tasks.Life, stream.Conn())) {
+		if v.admits(v.gate.standingOf(v.gate.config.Tasks.Life, stream.Conn())) {
 			serve(stream)
 		} else {
 			_ = stream.Reset()

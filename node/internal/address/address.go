@@ -86,7 +86,7 @@ func (r Reach) Rank(addr multiaddr.Multiaddr) int {
 		slices.ContainsFunc(r.LANs, sharedWithPeer),
 		slices.Contains(r.ToSwarm, ip) && !ip.IsLoopback(),
 		manet.IsPublicAddr(addr),
-		ip.IsValid() && ip == r.Routed,
+		ip.IsValid() && ip == r.routed,
 		!ip.IsLoopback() && !Within(r.Virtual, ip),
 		!ip.IsLoopback(),
 		true,

@@ -18,8 +18,8 @@ import (
 type Networks struct {
 	// LANs are the networks of its own interfaces, and Virtual those of its containers and guests.
 	LANs, Virtual []netip.Prefix
-	// Routed is the address that the default route leaves from. A bridge can have any name.
-	Routed netip.Addr
+	// routed is the address that the default route leaves from. A bridge can have any name.
+	routed netip.Addr
 }
 
 // Owns reports whether the IP is this machine's own in one of the networks.
@@ -48,7 +48,7 @@ func readNetworks() (found Networks) {
 	if routes, err := netroute.New(); err == nil {
 		// This only reads the routing table, where an address kept for examples falls to the default route, if any.
 		_, _, source, _ := routes.Route(net.IPv4(203, 0, 113, 1))
-		found.Routed, _ = netip.AddrFromSlice(source.To4())
+		found.routed, _ = netip.AddrFromSlice(source.To4())
 	}
 	all, _ := net.Interfaces() // Without them, addresses are ranked by their kind alone.
 	for _, device := range all {
@@ -78,17 +78,17 @@ func (i *Interfaces) RankDials(addrs []multiaddr.Multiaddr) []network.AddrDelay 
 		return !IsRelayed(addr) && (manet.IsPublicAddr(addr) || Within(i.Networks().LANs, IP(addr)))
 	}
 	ranked := make([]network.AddrDelay, len(addrs))
-	for i, addr := range addrs {
-		ranked[i].Addr = addr
+	for at, addr := range addrs {
+		ranked[at].Addr = addr
 		switch {
 		case IsRelayed(addr) && slices.ContainsFunc(addrs, mayAnswer):
-			ranked[i].Delay = 300 * time.Millisecond
+			ranked[at].Delay = 300 * time.Millisecond
 		case IsRelayed(addr):
-			ranked[i].Delay = 30 * time.Millisecond // Another network's private address is a long shot.
+			ranked[at].Delay = 30 * time.Millisecond // Another network's private address is a long shot.
 		case Has(addr, multiaddr.P_QUIC_V1):
-			ranked[i].Delay = 200 * time.Millisecond
+			ranked[at].Delay = 200 * time.Millisecond
 		case isWebSocket(addr):
-			ranked[i].Delay = 100 * time.Millisecond
+			ranked[at].Delay = 100 * time.Millisecond
 		}
 	}
 	return ranked

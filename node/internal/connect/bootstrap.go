@@ -49,7 +49,7 @@ func (b Bootstrap) key() string { return b.Swarm + b.Addr }
 // Outcome is what came of the last dial of a Bootstrap.
 type Outcome struct {
 	Bootstrap
-	Tried bool
+	tried bool
 	// ID is learnt from the node itself if the address does not give it.
 	ID  peer.ID
 	Err error
@@ -74,7 +74,7 @@ func (b *Bootstraps) Outcomes() (outcomes []Outcome, allTried bool) {
 	defer b.lock.Unlock()
 	allTried = b.started
 	for _, outcome := range b.outcomes {
-		outcomes, allTried = append(outcomes, *outcome), allTried && outcome.Tried
+		outcomes, allTried = append(outcomes, *outcome), allTried && outcome.tried
 	}
 	return outcomes, allTried
 }
@@ -124,7 +124,7 @@ func (b *Bootstraps) keep(ctx context.Context, outcome *Outcome) {
 		}
 		b.lock.Lock()
 		repeated := fmt.Sprint(err) == fmt.Sprint(outcome.Err)
-		outcome.Tried, outcome.ID, outcome.Err = true, id, err
+		outcome.tried, outcome.ID, outcome.Err = true, id, err
 		b.lock.Unlock()
 		switch {
 		case ctx.Err() != nil:

@@ -4,6 +4,7 @@ package connect
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"maps"
 	"sync"
@@ -15,11 +16,13 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/peerstore"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	"github.com/libp2p/go-libp2p/p2p/protocol/ping"
 	"github.com/multiformats/go-multiaddr"
 
 	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/node/internal/access"
 	"github.com/fhsnode/fhsnode/node/internal/address"
+	"github.com/fhsnode/fhsnode/node/internal/exchange"
 	"github.com/fhsnode/fhsnode/node/internal/task"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -107,4 +110,16 @@ func (d *Dialer) logUnreachable(did proto.DID, err error) {
 		d.warned.Store(time.Now().Unix())
 	}
 	d.Log.Log(d.Tasks.Life, level, "cannot reach a peer at the addresses that it announces", "peer", did, "error", Explain(err))
+}
+
+// closeIfDead keeps gossip from pouring into a connection whose peer has gone without a word.
+func (d *Dialer) closeIfDead(conn network.Conn) {
+	d.Tasks.Go(func() {
+		ctx, cancel := context.WithTimeout(d.Tasks.Life, 5*time.Second)
+		defer cancel()
+		err := exchange.Talk(ctx, conn.NewStream, ping.ID, func(network.Stream) error { return nil })
+		if !exchange.Answered(err) && !errors.Is(err, network.ErrResourceLimitExceeded) {
+			_ = conn.Close()
+		}
+	})
 }

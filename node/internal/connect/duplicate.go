@@ -4,14 +4,12 @@ import (
 	"context"
 	"crypto/ed25519"
 	"encoding/binary"
-	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/protocol"
-	"github.com/libp2p/go-libp2p/p2p/protocol/ping"
 	"golang.org/x/time/rate"
 
 	"github.com/fhsnode/fhsnode/internal/backoff"
@@ -72,18 +70,6 @@ func (w *Duplicates) onConnected(_ network.Network, fresh network.Conn) {
 			w.dialer.Tasks.Go(func() { w.compare(w.dialer.Tasks.Life, old, fresh) })
 		}
 	}
-}
-
-// closeIfDead keeps gossip from pouring into a connection whose peer has gone without a word.
-func (d *Dialer) closeIfDead(conn network.Conn) {
-	d.Tasks.Go(func() {
-		ctx, cancel := context.WithTimeout(d.Tasks.Life, 5*time.Second)
-		defer cancel()
-		err := exchange.Talk(ctx, conn.NewStream, ping.ID, func(network.Stream) error { return nil })
-		if !exchange.Answered(err) && !errors.Is(err, network.ErrResourceLimitExceeded) {
-			_ = conn.Close()
-		}
-	})
 }
 
 // KeyInUse reports whether another machine has lately been shown to run with this node's key.
