@@ -52,7 +52,7 @@ func TestPeersFoundOnTheLANAreForgottenWithoutIt(t *testing.T) {
 }
 
 // Every peer with an RSA key has the empty DID, so trusting that would let them all in.
-func TestABootstrapWithNoDIDMakesNoOneTrusted(t *testing.T) {
+func TestAPeerWithNoDIDMakesNoOneTrusted(t *testing.T) {
 	const rsaPeer = "QmYyQSo1c1Ym7orWxLYvCrM2EmxFTANf8wXmmE7DWjhx5N"
 	n, err := New(Config{
 		Transports: []libp2p.Option{}, Home: HomeNetwork{Relay: RelayOff},
@@ -62,6 +62,7 @@ func TestABootstrapWithNoDIDMakesNoOneTrusted(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer n.Close()
+	n.gate.AddLocal("an address", "a local peer with no DID")
 	if trusted := n.State().Access.Trusts; len(trusted) > 0 || n.gate.HearsPeer("another peer with no DID") {
 		t.Errorf("the node trusts %q", trusted)
 	}

@@ -207,7 +207,9 @@ func (g *Gate) AddBootstrap(id peer.ID) {
 func (g *Gate) AddLocal(key string, id peer.ID) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.local[key] = DIDOf(id)
+	if did := DIDOf(id); did != "" { // The empty DID would match every peer that has none.
+		g.local[key] = did
+	}
 }
 
 // RemoveLocal undoes AddLocal.
