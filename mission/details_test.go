@@ -126,6 +126,9 @@ func TestDetailsDoNotPileUpForACallerThatDoesNotRead(t *testing.T) {
 		stream := b.Greet(b.provider)
 		stream.Send(request)
 		time.Sleep(5 * time.Second)
-		b.ends(stream, "chat_error", proto.InternalError)
+		frames := stream.Rest()
+		if failure := frames[len(frames)-1].GetChatError().GetError(); !strings.Contains(failure, "has passed the 4 MiB") {
+			b.Errorf("the mission was not ended at the bound: %q", failure)
+		}
 	})
 }
