@@ -4,9 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io"
-	"os"
 
 	"github.com/fhsnode/fhsnode/embedsat/search"
 	"github.com/fhsnode/fhsnode/mission"
@@ -39,7 +36,7 @@ type answerJSON struct {
 }
 
 func (c *askCmd) Run(ctx context.Context, console *console) error {
-	request, err := c.request()
+	request, err := c.request(ctx)
 	if err != nil {
 		return err
 	}
@@ -73,19 +70,20 @@ func (c *askCmd) answer(ctx context.Context, console *console, caller *mission.C
 		})
 	}
 	result, err := streamAnswer(ctx, console, caller, want, request)
-	if err == nil && result.GetReport().GetFinishReason() == "length" {
+	if err != nil {
+		return err
+	}
+	if result.GetReport().GetFinishReason() == "length" {
 		console.say("(The answer was cut off at the token limit.)")
 	}
-	if err == nil {
-		for _, passage := range passages {
-			console.say("Source: %s", cite(passage))
-		}
+	for _, passage := range passages {
+		console.say("Source: %s", cite(passage))
 	}
-	return err
+	return nil
 }
 
-func (c *askCmd) request() (*proto.ChatRequestMessage, error) {
-	question, err := readQuestion(c.Question)
+func (c *askCmd) request(ctx context.Context) (*proto.ChatRequestMessage, error) {
+	question, err := readQuestion(ctx, c.Question)
 	if err != nil {
 		return nil, err
 	}
@@ -117,16 +115,4 @@ func streamAnswer(ctx context.Context, console *console, caller *mission.Caller,
 		return nil, err
 	}
 	return result, console.print("%s\n", result.Content)
-}
-
-// argumentOrStdin reads standard input for the argument "-".
-func argumentOrStdin(argument string) (string, error) {
-	if argument != "-" {
-		return argument, nil
-	}
-	text, err := io.ReadAll(io.LimitReader(decodeText(os.Stdin), proto.MaxReadFrame+1))
-	if len(text) > proto.MaxReadFrame {
-		return "", fmt.Errorf("standard input has more than %d MiB; FHS carries less than 4", proto.MaxReadFrame>>20)
-	}
-	return string(text), err
 }

@@ -44,7 +44,7 @@ func (c *cacheCmd) Run(ctx context.Context, console *console, parsed *kong.Conte
 		return fmt.Errorf("%w in %s: start it with --cache, or give its --data-dir", err, dir)
 	case err != nil:
 		return err
-	case c.Stats.JSON:
+	case command == cachecontrol.Stats && c.Stats.JSON: // FHSNODE_JSON sets the flag for any command.
 		return console.printJSON(reply.Stats)
 	case command == cachecontrol.Stats:
 		return cachecontrol.PrintStats(console.out, reply.Stats)

@@ -21,7 +21,7 @@ type callCmd struct {
 }
 
 func (c *callCmd) Run(ctx context.Context, console *console) error {
-	text, err := argumentOrStdin(c.Arguments)
+	text, err := argumentOrStdin(ctx, c.Arguments)
 	if err != nil {
 		return err
 	}
@@ -51,7 +51,10 @@ func (c *callCmd) printSchema(ctx context.Context, console *console, n *node.Nod
 	if len(peers) == 0 {
 		return fmt.Errorf("no Satellite in the swarm has the tool %q", c.Tool)
 	}
-	tools, err := n.Caller().ListTools(ctx, peers[0].DID)
+	// A stranger's tool may have the same name, but a call would not go to it.
+	trusted := slices.IndexFunc(peers, func(peer beacon.Peer) bool { return n.Caller().Trusts(peer.DID) })
+	provider := peers[max(0, trusted)].DID
+	tools, err := n.Caller().ListTools(ctx, provider)
 	for _, tool := range tools {
 		if tool.Name == c.Tool {
 			return console.printJSON(struct {
@@ -61,5 +64,5 @@ func (c *callCmd) printSchema(ctx context.Context, console *console, n *node.Nod
 			}{tool.Name, tool.Description, tool.InputSchema.JSON()})
 		}
 	}
-	return cmp.Or(err, fmt.Errorf("%s does not list the tool %q", peers[0].DID.Short(), c.Tool))
+	return cmp.Or(err, fmt.Errorf("%s does not list the tool %q", provider.Short(), c.Tool))
 }

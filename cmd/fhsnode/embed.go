@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -124,17 +123,6 @@ func describeSummary(summary job.Summary) string {
 		text += fmt.Sprintf(", %d were there already", summary.Skipped)
 	}
 	return text
-}
-
-// interruptible lets an interrupt end a read that waits for a terminal or a pipe.
-func interruptible(ctx context.Context, r io.Reader) io.Reader {
-	out, in := io.Pipe()
-	go func() {
-		_, err := io.Copy(in, r)
-		in.CloseWithError(err)
-	}()
-	context.AfterFunc(ctx, func() { in.CloseWithError(ctx.Err()) })
-	return out
 }
 
 func (c *embedCmd) fill(ctx context.Context, console *console, task job.Task) error {

@@ -146,6 +146,9 @@ func (c *joinCmd) token(ctx context.Context, console *console) (*node.Token, err
 	if info, err := os.Stdin.Stat(); err == nil && info.Mode()&fs.ModeCharDevice != 0 {
 		console.say("Paste the token, and press Enter.")
 		line, _ := bufio.NewReader(input).ReadString('\n') // What was read is judged below.
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
 		input = strings.NewReader(line)
 	}
 	return readToken("standard input", input)

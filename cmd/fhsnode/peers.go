@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fhsnode/fhsnode/beacon"
+	"github.com/fhsnode/fhsnode/cmd/fhsnode/internal/doctor"
 	"github.com/fhsnode/fhsnode/internal/backoff"
 	"github.com/fhsnode/fhsnode/node"
 	"github.com/fhsnode/fhsnode/proto"
@@ -50,7 +51,7 @@ func (c *peersCmd) Run(ctx context.Context, console *console) error {
 		peers = append(peers, describePeer(n, peer))
 	}
 	if skew := n.State().ClockSkew; skew != nil {
-		console.say("%s is left out: its clock is %s ahead of this machine's. Set both by NTP.", skew.Peer, skew.Ahead)
+		console.say("A node is left out: %s. Set both by NTP.", doctor.DescribeSkew(skew.Peer, skew.Ahead))
 	}
 	switch {
 	case c.JSON:

@@ -29,7 +29,7 @@ func (c *searchCmd) Validate() error {
 }
 
 func (c *searchCmd) Run(ctx context.Context, console *console) error {
-	question, err := readQuestion(c.Question)
+	question, err := readQuestion(ctx, c.Question)
 	if err != nil {
 		return err
 	}
@@ -50,14 +50,6 @@ func (c *searchCmd) Run(ctx context.Context, console *console) error {
 		blocks[i] = fmt.Sprintf("%s  (score %.2f)\n    %s\n", cite(passage), passage.Score, strings.ReplaceAll(passage.Text, "\n", "\n    "))
 	}
 	return console.print("%s", strings.Join(blocks, "\n"))
-}
-
-func readQuestion(words []string) (string, error) {
-	question, err := argumentOrStdin(strings.Join(words, " "))
-	if err == nil && strings.TrimSpace(question) == "" {
-		err = errors.New("the question is empty")
-	}
-	return question, err
 }
 
 // findPassages fails only if no knowledge base gives any passage.

@@ -10,9 +10,6 @@ import (
 	"strings"
 	"syscall"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/fhsnode/fhsnode/internal/atomicfile"
 	"github.com/fhsnode/fhsnode/node"
 	"github.com/fhsnode/fhsnode/proto"
@@ -116,11 +113,6 @@ func readToken(source string, from io.Reader) (*node.Token, error) {
 		return nil, fmt.Errorf("%s: %w", source, err)
 	}
 	return token, nil
-}
-
-// decodeText reads UTF-8, or UTF-16 with a byte order mark.
-func decodeText(from io.Reader) io.Reader {
-	return transform.NewReader(from, unicode.BOMOverride(transform.Nop))
 }
 
 func savedSwarmPath() (string, error) { return statePath("swarm") }

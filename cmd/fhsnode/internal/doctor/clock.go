@@ -51,17 +51,18 @@ func judgeClocks(ahead map[proto.DID]time.Duration) []Finding {
 	off := slices.DeleteFunc(slices.Sorted(maps.Keys(ahead)), func(did proto.DID) bool { return ahead[did].Abs() < harmfulSkew })
 	agreeing := len(ahead) - len(off)
 	if len(off) > agreeing {
-		detail := fmt.Sprintf("%s (%d of %d peers differ), so they ignore each other's messages", describeSkew(off[0], ahead[off[0]]), len(off), len(ahead))
+		detail := fmt.Sprintf("%s (%d of %d peers differ), so they ignore each other's messages", DescribeSkew(off[0], ahead[off[0]]), len(off), len(ahead))
 		return []Finding{{checkClock, Fail, detail, fixClock + "; if it is right, set that peer's"}}
 	}
 	findings := []Finding{{Check: checkClock, Verdict: Pass, Detail: fmt.Sprintf("within %s of the time of %d of %d peers", harmfulSkew, agreeing, len(ahead))}}
 	for _, did := range off {
-		findings = append(findings, Finding{checkClock, Warn, describeSkew(did, ahead[did]), "set that machine's clock by NTP"})
+		findings = append(findings, Finding{checkClock, Warn, DescribeSkew(did, ahead[did]), "set that machine's clock by NTP"})
 	}
 	return findings
 }
 
-func describeSkew(did proto.DID, ahead time.Duration) string {
+// DescribeSkew says how far a peer's clock is ahead of this machine's, or behind it.
+func DescribeSkew(did proto.DID, ahead time.Duration) string {
 	if ahead < 0 {
 		return fmt.Sprintf("the clock of %s is %s behind this machine's", did.Short(), -ahead.Round(time.Second))
 	}

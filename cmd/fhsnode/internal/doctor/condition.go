@@ -55,7 +55,7 @@ func diagnose(state node.State) (faults []Finding) {
 		}
 	}
 	if skew := state.ClockSkew; skew != nil {
-		faults = append(faults, Finding{checkClock, Warn, describeSkew(skew.Peer, skew.Ahead) + ", so it is ignored", "set both clocks by NTP (timedatectl set-ntp true)"})
+		faults = append(faults, Finding{checkClock, Warn, DescribeSkew(skew.Peer, skew.Ahead) + ", so it is ignored", "set both clocks by NTP (timedatectl set-ntp true)"})
 	}
 	if state.Refused != nil && state.Members == 0 && len(state.Bootstraps) == 0 {
 		cause, fix := splitAdvice(state.Refused)
