@@ -34,31 +34,6 @@ var (
 	ErrRosterFull = errors.New("the roster is full, and mostly of what that neighbour has brought")
 )
 
-// Peer is a node whose advert has not expired. Nothing in it may be changed.
-type Peer struct {
-	DID     proto.DID
-	Beacon  *proto.Beacon
-	Addrs   peer.AddrInfo
-	Expires time.Time
-	State   State
-	Models  []Model
-	// Direct is true if the provider takes missions with no auction. It then runs Slots of them at once.
-	Direct bool
-	Slots  int
-	// Lost is true if this node's connection to the peer has ended since its last advert.
-	Lost bool
-	// LastSeen is when the last advert arrived.
-	LastSeen time.Time
-	// ServingSince changes each time that the peer restarts, recovers or is reached again.
-	ServingSince time.Time
-}
-
-// Type is the type that the peer declares.
-func (p Peer) Type() proto.ProviderType { return p.Beacon.GetProvider().GetType() }
-
-// Provides reports whether the peer serves missions. Navigators advertise too, as MULTI.
-func (p Peer) Provides() bool { return p.Type() != proto.ProviderType_PROVIDER_TYPE_MULTI }
-
 // Roster lists the nodes that are alive. The zero value is an empty roster.
 type Roster struct {
 	mu      sync.Mutex

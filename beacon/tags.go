@@ -124,12 +124,6 @@ func modelsOf(beacon *proto.Beacon) []Model {
 	return models
 }
 
-// Load returns how many missions ran or waited at a provider when it advertised, if it said.
-func Load(beacon *proto.Beacon) (int, bool) {
-	load, err := strconv.Atoi(tagValue(beacon, loadTagPrefix))
-	return load, err == nil
-}
-
 // tagValue returns what follows the prefix in the first tag that has it.
 func tagValue(beacon *proto.Beacon, prefix string) string {
 	for _, tag := range beacon.GetProvider().GetTags() {
@@ -139,6 +133,3 @@ func tagValue(beacon *proto.Beacon, prefix string) string {
 	}
 	return ""
 }
-
-// IsFhsnode reports whether the peer runs any release of fhsnode. Only those advertise their load.
-func (p Peer) IsFhsnode() bool { return tagValue(p.Beacon, loadTagPrefix) != "" }

@@ -97,7 +97,7 @@ func withChoices(err error, n *node.Node, wanted string, kind proto.ProviderType
 	var names []string
 	for _, peer := range n.Roster().Peers() {
 		if peer.Type() == kind && n.Caller().Trusts(peer.DID) {
-			names = append(names, describePeer(n, peer).serves()...)
+			names = slices.Concat(names, peer.Beacon.ToolNames(), peer.ModelIDs())
 		}
 	}
 	slices.Sort(names)

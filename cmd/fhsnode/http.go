@@ -60,7 +60,7 @@ func (f httpFlags) serve(a *assembly, choice fleet.Choice) error {
 	pool := fleet.NewModels(fleet.ModelsConfig{Swarm: swarmOf(a.node), Dir: pinDir(a), Choice: choice, Log: a.console.log})
 	api := gateway.MountAPI(a.routes, gateway.APIConfig{Node: a.node, Pool: pool, Aliases: aliases})
 	page := status.Mount(a.routes, status.Config{
-		Node: a.node, Role: a.role, Version: buildVersion(), Cache: a.cacheStats, Requests: server.Requests, Problems: a.problems, JoinSteps: a.joinSteps,
+		Node: a.node, Role: a.role, Version: buildVersion(), Cache: a.cacheStats, Requests: server.Requests, Advice: a.advice,
 	})
 	a.servesHTTP = true
 	// The pool outlasts the server, whose last requests may need it.

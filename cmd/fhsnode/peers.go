@@ -33,7 +33,7 @@ type peerJSON struct {
 	Capabilities []string `json:"capabilities"`
 	Tools        []string `json:"tools"`
 	Load         *int     `json:"load,omitempty"`
-	Capacity     int32    `json:"capacity"`
+	Capacity     int      `json:"capacity"`
 	Addrs        []string `json:"addrs"`
 }
 
@@ -65,7 +65,7 @@ func (c *peersCmd) Run(ctx context.Context, console *console) error {
 	cells := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
 	_, _ = fmt.Fprintln(cells, "TYPE\tNAME\tSERVES\tSTATE\tLOAD\tDID")
 	for _, peer := range peers {
-		load, state, serves := "-", string(peer.State), cmp.Or(strings.Join(peer.serves(), ", "), strings.Join(peer.Capabilities, ", "))
+		load, state, serves := "-", string(peer.State), cmp.Or(strings.Join(slices.Concat(peer.Tools, peer.Models), ", "), strings.Join(peer.Capabilities, ", "))
 		if peer.Load != nil {
 			load = fmt.Sprintf("%d/%d", *peer.Load, peer.Capacity)
 		}
@@ -78,25 +78,18 @@ func (c *peersCmd) Run(ctx context.Context, console *console) error {
 	return console.print("%s", table.String())
 }
 
-func (p peerJSON) serves() []string { return slices.Concat(p.Tools, p.Models) }
-
+// describePeer leaves no list nil, so that JSON shows [] and not null.
 func describePeer(n *node.Node, peer beacon.Peer) peerJSON {
 	described := peerJSON{
 		DID: peer.DID, State: peer.State, Trusted: n.Caller().Trusts(peer.DID), Type: peer.Type().Label(),
-		Name: peer.Beacon.GetProvider().GetName(), Capacity: peer.Beacon.GetAvailability().GetMaxConcurrentRequests(),
-		Models: []string{}, Capabilities: []string{}, Tools: append([]string{}, peer.Beacon.ToolNames()...), Addrs: []string{},
-	}
-	for _, model := range peer.Beacon.GetModels() {
-		described.Models = append(described.Models, model.GetId())
+		Name: peer.Name(), Load: peer.Load(), Capacity: peer.Capacity(),
+		Models: append([]string{}, peer.ModelIDs()...), Capabilities: []string{}, Tools: append([]string{}, peer.Beacon.ToolNames()...), Addrs: []string{},
 	}
 	for _, capability := range peer.Beacon.GetCapabilities() {
 		described.Capabilities = append(described.Capabilities, capability.GetId())
 	}
 	for _, addr := range peer.Addrs.Addrs {
 		described.Addrs = append(described.Addrs, addr.String()+"/p2p/"+peer.Addrs.ID.String())
-	}
-	if load, ok := beacon.Load(peer.Beacon); ok {
-		described.Load = &load
 	}
 	return described
 }

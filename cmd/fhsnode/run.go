@@ -144,7 +144,7 @@ func (c *runCmd) nodeConfig() (node.Config, error) {
 
 // introduce says who the node is, how to join through it, whom it serves, and who can read what it sends.
 func (a *assembly) introduce() {
-	condition, say := a.condition(), a.console.say
+	condition, say := a.condition(a.node.State()), a.console.say
 	say("fhsnode %s is %s", a.role, condition.DID)
 	if len(condition.Addrs) > 0 {
 		served := "It serves " + condition.Served() + "."

@@ -18,6 +18,7 @@ import (
 	"github.com/fhsnode/fhsnode/internal/atomicfile"
 	"github.com/fhsnode/fhsnode/internal/backoff"
 	"github.com/fhsnode/fhsnode/internal/wake"
+	"github.com/fhsnode/fhsnode/node"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -109,8 +110,8 @@ func (a *assembly) followToken() error {
 }
 
 // condition may be called from any goroutine while the node runs.
-func (a *assembly) condition() doctor.Condition {
-	condition := doctor.ConditionOf(a.node.State(), a.config, a.servesHTTP)
+func (a *assembly) condition(state node.State) doctor.Condition {
+	condition := doctor.ConditionOf(state, a.config, a.servesHTTP)
 	condition.Faults = append(condition.Faults, doctor.Warnings("cache", a.cacheStats().Warnings)...)
 	return condition
 }
@@ -120,7 +121,7 @@ func (a *assembly) recordWriter(stem string) func() {
 	var written []byte
 	return func() {
 		record := runningNode{
-			Condition: a.condition(), Role: a.role, IdentityFile: a.identityFile,
+			Condition: a.condition(a.node.State()), Role: a.role, IdentityFile: a.identityFile,
 			FollowsSaved: !a.token.given(), Tools: a.tools,
 		}
 		// The address with the fewest parts needs least: plain TCP before WebSocket before TLS.

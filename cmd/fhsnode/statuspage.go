@@ -6,6 +6,7 @@ import (
 	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/cmd/fhsnode/internal/doctor"
 	"github.com/fhsnode/fhsnode/gateway/status"
+	"github.com/fhsnode/fhsnode/node"
 )
 
 // serveSummary lets other nodes' status pages show this one.
@@ -14,31 +15,30 @@ func (a *assembly) serveSummary() error {
 	return nil
 }
 
-// problems gives the status page the doctor's words for what is wrong.
-func (a *assembly) problems() (lines []string) {
+// advice gives the status page the doctor's words for what is wrong, and the steps that add a machine.
+func (a *assembly) advice(state node.State) (problems []string, joinSteps []status.Step) {
 	// The doctor leaves out a download's progress, which changes too often to be recorded.
-	if provider := a.node.State().Provider; provider != nil && provider.Status.State == beacon.Loading {
-		lines = append(lines, withFlagNames(provider.Status.Problem))
+	if provider := state.Provider; provider != nil && provider.Status.State == beacon.Loading {
+		problems = append(problems, withFlagNames(provider.Status.Problem))
 	}
-	for _, fault := range a.condition().Faults {
+	for _, fault := range a.condition(state).Faults {
 		line := fault.Detail
 		if fault.Fix != "" {
 			line += ". Fix: " + fault.Fix
 		}
-		lines = append(lines, withFlagNames(line))
+		problems = append(problems, withFlagNames(line))
 	}
-	return lines
+	return problems, a.joinSteps(state)
 }
 
 // joinSteps says how to add a machine. The token is a secret, so the steps name the command that prints it.
-func (a *assembly) joinSteps() (steps []status.Step) {
-	condition := a.condition()
-	reachable := slices.DeleteFunc(slices.Clone(condition.Addrs), doctor.IsLoopback)
+func (a *assembly) joinSteps(state node.State) (steps []status.Step) {
+	reachable := slices.DeleteFunc(slices.Clone(state.Addrs), doctor.IsLoopback)
 	if len(a.config.Listen) > 0 && len(reachable) == 0 {
 		steps = append(steps, status.Step{Text: "Start this node again without --listen, which keeps it on this machine."})
 	}
 	invite := "On this machine, as the user who runs this node, make a swarm. It prints a secret token."
-	if condition.Access.Swarm != "" {
+	if state.Access.Swarm != "" {
 		invite = "On any machine that has joined the swarm, print its secret token."
 	}
 	return append(steps,

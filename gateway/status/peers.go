@@ -79,7 +79,9 @@ func (p *Page) selfView(state node.State) peerView {
 			declared = cmp.Or(provider.Status.State, beacon.Loading)
 		}
 		view.State, view.Load, view.Queued, view.Capacity = stateOf(declared, &own.Load), &own.Load, own.Queued, provider.Capacity
-		view.Models = modelIDs(provider.Status.Models)
+		for _, model := range provider.Status.Models {
+			view.Models = append(view.Models, model.GetId())
+		}
 		for _, tool := range provider.Status.Tools {
 			view.Tools = append(view.Tools, tool.GetName())
 		}
@@ -102,7 +104,7 @@ func (p *Page) peerViews(state node.State) []peerView {
 			views[did] = peerView{DID: did, Role: last.summary.Role, Name: last.summary.Name, State: stateOnline}
 		}
 	}
-	for _, listed := range slices.Concat(n.Roster().Departed(), n.Roster().Peers()) {
+	for _, listed := range knownPeers(n.Roster()) {
 		view := advertisedView(listed, sightings[listed.DID])
 		view.Stranger = listed.Provides() && !n.Caller().Trusts(listed.DID)
 		views[listed.DID] = view
@@ -139,18 +141,19 @@ func (p *Page) peerViews(state node.State) []peerView {
 	return slices.SortedFunc(maps.Values(views), func(a, b peerView) int { return cmp.Compare(a.DID, b.DID) })
 }
 
+// knownPeers lists the peers that have lately gone, and then those that are alive.
+func knownPeers(roster *beacon.Roster) []beacon.Peer {
+	return slices.Concat(roster.Departed(), roster.Peers())
+}
+
 // advertisedView describes a peer by its advert, and by its summary where that is newer.
 func advertisedView(listed beacon.Peer, last sighting) peerView {
 	view := peerView{
-		DID: listed.DID, Role: "caller", Name: listed.Beacon.GetProvider().GetName(), SeenSeconds: secondsSince(listed.LastSeen),
-		Models: modelIDs(listed.Beacon.GetModels()), Tools: listed.Beacon.ToolNames(),
-		Capacity: int(listed.Beacon.GetAvailability().GetMaxConcurrentRequests()),
+		DID: listed.DID, Role: "caller", Name: listed.Name(), SeenSeconds: secondsSince(listed.LastSeen),
+		Models: listed.ModelIDs(), Tools: listed.Beacon.ToolNames(), Load: listed.Load(), Capacity: listed.Capacity(),
 	}
 	if listed.Provides() {
 		view.Role = listed.Type().Label()
-	}
-	if load, ok := beacon.Load(listed.Beacon); ok {
-		view.Load = &load
 	}
 	if latest := last.summary; latest != nil {
 		view.Name, view.Load, view.Queued, view.HasWarning = cmp.Or(view.Name, latest.Name), &latest.Load, latest.Queued, latest.HasWarning
@@ -163,13 +166,6 @@ func advertisedView(listed beacon.Peer, last sighting) peerView {
 }
 
 func secondsSince(moment time.Time) int64 { return int64(time.Since(moment).Seconds()) }
-
-func modelIDs(models []*proto.ModelDescriptor) (ids []string) {
-	for _, model := range models {
-		ids = append(ids, model.GetId())
-	}
-	return ids
-}
 
 // outage says why none of the providers of a role can serve this node, or nothing if one can or there are none.
 func outage(views []peerView, role, title string) string {

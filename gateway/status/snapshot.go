@@ -42,19 +42,22 @@ type missionView struct {
 func (p *Page) snapshot() snapshot {
 	config, state := p.config, p.config.Node.State()
 	view := snapshot{
-		Version: config.Version, UptimeSeconds: secondsSince(p.started), Ready: unready(state) == "", Problems: orZero(config.Problems),
-		Addrs: state.Addrs, JoinSteps: orZero(config.JoinSteps), Self: p.selfView(state), Peers: p.peerViews(state),
+		Version: config.Version, UptimeSeconds: secondsSince(p.started), Ready: unready(state) == "",
+		Addrs: state.Addrs, Self: p.selfView(state), Peers: p.peerViews(state),
 		Missions: missionViews(state.Caller, false), Asked: state.Caller.Outcomes, Waiting: state.Caller.Waiting,
 		Requests: orZero(config.Requests), Cache: orZero(config.Cache),
+	}
+	if config.Advice != nil {
+		view.Problems, view.JoinSteps = config.Advice(state)
 	}
 	if provider := state.Provider; provider != nil {
 		askedOfOthers := slices.DeleteFunc(view.Missions, func(m missionView) bool { return m.Peer == state.DID })
 		view.Missions, view.Served = append(missionViews(provider.Activity, true), askedOfOthers...), provider.Outcomes
 	}
 	// A provider's own problem is listed already, and strangers matter only to a node that is there to call.
-	if state.Provider == nil {
+	if state.Provider == nil && config.Role != "bootstrap" {
 		for _, line := range []string{outage(view.Peers, "star", "Star"), outage(view.Peers, "satellite", "Satellite")} {
-			if line != "" && config.Role != "bootstrap" {
+			if line != "" {
 				view.Problems = append(view.Problems, line)
 			}
 		}

@@ -27,10 +27,8 @@ type Config struct {
 	Role, Version string
 	Cache         func() cachegossip.Stats
 	Requests      func() []gateway.RequestCount
-	// Problems says what is wrong with this node, each with its fix.
-	Problems func() []string
-	// JoinSteps says how to add a machine.
-	JoinSteps func() []Step
+	// Advice says what is wrong with a node in that state, each problem with its fix, and how to add a machine.
+	Advice func(node.State) (problems []string, joinSteps []Step)
 }
 
 // Step is something for the operator to do. It holds no secret.

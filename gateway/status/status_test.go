@@ -4,8 +4,10 @@ import (
 	"context"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/mission/missiontest"
@@ -83,5 +85,33 @@ func TestMissionsAreCountedAndTheirContentIsNot(t *testing.T) {
 			_, metrics := get("/metrics")
 			return strings.Contains(metrics, `fhsnode_missions_total{outcome="OK",side="served"} 1`) && strings.Contains(metrics, "go_goroutines")
 		})
+	})
+}
+
+func TestAProviderThatHasGoneDoesNotComeBackAsSilent(t *testing.T) {
+	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
+		star := swarm.Add(node.Config{Service: missiontest.NewStar(missiontest.Echo)})
+		ServeSummary(star.Node, "star", "")
+		page := Mount(http.NewServeMux(), Config{Node: swarm.Hub.Node, Role: "bootstrap"})
+		go func() { _ = page.Run(t.Context()) }() // Simulate waits for it.
+
+		var states []string
+		watch := func(seconds int) {
+			for range seconds {
+				page.watcher.noteViewer()
+				time.Sleep(time.Second)
+				state := "unlisted"
+				for _, view := range page.snapshot().Peers {
+					state = view.State
+				}
+				states = slices.Compact(append(states, state))
+			}
+		}
+		watch(15) // Its last answer is then later than its last advert.
+		star.Link.Cut()
+		watch(11 * 60)
+		if want := []string{stateIdle, stateSilent, stateGone, "unlisted"}; !slices.Equal(states, want) {
+			t.Errorf("the page showed %q, want %q", states, want)
+		}
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/host"
@@ -47,10 +46,9 @@ func ServeSummary(n *node.Node, role, publicName string) {
 		if !limit.Allow() {
 			return
 		}
-		state := n.State()
-		own := summarize(state, role)
+		own := summarize(n.State(), role)
 		asker, _ := proto.DIDFromPeer(stream.Conn().RemotePeer()) // A peer with no DID is no member.
-		if !slices.Contains(state.Access.Members, asker) {
+		if !n.IsMember(asker) {
 			own.Name = publicName
 		}
 		_ = stream.SetDeadline(time.Now().Add(answerTimeout))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/fhsnode/fhsnode/beacon"
 	"github.com/fhsnode/fhsnode/node"
 	"github.com/fhsnode/fhsnode/proto"
 )
@@ -15,7 +16,7 @@ import (
 const (
 	// Peers are asked only for this long after a page was last served.
 	viewerMemory = 5 * time.Second
-	// A peer that has stopped answering stays on the page for this long.
+	// A silent peer that sends no adverts, such as a gateway, stays on the page for this long.
 	sightingMemory = 10 * time.Minute
 	maxWatched     = 64
 )
@@ -82,9 +83,10 @@ func (w *watcher) due() map[proto.DID]peer.AddrInfo {
 		clear(w.sightings)
 		return nil
 	}
-	targets := make(map[proto.DID]peer.AddrInfo)
-	for _, listed := range w.node.Roster().Peers() {
-		if listed.DID != w.node.DID() && w.node.Caller().Trusts(listed.DID) && len(targets) < maxWatched {
+	targets, inRoster := make(map[proto.DID]peer.AddrInfo), make(map[proto.DID]bool)
+	for _, listed := range knownPeers(w.node.Roster()) {
+		inRoster[listed.DID] = true
+		if listed.State != beacon.Gone && listed.DID != w.node.DID() && w.node.Caller().Trusts(listed.DID) && len(targets) < maxWatched {
 			targets[listed.DID] = listed.Addrs
 		}
 	}
@@ -97,7 +99,8 @@ func (w *watcher) due() map[proto.DID]peer.AddrInfo {
 		_, wanted := targets[did]
 		switch {
 		case wanted || last.asking:
-		case last.summary == nil || time.Since(last.answered) > sightingMemory || len(w.sightings) > 2*maxWatched:
+		// The roster alone says whether one of its peers is lost or gone.
+		case inRoster[did] || last.summary == nil || time.Since(last.answered) > sightingMemory || len(w.sightings) > 2*maxWatched:
 			delete(w.sightings, did)
 		default:
 			last.silent = true

@@ -35,8 +35,8 @@ func (e *exam) checkProvider(ctx context.Context, n *node.Node, provider beacon.
 	if provider.State == beacon.Full {
 		ready += " but full, so the mission waits its turn"
 	}
-	if models := provider.Beacon.GetModels(); len(models) > 0 {
-		ready += fmt.Sprintf(", with %.80s", models[0].GetId())
+	if models := provider.ModelIDs(); len(models) > 0 {
+		ready += fmt.Sprintf(", with %.80s", models[0])
 	}
 	e.note(checkEngine, Pass, "%s", ready)
 
