@@ -83,7 +83,9 @@ func (a *assembly) announceLocally() error {
 	publish()
 	a.supports = append(a.supports, func(ctx context.Context) error {
 		for problem := ""; backoff.Sleep(ctx, followInterval); publish() {
-			if err := a.followToken(); err != nil && err.Error() != problem {
+			if err := a.followToken(); err == nil {
+				problem = ""
+			} else if err.Error() != problem {
 				problem = err.Error()
 				a.console.log.Error("the node stays in the swarm that it is in", "cause", err)
 			}
