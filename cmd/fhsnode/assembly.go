@@ -99,7 +99,7 @@ func (a *assembly) run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 
-	// Each stage starts at once, and is told to stop when the one before it has.
+	// Each stage starts at once, and is told to stop when the one before it has stopped. It returns the next one's context.
 	var all errgroup.Group
 	stage := func(turn context.Context, tasks ...task) context.Context {
 		next, handOn := context.WithCancel(context.WithoutCancel(ctx))
@@ -121,7 +121,9 @@ func (a *assembly) run(ctx context.Context) error {
 		})
 		return next
 	}
-	stage(stage(stage(ctx, a.users...), a.node.Run), a.supports...)
+	usersStopped := stage(ctx, a.users...)
+	nodeStopped := stage(usersStopped, a.node.Run)
+	stage(nodeStopped, a.supports...)
 	return all.Wait()
 }
 

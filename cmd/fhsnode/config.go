@@ -162,3 +162,11 @@ func forgetEmptyVariables(command *kong.Node) {
 		forgetEmptyVariables(child)
 	}
 }
+
+// expandHome is for a setting that may name a repo, which kong must not take for a path.
+func expandHome(ref string) string {
+	if strings.HasPrefix(ref, "~/") {
+		return kong.ExpandPath(ref)
+	}
+	return ref
+}

@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// console is a command's hold on its user: results go to out, progress and logs to err.
+// console is how a command speaks to its user: results go to out, progress and logs to err.
 type console struct {
 	out, err io.Writer
 	log      *slog.Logger

@@ -13,7 +13,7 @@ import (
 	"github.com/fhsnode/fhsnode/proto"
 )
 
-// show puts the demo's swarm through its paces.
+// show asks the question twice, and then embeds some words.
 func (d *demo) show(ctx context.Context, question string) error {
 	winner, err := d.ask(ctx, "1. A question goes to auction, and the answer streams back.", question)
 	if err != nil {

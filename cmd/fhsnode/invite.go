@@ -47,12 +47,11 @@ func (c *inviteCmd) Run(ctx context.Context, console *console) error {
 			return err
 		}
 	}
-	if c.Token.given() {
-		return c.print(console, token, known)
-	}
-	// The running nodes follow first, since only then do they listen where others can reach them.
-	if err := adopt(ctx, console, token); err != nil {
-		return err
+	if !c.Token.given() {
+		// The running nodes follow first, since only then do they listen where others can reach them.
+		if err := adopt(ctx, console, token); err != nil {
+			return err
+		}
 	}
 	return c.print(console, token, known)
 }

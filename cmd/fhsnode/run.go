@@ -115,21 +115,27 @@ func (c *runCmd) serve(ctx context.Context, a *assembly) error {
 	return a.run(ctx)
 }
 
-// provide gives the node the service of its role.
+// provide gives the node the service of its role, with its cache and its privacy declaration.
 func (c *runCmd) provide(ctx context.Context, a *assembly) error {
-	service := func(a *assembly) error {
-		switch a.role {
-		case roleStar:
-			return c.Star.provide(a, c.Engine)
-		case roleSatellite:
-			return c.Satellite.provide(a, c.Engine)
+	if err := a.apply(c.Cache.validate, c.provideService, c.Cache.open); err != nil {
+		return err
+	}
+	return c.Privacy.declare(ctx, a, cmp.Or(c.Satellite.FatStationURL, c.Engine.EngineURL))
+}
+
+func (c *runCmd) provideService(a *assembly) error {
+	switch {
+	case a.role == roleSatellite:
+		if err := c.Satellite.provide(a, c.Engine); err != nil {
+			return err
 		}
-		return nil
+		return c.Tools.provide(a, cmp.Or(c.Engine.Model, c.Engine.EngineURL, c.Satellite.Engine, c.Satellite.FatStationURL) != "")
+	case len(c.Tools.MCP.byName) > 0:
+		return errors.New("only a Satellite shares MCP tools: give the [mcp.NAME] tables to a node with --type satellite")
+	case a.role == roleStar:
+		return c.Star.provide(a, c.Engine)
 	}
-	declare := func(a *assembly) error {
-		return c.Privacy.declare(ctx, a, cmp.Or(c.Satellite.FatStationURL, c.Engine.EngineURL))
-	}
-	return a.apply(c.Cache.validate, service, c.Tools.provide, c.Cache.open, declare)
+	return nil
 }
 
 func (c *runCmd) nodeConfig() (node.Config, error) {

@@ -3,8 +3,6 @@ package main
 import (
 	"strings"
 
-	"github.com/alecthomas/kong"
-
 	"github.com/fhsnode/fhsnode/embedsat"
 	"github.com/fhsnode/fhsnode/embedsat/space"
 )
@@ -62,12 +60,4 @@ func (f satelliteFlags) provide(a *assembly, engine engineFlags) (err error) {
 	a.satellite, err = embedsat.New(f.config(a.console, engine))
 	a.config.Service = a.satellite
 	return err
-}
-
-// expandHome is for a setting that may name a repo, which kong must not take for a path.
-func expandHome(ref string) string {
-	if strings.HasPrefix(ref, "~/") {
-		return kong.ExpandPath(ref)
-	}
-	return ref
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -24,15 +25,11 @@ type searchFlags struct {
 	SearchModel   string `help:"The embedding model for --documents and --kb (default: paraphrase-multilingual-MiniLM-L12-v2)." placeholder:"PATH|REPO"`
 }
 
-// service returns nil if the flags ask for no search. It shares the model if a.satellite runs it.
+func (f searchFlags) wanted() bool { return f.Documents || f.KB != "" }
+
+// service shares the search model with a.satellite, if that runs it.
 func (f searchFlags) service(a *assembly) (mission.ToolService, error) {
-	if a.role != roleSatellite || !f.Documents && f.KB == "" {
-		return nil, nil
-	}
-	ref := search.DefaultModel
-	if f.SearchModel != "" {
-		ref = expandHome(f.SearchModel)
-	}
+	ref := cmp.Or(expandHome(f.SearchModel), search.DefaultModel)
 	if a.satellite != nil && a.satellite.Model(ref) != nil {
 		return f.serviceOn(a, a.satellite.Model(ref))
 	}

@@ -23,9 +23,6 @@ type toolFlags struct {
 	MCP     mcpServers  `name:"mcp" hidden:"" env:"-"`
 	MCPOpen bool        `name:"mcp-open" help:"Share the config file's [mcp.NAME] tools with anyone that the node serves, instead of only members and those given to --allow."`
 	Search  searchFlags `embed:""`
-
-	// embeds is whether the operator has asked for runHiddenEmbed by naming a model or an engine.
-	embeds bool
 }
 
 // mcpServers are the config file's [mcp.NAME] tables.
@@ -73,34 +70,24 @@ func setMCPKey(config *mcpbridge.Config, key string, value any) error {
 	return nil
 }
 
-// AfterApply is called by kong.
-func (f *toolFlags) AfterApply(parsed *kong.Context) error { //nolint:unparam // kong sets the signature.
-	f.embeds = slices.ContainsFunc(parsed.Flags(), func(flag *kong.Flag) bool {
-		return slices.Contains([]string{"model", "engine", "engine-url", "fat-station-url"}, flag.Name) && !flag.Target.IsZero()
-	})
-	return nil
-}
-
 // provide adds search and MCP tools to a Satellite, which then embeds only if it was given a model or an engine.
-func (f *toolFlags) provide(a *assembly) error {
-	satellite := a.satellite
-	if !f.embeds {
+func (f toolFlags) provide(a *assembly, givenModelOrEngine bool) error {
+	if len(f.MCP.byName) == 0 && !f.Search.wanted() {
+		return nil
+	}
+	if !givenModelOrEngine {
 		a.satellite = nil
 	}
 	services, err := f.mcpServices(a)
 	if err != nil {
 		return err
 	}
-	searches, err := f.Search.service(a)
-	if err != nil {
-		return err
-	}
-	if searches != nil {
+	if f.Search.wanted() {
+		searches, err := f.Search.service(a)
+		if err != nil {
+			return err
+		}
 		services = append(services, searches)
-	}
-	if len(services) == 0 {
-		a.satellite = satellite
-		return nil
 	}
 	if a.satellite != nil {
 		services = append(services, a.satellite)
@@ -123,12 +110,10 @@ func errWhoMayCall(risk, openFlag string) error {
 		"or give --allow DID for each caller (fhsnode id --type caller prints one), or %s for anyone who can reach the node", risk, openFlag)
 }
 
-func (f *toolFlags) mcpServices(a *assembly) ([]mission.ToolService, error) {
+func (f toolFlags) mcpServices(a *assembly) ([]mission.ToolService, error) {
 	switch {
 	case len(f.MCP.byName) == 0:
 		return nil, nil
-	case a.role != roleSatellite:
-		return nil, errors.New("only a Satellite shares MCP tools: give the [mcp.NAME] tables to a node with --type satellite")
 	case !f.MCPOpen && !a.keepFromStrangers():
 		return nil, errWhoMayCall("MCP tools act on this machine", "--mcp-open")
 	}

@@ -31,7 +31,10 @@ func PrintStats(out io.Writer, stats cachegossip.Stats) error {
 
 	fmt.Fprint(w, "\nWRITER\tENTRIES\tSTATE\n")
 	for _, writer := range stats.Writers {
-		state := map[bool]string{true: "trusted", false: "not trusted"}[writer.Trusted]
+		state := "not trusted"
+		if writer.Trusted {
+			state = "trusted"
+		}
 		fmt.Fprintf(w, "%s\t%d\t%s\n", writer.DID, writer.Entries, state)
 	}
 

@@ -43,11 +43,11 @@ func ConditionOf(state node.State, c node.Config, servesHTTP bool) Condition {
 
 // diagnose names the faults that a node's state shows, each with its fix.
 func diagnose(state node.State) (faults []Finding) {
-	if provider := state.Provider; provider != nil && provider.Status.Problem != "" {
-		faults = append(faults, judgeProblem(provider.Status))
-	}
-	if state.Provider != nil {
-		faults = append(faults, Warnings(checkService, state.Provider.Status.Warnings)...)
+	if provider := state.Provider; provider != nil {
+		if provider.Status.Problem != "" {
+			faults = append(faults, judgeProblem(provider.Status))
+		}
+		faults = append(faults, Warnings(checkService, provider.Status.Warnings)...)
 	}
 	for _, bootstrap := range state.Bootstraps {
 		if bootstrap.Err != nil && !bootstrap.Connected {

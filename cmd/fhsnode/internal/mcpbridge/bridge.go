@@ -45,7 +45,7 @@ func New(name string, config Config, log *slog.Logger) (*Bridge, error) {
 	return &Bridge{name: name, config: config, log: log.With("server", name)}, nil
 }
 
-// Run implements [mission.Service]. Whatever befalls the server, it tries again.
+// Run implements [mission.Service]. It starts or dials the server again whenever that fails.
 func (b *Bridge) Run(ctx context.Context, report func(mission.Status)) error {
 	var lastProblem string
 	pauses := backoff.Backoff{Min: minRetry, Max: maxRetry}
