@@ -18,9 +18,12 @@ async function ask(question, nameOfDID) {
   return [result(reply.choices[0].message.content ?? "", peerText(reply.model), " on ", peerText(nameOfDID(headers.get("X-FHS-Provider"))), `, in ${seconds} s${cached}`)];
 }
 
+// A knowledge base that is not fhsnode's may give no line.
+const cite = ({ documentTitle, line }) => (line > 0 ? `${documentTitle}:${line}` : documentTitle);
+
 async function search(question, nameOfDID) {
   const [passages] = await post("search", { query: question });
-  return passages.map(({ text, citation, provider }) => result(text, peerText(`${citation.documentTitle}:${citation.line}`), " on ", peerText(nameOfDID(provider))));
+  return passages.map(({ text, citation, provider }) => result(text, peerText(cite(citation)), " on ", peerText(nameOfDID(provider))));
 }
 
 export function setUpTryBox(nameOfDID) {
