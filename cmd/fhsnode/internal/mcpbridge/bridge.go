@@ -47,6 +47,9 @@ func New(name string, config Config, log *slog.Logger) (*Bridge, error) {
 
 // Run implements [mission.Service]. It starts or dials the server again whenever that fails.
 func (b *Bridge) Run(ctx context.Context, report func(mission.Status)) error {
+	if len(b.config.Command) > 0 {
+		b.log.Info("starting an MCP server; a first start may download it")
+	}
 	var lastProblem string
 	pauses := backoff.Backoff{Min: minRetry, Max: maxRetry}
 	for {

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -109,5 +110,38 @@ func TestAPatternThatGoCannotReadIsLeftToTheServer(t *testing.T) {
 		if _, err := bridge.CallTool(t.Context(), "tool", value); (err == nil) != fits {
 			t.Errorf("%s gave %v", arguments, err)
 		}
+	}
+}
+
+func TestACommandInheritsTrustedCertificatesAndNoSecret(t *testing.T) {
+	for name, inherited := range map[string]bool{
+		"NODE_EXTRA_CA_CERTS": true, "SSL_CERT_FILE": true, "SSL_CERT_DIR": true, "REQUESTS_CA_BUNDLE": true,
+		"HTTPS_PROXY": false, "FHSNODE_SWARM_TOKEN": false,
+	} {
+		t.Setenv(name, "value")
+		if got := slices.Contains(Config{}.environment(), name+"=value"); got != inherited {
+			t.Errorf("%s is inherited: got %t", name, got)
+		}
+	}
+}
+
+func TestTheLogSaysOnceThatACommandIsBeingStarted(t *testing.T) {
+	var logged strings.Builder
+	exitsAtOnce := Config{Command: []string{os.Args[0], "-test.list=none"}, Tools: []string{"tool"}}
+	bridge, err := New("test", exitsAtOnce, slog.New(slog.NewTextHandler(&logged, nil)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	failures := 0
+	err = bridge.Run(ctx, func(mission.Status) {
+		failures++
+		if failures == 2 {
+			stop()
+		}
+	})
+	if err != nil || strings.Count(logged.String(), "may download") != 1 {
+		t.Errorf("it ended with %v, and logged:\n%s", err, &logged)
 	}
 }

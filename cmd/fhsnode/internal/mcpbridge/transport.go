@@ -99,8 +99,10 @@ func (c Config) start() (*link, error) {
 }
 
 // environment holds what a program needs in order to run, and none of the node's keys and tokens.
+// The proxy variables are left out too, since they can hold a password.
 func (c Config) environment() []string {
 	harmless := strings.Fields(`PATH HOME USER LOGNAME SHELL LANG LC_ALL TZ TMPDIR XDG_CACHE_HOME
+		NODE_EXTRA_CA_CERTS SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE
 		APPDATA LOCALAPPDATA COMSPEC PATHEXT PROGRAMFILES SYSTEMDRIVE SYSTEMROOT TEMP USERNAME USERPROFILE`)
 	entries := []string{} // Nil would mean everything.
 	for _, name := range slices.Concat(harmless, c.PassEnv) {
