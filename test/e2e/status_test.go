@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"time"
@@ -222,11 +223,16 @@ func (s *site) saysWhyItIsOutdated() {
 	}
 	first := gateway(h.ip+":0", gatewayToken)
 	s.open(first)
-	s.awaitText("#about", "up 2 s")
+	// A busy browser may never show a given second, so any later one will do.
+	const twoSecondsOrMore = `([2-9]|\d\d+) (s|min)`
+	awaitMatch := func(selector, pattern string) {
+		eventually(s.t, selector+" to match "+pattern, func() bool { return regexp.MustCompile(pattern).MatchString(s.text(selector)) })
+	}
+	awaitMatch("#about", "up "+twoSecondsOrMore)
 	page, _ := url.Parse(first.httpURL())
 	first.stop()
 	s.awaitText("header", "Stopped")
-	s.awaitText("#outdated", "was told to stop", "2 s old")
+	awaitMatch("#outdated", "was told to stop.* "+twoSecondsOrMore+" old")
 
 	second := gateway(page.Host, gatewayToken)
 	s.awaitText("#state", "Ready")
