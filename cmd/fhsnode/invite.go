@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -203,14 +204,27 @@ func reportFollowers(ctx context.Context, console *console, swarm string) {
 			console.say("%s stays open. It serves %s. To close it, restart it with --allow members.", name, running.Served())
 		}
 	}
-	for _, role := range listeningRoles() {
-		port := usualPort(role)
-		ours := slices.ContainsFunc(nodes, func(n runningNode) bool { return strings.Contains(n.LocalAddr, fmt.Sprintf("/%d/", port)) })
-		if !ours && doctor.Listens(ctx, loopbackAddr(port)) {
-			console.say("Something that this user did not start listens on port %d. If it is a service of fhsnode, it does not follow: set swarm-token-file in its config file.", port)
+	if ports := portsOfOthers(ctx, nodes); len(ports) > 0 {
+		command := "join TOKEN"
+		if swarm == "" {
+			command = "leave"
 		}
+		console.say("Something that this user did not start listens on port %s. A service of fhsnode follows only its own user: run sudo -u fhsnode fhsnode %s",
+			strings.Join(ports, " and "), command)
 	}
 	if os.Getenv("FHSNODE_SWARM_TOKEN")+os.Getenv("FHSNODE_SWARM_TOKEN_FILE") != "" {
 		console.say("The environment names a token, which comes before the saved one.")
 	}
+}
+
+// portsOfOthers lists the usual ports on which something other than these nodes listens.
+func portsOfOthers(ctx context.Context, nodes []runningNode) (ports []string) {
+	for _, role := range listeningRoles() {
+		port := strconv.Itoa(usualPort(role))
+		ours := slices.ContainsFunc(nodes, func(n runningNode) bool { return strings.Contains(n.LocalAddr, "/"+port+"/") })
+		if !ours && doctor.Listens(ctx, loopbackAddr(usualPort(role))) {
+			ports = append(ports, port)
+		}
+	}
+	return ports
 }
