@@ -170,7 +170,7 @@ func (t terms) option(c candidate) planner.Option {
 }
 
 func slotsOf(peer *beacon.Peer) int {
-	capacity := int(peer.Beacon.GetAvailability().GetMaxConcurrentRequests())
+	capacity := peer.Capacity()
 	switch {
 	case peer.Slots > 0:
 		return peer.Slots
