@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
-	"sync"
+	"sync/atomic"
 
 	"github.com/fhsnode/fhsnode/embedsat/space"
 	"github.com/fhsnode/fhsnode/embedsat/wire"
 	"github.com/fhsnode/fhsnode/internal/embedder"
+	"github.com/fhsnode/fhsnode/internal/engine"
 	"github.com/fhsnode/fhsnode/internal/model"
 	"github.com/fhsnode/fhsnode/internal/model/tokenizer"
 )
@@ -18,7 +19,7 @@ type builtinEngine struct {
 	tokenizer *tokenizer.Tokenizer
 	embedder  *embedder.Embedder
 	log       *slog.Logger
-	logged    sync.Once
+	hasFailed atomic.Bool
 }
 
 func (c Config) builtinBackend(ctx context.Context, store model.Store, source model.Source) (backend, error) {
@@ -65,7 +66,7 @@ func (c Config) builtinBackend(ctx context.Context, store model.Store, source mo
 			queryPrompt: files.QueryPrompt, documentPrompt: files.DocumentPrompt,
 		}
 	}
-	b.connect = func(context.Context) (connection, error) { return conn, nil }
+	b.connect = func(ctx context.Context) (connection, error) { return conn, conn.check(ctx) }
 	return b, nil
 }
 
@@ -80,13 +81,21 @@ func (b *builtinEngine) Embed(ctx context.Context, inputs [][]int32) ([][]float3
 	vectors := make([][]float32, len(results))
 	for i, result := range results {
 		vectors[i] = result.Vector
-		if result.Err != nil {
-			b.logged.Do(func() {
-				b.log.Error("the model fails on an input: check its files, then restart", "cause", result.Err.Error())
-			})
+		if result.Err != nil && !b.hasFailed.Swap(true) {
+			b.log.Error("the model fails on an input: check its files, then restart", "cause", result.Err.Error())
 		}
 	}
 	return vectors, err
 }
 
-func (*builtinEngine) Check(context.Context) error { return nil }
+// Check tells a model that fails on everything from one that has failed on some input.
+func (b *builtinEngine) Check(ctx context.Context) error {
+	if !b.hasFailed.Load() {
+		return nil
+	}
+	vectors, err := b.Embed(ctx, [][]int32{{0}})
+	if err == nil && vectors[0] == nil {
+		return &engine.Error{Kind: engine.Unavailable, Reason: "the model's files cannot be read: check them, then restart"}
+	}
+	return err
+}

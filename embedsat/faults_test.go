@@ -252,7 +252,7 @@ func TestAnInputThatIsTooLongIsRefusedBeforeTheRestIsComputed(t *testing.T) {
 	})
 }
 
-func TestWeightsThatCannotBeReadAreNamedInTheLog(t *testing.T) {
+func TestWeightsThatCannotBeReadAreLoggedAndTakeTheSatelliteDown(t *testing.T) {
 	t.Setenv("XDG_CACHE_HOME", t.TempDir())
 	dir := modeltest.Copy(t, modeltest.TinyQwen2(t))
 	var log strings.Builder
@@ -267,5 +267,9 @@ func TestWeightsThatCannotBeReadAreNamedInTheLog(t *testing.T) {
 	}
 	if strings.Count(log.String(), "model.safetensors") != 1 || strings.Contains(log.String(), "private") {
 		t.Errorf("the log holds %q", &log)
+	}
+	s.await(true)
+	if status := s.await(false); status.State != beacon.Down || !strings.Contains(status.Problem, "model's files") || strings.Contains(status.Problem, dir) {
+		t.Errorf("it is %v, because %q", status.State, status.Problem)
 	}
 }
