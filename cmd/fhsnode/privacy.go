@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"strings"
 
 	"github.com/fhsnode/fhsnode/internal/engine"
@@ -18,10 +17,7 @@ type privacyFlags struct {
 }
 
 // declare wraps the node's service, so it comes after all steps that make one.
-func (f privacyFlags) declare(ctx context.Context, a *assembly, engineURL string) error {
-	if a.role == roleStar && a.cache.Load() != nil && f.Retention != "" && f.Retention != "persistent" {
-		return errors.New("--cache keeps answers, so --retention can only be persistent")
-	}
+func (f privacyFlags) declare(ctx context.Context, a *assembly, engineURL string) {
 	// A Star looks for itself, since it may also find a model that its engine passes on to a cloud.
 	unknown := false
 	if client, err := engine.NewClient(engineURL, ""); err == nil && a.role == roleSatellite {
@@ -34,7 +30,6 @@ func (f privacyFlags) declare(ctx context.Context, a *assembly, engineURL string
 	case mission.ToolService:
 		a.config.Service = declaredTools{service, declared}
 	}
-	return nil
 }
 
 type declaration struct {

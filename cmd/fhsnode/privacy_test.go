@@ -2,7 +2,10 @@ package main
 
 import (
 	"context"
+	"os"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/proto"
@@ -29,9 +32,7 @@ func TestASatelliteDeclaresWhatIsKnownOrWhatItsFlagsSay(t *testing.T) {
 	} {
 		a := &assembly{role: roleSatellite}
 		a.config.Service = reportsOnce{}
-		if err := c.flags.declare(t.Context(), a, c.url); err != nil {
-			t.Fatal(err)
-		}
+		c.flags.declare(t.Context(), a, c.url)
 		var got mission.Status
 		_ = a.config.Service.Run(t.Context(), func(status mission.Status) { got = status })
 		if !got.Ready || got.Retention != c.want.Retention || got.RetentionUnknown != c.want.RetentionUnknown ||
@@ -51,5 +52,18 @@ func TestAFatStationOnTheInternetIsNotDeclaredToKeepNothing(t *testing.T) {
 		if got := a.config.Service.(declaredTools).declaration.engineOnInternet; got != want {
 			t.Errorf("%s is on the internet: got %t", url, got)
 		}
+	}
+}
+
+func TestAStarWithACacheCannotDeclareThatItKeepsNothing(t *testing.T) {
+	// The store cannot be opened in a file, but that of a swarm joined later might be.
+	settings := runCmd{Type: roleStar, Privacy: privacyFlags{Retention: "none"}, Cache: cacheFlags{Cache: true, CacheEntries: 1, CacheMiB: 1, CacheLifetime: time.Hour}}
+	a := &assembly{role: roleStar, dataDir: t.TempDir(), console: newConsole(t.Context(), false, 0)}
+	a.config.Identity = proto.NewIdentity()
+	if err := os.WriteFile(cacheDir(a.dataDir), nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if err := settings.provide(t.Context(), a); err == nil || !strings.Contains(err.Error(), "--retention") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -117,10 +117,14 @@ func (c *runCmd) serve(ctx context.Context, a *assembly) error {
 
 // provide gives the node the service of its role, with its cache and its privacy declaration.
 func (c *runCmd) provide(ctx context.Context, a *assembly) error {
+	if c.Type == roleStar && c.Cache.Cache && c.Privacy.Retention != "" && c.Privacy.Retention != "persistent" {
+		return errors.New("--cache keeps answers, so --retention can only be persistent")
+	}
 	if err := a.apply(c.Cache.validate, c.provideService, c.Cache.open); err != nil {
 		return err
 	}
-	return c.Privacy.declare(ctx, a, cmp.Or(c.Satellite.FatStationURL, c.Engine.EngineURL))
+	c.Privacy.declare(ctx, a, cmp.Or(c.Satellite.FatStationURL, c.Engine.EngineURL))
+	return nil
 }
 
 func (c *runCmd) provideService(a *assembly) error {
