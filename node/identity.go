@@ -14,6 +14,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/fhsnode/fhsnode/internal/atomicfile"
 	"github.com/fhsnode/fhsnode/proto"
 )
 
@@ -94,5 +95,6 @@ func createIdentity(path string) error {
 	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return err
 	}
+	defer atomicfile.SyncFolder(filepath.Dir(path))
 	return os.Link(file.Name(), path)
 }
