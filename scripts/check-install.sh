@@ -36,7 +36,7 @@ main_job() {
   echo "== $2: $("$fhsnode" --version)"
   start bootstrap
   hub=$(grep -o -m 1 '/ip4/127[^ ]*/p2p/[^ ]*' bootstrap.log)
-  start star --bootstrap "$hub" --engine-url "" --model "$model"
+  start star --bootstrap "$hub" --model "$model"
   start satellite --bootstrap "$hub" --model "$model"
   answer=$("$fhsnode" ask --bootstrap "$hub" --max-tokens 32 "What is the capital of France? Answer in one short sentence.")
   vector=$("$fhsnode" call --bootstrap "$hub" runHiddenEmbed '{"key": "k", "text": "cat"}' | tr -d ' \n')
