@@ -120,7 +120,7 @@ func (d *dispatch) release(try *attempt, failure error) {
 		switch {
 		case failure == nil && !try.report.GetCached() && !d.terms.slotless:
 			p.Finished(&d.request, cmp.Or(try.firstOutput, now), try.outputBytes, now)
-			d.caller.standing(try.peer.DID).observeTokens(try.model.GetId(), try.report.GetCompletionTokens(), now.Sub(cmp.Or(try.firstOutput, now)))
+			d.caller.standing(try.peer.DID).speed.observe(try.model.GetId(), try.report.GetCompletionTokens(), now.Sub(cmp.Or(try.firstOutput, now)))
 		case failure != nil && !try.gaveWay(failure) && (proto.CodeOf(failure) == proto.Overloaded || proto.CodeOf(failure) == proto.PeerUnreachable):
 			p.Refused(&d.request, now)
 		}

@@ -81,7 +81,7 @@ func (c *Caller) Activity() Activity {
 	activity.Waiting, activity.Measured = max(0, c.missions-len(activity.Missions)), make(map[proto.DID]Measurement)
 	for _, did := range c.standings.Keys() {
 		if known, _ := c.standings.Peek(did); known.firstOutput > 0 {
-			activity.Measured[did] = Measurement{Model: known.model, TokensPerSecond: known.tokensPerSecond, Load: known.load}
+			activity.Measured[did] = Measurement{Speed: known.speed, Load: known.load}
 		}
 	}
 	return activity

@@ -32,9 +32,10 @@ type job struct {
 	withdraw   context.CancelCauseFunc
 
 	// The provider's lock guards these.
-	info      *Info
-	ticket    *ticket
-	slotTaken time.Time
+	info        *Info
+	ticket      *ticket
+	slotTaken   time.Time
+	firstOutput time.Time
 	// toldQueued is whether the caller of a direct mission believes that it waits for a slot.
 	toldQueued bool
 }
@@ -192,6 +193,7 @@ func (j *job) chat(status Status) (pb.Message, error) {
 	if err != nil {
 		return nil, err
 	}
+	j.noteSpeed(completed.GetReport())
 	// The service may share its completion between missions, so this one gets its own.
 	return &proto.ChatCompletedMessage{
 		MissionId: j.id, Content: proto.CleanText(completed.GetContent()), ToolCalls: completed.GetToolCalls(), Report: completed.GetReport(),
@@ -279,7 +281,18 @@ func (j *job) noteReply() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if _, first := p.unanswered[j]; first && !j.slotTaken.IsZero() {
-		p.firstOutput = smooth(p.firstOutput, time.Since(j.slotTaken))
+		j.firstOutput = time.Now()
+		p.firstOutput = smooth(p.firstOutput, j.firstOutput.Sub(j.slotTaken))
 	}
 	delete(p.unanswered, j)
+}
+
+// noteSpeed skips a caller that takes no reasoning, since the first output to it may come long after the first token.
+func (j *job) noteSpeed(report *proto.ChatReport) {
+	p := j.provider
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if j.request.GetChatRequest().GetOptions().GetDetails() && !j.firstOutput.IsZero() && !report.GetCached() {
+		p.speed.observe(j.wants.model, report.GetCompletionTokens(), time.Since(j.firstOutput))
+	}
 }

@@ -39,11 +39,27 @@ type Activity struct {
 	Measured map[proto.DID]Measurement
 }
 
-// Measurement is what a caller has seen of one provider.
-type Measurement struct {
-	// TokensPerSecond is how fast Model has lately written. It is zero until an answer was long enough to tell.
+// Speed is how fast a model has lately written. It is zero until an answer was long enough to tell.
+type Speed struct {
 	Model           string
 	TokensPerSecond float64
+}
+
+// observe takes in an answer of that many tokens, of which all but the first came within took.
+func (s *Speed) observe(model string, tokens int32, took time.Duration) {
+	if tokens < 2 || took < deltaHold {
+		return
+	}
+	sample := float64(tokens-1) / took.Seconds()
+	if model != s.Model {
+		s.Model, s.TokensPerSecond = model, sample
+	}
+	s.TokensPerSecond += (sample - s.TokensPerSecond) / 4
+}
+
+// Measurement is what a caller has seen of one provider.
+type Measurement struct {
+	Speed
 	// Load is how many missions ran or waited there, by its last reply to a direct mission.
 	Load int
 }

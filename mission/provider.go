@@ -66,6 +66,7 @@ type Provider struct {
 	refused  map[string]uint64
 	// How long a mission takes to give its first output, and how long it holds its slot.
 	firstOutput, slotTime time.Duration
+	speed                 Speed
 }
 
 var errEngineDown = proto.Errorf(proto.UpstreamUnavailable, "the provider's engine has stopped, or does not answer")
@@ -222,6 +223,8 @@ type ProviderState struct {
 	// Capacity is the slots and the queue together.
 	Running, Queued, Capacity int
 	Bids                      uint64
+	// Speed is that of a Star's answers to callers that take its reasoning too.
+	Speed Speed
 	// Declined counts, by reason, the offers that got no bid.
 	Declined map[string]uint64
 	// Refused counts, by error code, the streams that ended before they had a mission.
@@ -235,6 +238,6 @@ func (p *Provider) State() ProviderState {
 	return ProviderState{
 		Activity: p.ledger.activity(), Type: p.providerType, Status: p.currentStatus(),
 		Running: len(p.queue.running), Queued: len(p.queue.waiting), Capacity: p.queue.capacity(),
-		Bids: p.bids, Declined: maps.Clone(p.declined), Refused: maps.Clone(p.refused),
+		Speed: p.speed, Bids: p.bids, Declined: maps.Clone(p.declined), Refused: maps.Clone(p.refused),
 	}
 }

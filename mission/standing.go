@@ -16,12 +16,11 @@ const (
 // standing is what a caller knows of a provider.
 type standing struct {
 	// What the caller has seen for itself.
-	inFlight        int
-	firstOutput     time.Duration // Zero until a mission has succeeded.
-	failures        int
-	failedAt        time.Time
-	model           string
-	tokensPerSecond float64
+	inFlight    int
+	firstOutput time.Duration // Zero until a mission has succeeded.
+	failures    int
+	failedAt    time.Time
+	speed       Speed
 	// load is what the provider last said of itself.
 	load int
 
@@ -39,18 +38,6 @@ func (s *standing) observe(firstOutput time.Duration, failure error, now time.Ti
 		}
 		s.failedAt = now
 	}
-}
-
-// observeTokens takes in an answer of that many tokens, of which all but the first came within took.
-func (s *standing) observeTokens(model string, tokens int32, took time.Duration) {
-	if tokens < 2 || took < deltaHold {
-		return
-	}
-	sample := float64(tokens-1) / took.Seconds()
-	if model != s.model {
-		s.model, s.tokensPerSecond = model, sample
-	}
-	s.tokensPerSecond += (sample - s.tokensPerSecond) / 4
 }
 
 func isProvidersFault(failure error) bool {

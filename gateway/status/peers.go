@@ -91,6 +91,9 @@ func (p *Page) selfView(state node.State) peerView {
 
 func withSpeed(view peerView, state node.State) peerView {
 	measured := state.Caller.Measured[view.DID]
+	if view.DID == state.DID && state.Provider != nil {
+		measured.Speed = state.Provider.Speed
+	}
 	view.TokensPerSecond, view.SpeedModel = measured.TokensPerSecond, measured.Model
 	return view
 }

@@ -88,7 +88,7 @@ func (p *Page) Run(ctx context.Context) error {
 
 // serveSnapshot holds a page's request until the next refresh, so that one is open when the node stops.
 func (p *Page) serveSnapshot(w http.ResponseWriter, r *http.Request) {
-	p.watcher.noteViewer()
+	p.watcher.noteViewer(r.Context())
 	if r.URL.Query().Has("next") {
 		select {
 		case <-time.After(refreshInterval):

@@ -98,7 +98,7 @@ func TestAProviderThatHasGoneDoesNotComeBackAsSilent(t *testing.T) {
 		var states []string
 		watch := func(seconds int) {
 			for range seconds {
-				page.watcher.noteViewer()
+				page.watcher.noteViewer(t.Context())
 				time.Sleep(time.Second)
 				state := "unlisted"
 				for _, view := range page.snapshot().Peers {
@@ -112,6 +112,58 @@ func TestAProviderThatHasGoneDoesNotComeBackAsSilent(t *testing.T) {
 		watch(11 * 60)
 		if want := []string{stateIdle, stateSilent, stateGone, "unlisted"}; !slices.Equal(states, want) {
 			t.Errorf("the page showed %q, want %q", states, want)
+		}
+	})
+}
+
+func TestTheFirstLookNamesAGateway(t *testing.T) {
+	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
+		ServeSummary(swarm.Add(node.Config{}).Node, "gateway", "laptop")
+		mux := http.NewServeMux()
+		page := Mount(mux, Config{Node: swarm.Hub.Node, Role: "bootstrap"})
+		go func() { _ = page.Run(t.Context()) }() // Simulate waits for it.
+
+		for range 2 {
+			time.Sleep(time.Minute)
+			recorder := httptest.NewRecorder()
+			mux.ServeHTTP(recorder, httptest.NewRequest(http.MethodGet, "/status.json", nil))
+			if !strings.Contains(recorder.Body.String(), `"role":"gateway","name":"laptop"`) {
+				t.Errorf("got %s", recorder.Body)
+			}
+		}
+	})
+}
+
+// pacedStar writes ten tokens a second, after a second of reading.
+type pacedStar struct{ *missiontest.Star }
+
+func (pacedStar) Chat(ctx context.Context, _ *proto.ChatRequestMessage, turn mission.Turn) (*proto.ChatCompletedMessage, error) {
+	const tokens = 11
+	if err := turn.TakeSlot(ctx); err != nil {
+		return nil, err
+	}
+	time.Sleep(900 * time.Millisecond)
+	for range tokens {
+		time.Sleep(100 * time.Millisecond)
+		turn.Delta("a")
+	}
+	return &proto.ChatCompletedMessage{Content: strings.Repeat("a", tokens), Report: &proto.ChatReport{CompletionTokens: tokens}}, nil
+}
+
+func TestAStarShowsHowFastItWritesForOthers(t *testing.T) {
+	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
+		service := pacedStar{missiontest.NewStar(nil)}
+		service.Change(func(status *mission.Status) {
+			status.Capabilities = []*proto.CapabilityDescriptor{{Id: proto.CapabilityChatOptions}}
+		})
+		star := swarm.Add(node.Config{Service: service})
+		question := missiontest.Question("Hello")
+		question.Options = &proto.ChatOptions{Details: true}
+		if _, err := swarm.Add(node.Config{}).Caller().Chat(t.Context(), mission.Want{}, question, func(proto.DID, string) error { return nil }); err != nil {
+			t.Fatal(err)
+		}
+		if _, body := getter(star)("/status.json"); !strings.Contains(body, `"tokensPerSecond":10,"speedModel":"`+missiontest.Model) {
+			t.Errorf("got %s", body)
 		}
 	})
 }

@@ -16,6 +16,8 @@ import (
 const (
 	// Peers are asked only for this long after a page was last served.
 	viewerMemory = 5 * time.Second
+	// A page that finds nobody being asked waits this long for the first answers.
+	firstAnswersWait = 300 * time.Millisecond
 	// A silent peer that sends no adverts, such as a gateway, stays on the page for this long.
 	sightingMemory = 10 * time.Minute
 	maxWatched     = 64
@@ -34,6 +36,8 @@ type sighting struct {
 // that has lost power would look healthy until its advert expired.
 type watcher struct {
 	node *node.Node
+	// askNow takes a channel, which is closed when all peers have answered or failed to.
+	askNow chan chan struct{}
 
 	mu        sync.Mutex
 	viewed    time.Time
@@ -41,13 +45,29 @@ type watcher struct {
 }
 
 func newWatcher(n *node.Node) *watcher {
-	return &watcher{node: n, sightings: make(map[proto.DID]sighting)}
+	return &watcher{node: n, askNow: make(chan chan struct{}), sightings: make(map[proto.DID]sighting)}
 }
 
-func (w *watcher) noteViewer() {
+// noteViewer keeps the watcher at work. If it was resting, noteViewer waits briefly for its first answers.
+func (w *watcher) noteViewer(ctx context.Context) {
 	w.mu.Lock()
-	defer w.mu.Unlock()
+	resting := time.Since(w.viewed) > viewerMemory
 	w.viewed = time.Now()
+	w.mu.Unlock()
+	if !resting {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, firstAnswersWait)
+	defer cancel()
+	answered := make(chan struct{})
+	select {
+	case w.askNow <- answered:
+	case <-ctx.Done():
+	}
+	select {
+	case <-answered:
+	case <-ctx.Done():
+	}
 }
 
 func (w *watcher) seen() map[proto.DID]sighting {
@@ -57,21 +77,29 @@ func (w *watcher) seen() map[proto.DID]sighting {
 }
 
 func (w *watcher) run(ctx context.Context) {
-	var questions sync.WaitGroup
-	defer questions.Wait()
+	var rounds sync.WaitGroup
+	defer rounds.Wait()
 	ticker := time.Tick(refreshInterval)
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker:
+			rounds.Go(func() { w.askPeers(ctx) })
+		case answered := <-w.askNow:
+			rounds.Go(func() { w.askPeers(ctx); close(answered) })
 		}
-		for did, target := range w.due() {
-			questions.Go(func() {
-				answer, err := askSummary(ctx, w.node.Host(), target)
-				w.record(did, answer, err)
-			})
-		}
+	}
+}
+
+func (w *watcher) askPeers(ctx context.Context) {
+	var questions sync.WaitGroup
+	defer questions.Wait()
+	for did, target := range w.due() {
+		questions.Go(func() {
+			answer, err := askSummary(ctx, w.node.Host(), target)
+			w.record(did, answer, err)
+		})
 	}
 }
 

@@ -67,8 +67,8 @@ function modelRows() {
     for (const model of node.models ?? []) servers.set(model, [...(servers.get(model) ?? []), node]);
   }
   const server = (node, model) => element("p", "", peerText(nameOf(node)),
-    node.speedModel === model && node.tokensPerSecond > 0 && quiet(` ${node.tokensPerSecond.toFixed(0)} tokens/s`),
-    !["idle", "online"].includes(node.state) && quiet(` ${node.state}`));
+    node.speedModel === model && node.tokensPerSecond > 0 && quiet(` · ${node.tokensPerSecond.toFixed(0)} tokens/s`),
+    !["idle", "online"].includes(node.state) && quiet(` · ${node.state}`));
   const rows = [...servers.keys()].sort().map((model) => keyed(model,
     row(element("b", "", peerText(model)), element("div", "", ...servers.get(model).map((node) => server(node, model))))));
   return orElse(rows, "No node serves a model to this one.");
@@ -93,8 +93,9 @@ function cacheParts({ cache }) {
   if (!cache.optIn) return [element("p", "quiet", "Not running on this node. A Star turns it on with --cache.")];
   const tiers = ["fano7", "monster196884", "aeon66"].map((name) =>
     row(element("span", "", name), quiet(`${cache[name].entries} of ${cache[name].cap} entries, ${counted(cache[name].hits, "hit")}`)));
+  const saved = cache.served > 0 && cache.secondsSaved < 1 ? "less than a second" : duration(cache.secondsSaved);
   return [
-    element("p", "", `${counted(cache.served, "answer")} came from the cache, which saved ${duration(cache.secondsSaved)}.`),
+    element("p", "", `${counted(cache.served, "answer")} came from the cache, which saved ${saved}.`),
     element("p", "", `It holds ${counted(cache.monster196884.entries, "answer")}, and is shared with ${counted(cache.peers, "other node")}.`),
     keyed("tiers", element("details", "", element("summary", "", "Tiers"), element("ul", "rows", ...tiers))),
   ];
