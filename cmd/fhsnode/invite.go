@@ -210,7 +210,7 @@ func reportFollowers(ctx context.Context, console *console, swarm string) {
 			command = "leave"
 		}
 		console.say("Something that this user did not start listens on port %s. A service of fhsnode follows only its own user: run sudo -u fhsnode fhsnode %s",
-			strings.Join(ports, " and "), command)
+			strings.Join(ports, " and on port "), command)
 	}
 	if os.Getenv("FHSNODE_SWARM_TOKEN")+os.Getenv("FHSNODE_SWARM_TOKEN_FILE") != "" {
 		console.say("The environment names a token, which comes before the saved one.")

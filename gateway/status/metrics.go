@@ -2,6 +2,7 @@ package status
 
 import (
 	"net/http"
+	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -44,9 +45,15 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 		out.gauge("providers", "Providers in the swarm whose engine works.", float64(count), "role", role)
 	}
 
+	// Failures also have counters that start at zero, since rate() cannot see the first count of a new series.
+	var appFailures int64
 	for _, count := range orZero(c.Requests) {
 		out.counter("http_requests_total", "HTTP requests that have ended, refused ones too.", float64(count.Count), "route", count.Route, "outcome", count.Outcome)
+		if count.Outcome != "ok" && (strings.HasPrefix(count.Route, "/v1/") || strings.HasPrefix(count.Route, "/api/")) {
+			appFailures += count.Count
+		}
 	}
+	out.counter("app_failures_total", "Requests under /v1 and /api that failed or were refused.", float64(appFailures))
 	out.gauge("requests_waiting", "This node's own requests that no provider has taken yet.", float64(state.Caller.Waiting))
 	out.activity("asked", state.Caller)
 	if provider := state.Provider; provider != nil {
@@ -76,9 +83,14 @@ func (s sink) activity(side string, activity mission.Activity) {
 		}
 		outcomes[outcome] += count
 	}
+	var failures uint64
 	for outcome, count := range outcomes {
 		s.counter("missions_total", "Missions that have ended.", float64(count), "side", side, "outcome", outcome)
+		if outcome != mission.OutcomeOK && outcome != proto.Cancelled.String() {
+			failures += count
+		}
 	}
+	s.counter("mission_failures_total", "Missions that failed. Cancelled ones do not count.", float64(failures), "side", side)
 }
 
 func (s sink) cache(stats cachegossip.Stats) {

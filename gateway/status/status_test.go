@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fhsnode/fhsnode/gateway"
 	"github.com/fhsnode/fhsnode/mission"
 	"github.com/fhsnode/fhsnode/mission/missiontest"
 	"github.com/fhsnode/fhsnode/node"
@@ -85,6 +86,38 @@ func TestMissionsAreCountedAndTheirContentIsNot(t *testing.T) {
 			_, metrics := get("/metrics")
 			return strings.Contains(metrics, `fhsnode_missions_total{outcome="OK",side="served"} 1`) && strings.Contains(metrics, "go_goroutines")
 		})
+	})
+}
+
+func TestFailuresAreCountedFromZero(t *testing.T) {
+	nodetest.Simulate(t, func(t *testing.T, swarm *nodetest.Swarm) {
+		star := swarm.Add(node.Config{Service: missiontest.NewStar(func(context.Context, *proto.ChatRequestMessage, func(string)) error {
+			return proto.Errorf(proto.InternalError, "the engine broke")
+		})})
+		caller := swarm.Add(node.Config{})
+		requests := []gateway.RequestCount{
+			{Route: "/v1/chat/completions", Outcome: "ok", Count: 5},
+			{Route: "/readyz", Outcome: "http_503", Count: 7},
+		}
+		metrics := metricsHandler(Config{Node: star.Node, Requests: func() []gateway.RequestCount { return requests }})
+		await := func(line string) {
+			nodetest.Eventually(t, line, func() bool {
+				recorder := httptest.NewRecorder()
+				metrics.ServeHTTP(recorder, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+				return strings.Contains(recorder.Body.String(), line+"\n")
+			})
+		}
+		await("fhsnode_app_failures_total 0")
+		await(`fhsnode_mission_failures_total{side="served"} 0`)
+
+		requests = append(requests,
+			gateway.RequestCount{Route: "/v1/chat/completions", Outcome: "invalid_api_key", Count: 1},
+			gateway.RequestCount{Route: "/api/chat", Outcome: "upstream_unavailable", Count: 2})
+		if _, err := caller.Caller().Chat(t.Context(), mission.Want{}, missiontest.Question("Hello"), func(proto.DID, string) error { return nil }); err == nil {
+			t.Fatal("the chat succeeded")
+		}
+		await("fhsnode_app_failures_total 3")
+		await(`fhsnode_mission_failures_total{side="served"} 1`)
 	})
 }
 
