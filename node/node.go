@@ -190,7 +190,7 @@ func (n *Node) release() (err error) {
 		err = n.dht.Close()
 	}
 	if n.host != nil {
-		err = errors.Join(err, n.host.Close())
+		err = errors.Join(err, n.nat.UnmapPorts(), n.host.Close())
 	}
 	n.tasks.Wait()
 	n.changing.Lock()

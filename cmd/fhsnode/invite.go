@@ -13,6 +13,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
+
 	"github.com/fhsnode/fhsnode/cmd/fhsnode/internal/doctor"
 	"github.com/fhsnode/fhsnode/internal/backoff"
 	"github.com/fhsnode/fhsnode/node"
@@ -87,15 +90,26 @@ func firstAddrs(lists ...[]string) (addrs []string) {
 	return addrs
 }
 
-// runningAddrs holds the best address of each of this user's nodes in the swarm.
+// runningAddrs holds the best address of each of this user's nodes in the swarm, and its best one on the internet.
 func runningAddrs(token *node.Token) (addrs []string) {
 	for _, running := range runningNodes() {
-		if running.Access.Swarm == token.ID() && len(running.Addrs) > 0 && !doctor.IsLoopback(running.Addrs[0]) {
-			addr, _, _ := strings.Cut(running.Addrs[0], "/p2p/") // A member proves itself by the secret, so its id is not needed.
-			addrs = append(addrs, addr)
+		if running.Access.Swarm != token.ID() {
+			continue
+		}
+		public := slices.IndexFunc(running.Addrs, isOwnPublicAddr)
+		for i, addr := range running.Addrs {
+			if i == 0 && !doctor.IsLoopback(addr) || i == public {
+				addr, _, _ = strings.Cut(addr, "/p2p/") // A member proves itself by the secret, so its id is not needed.
+				addrs = append(addrs, addr)
+			}
 		}
 	}
 	return addrs
+}
+
+func isOwnPublicAddr(text string) bool {
+	addr, err := multiaddr.NewMultiaddr(text)
+	return err == nil && !manet.IsPrivateAddr(addr) && !strings.Contains(text, "/p2p-circuit")
 }
 
 // expectedAddrs are where this machine's nodes will listen once they are started.

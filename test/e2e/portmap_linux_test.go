@@ -9,31 +9,66 @@ import (
 	"os/exec"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
+
+	"github.com/fhsnode/fhsnode/node"
 )
 
 func TestPortMapOpensAWayIn(t *testing.T) {
 	lab := newLab(t)
 	home := lab.home(symmetricNAT)
-	serveUPnP(t, home)
-	addr := lab.host(home).star("--port-map").await(`the router forwards a port.* bootstrap=(\S+)`)
+	router := serveUPnP(t, home)
+	star := lab.host(home).star("--port-map")
+	addr := star.await(`the router forwards a port.* bootstrap=(\S+)`)
 	if !strings.HasPrefix(addr, "/ip4/"+home.gateway.ip+"/") {
 		t.Fatalf("the address outside is %s", addr)
 	}
 	lab.host(lab.internet).mustGreet("--bootstrap", addr)
+	star.stop()
+	if added, deleted := router.added.Load(), router.deleted.Load(); added < 2 || deleted != 2 {
+		t.Errorf("%d mappings were asked for and %d were deleted, of one for TCP and one for UDP", added, deleted)
+	}
+}
+
+func TestATokenHoldsTheForwardedPort(t *testing.T) {
+	lab := newDefaultLab(t)
+	home := lab.home(symmetricNAT)
+	serveUPnP(t, home)
+	// A member on the same LAN makes the LAN's address the Star's best one.
+	pi := lab.host(home)
+	token := pi.output("invite")
+	pi.start("--type", "bootstrap").addr()
+	box := lab.member(home, token)
+	box.env = nil
+	box.llamaCPP("hello")
+	box.provider("--type", "star", "--port-map").await("the router forwards a port")
+	// A node tells invite its addresses once a second.
+	eventually(t, "a token with the router's address", func() bool {
+		token = box.output("invite")
+		parsed, err := node.ParseToken(token)
+		return err == nil && strings.Contains(strings.Join(parsed.Addrs(), " "), "/ip4/"+home.gateway.ip+"/")
+	})
+	lab.member(lab.internet, token).awaitAnswer("hello")
+}
+
+// upnpRouter counts the requests that change its mappings.
+type upnpRouter struct {
+	*labHost
+	added, deleted atomic.Int32
 }
 
 const upnpService = "urn:schemas-upnp-org:service:WANIPConnection:1"
 
 // serveUPnP makes the home's router forward ports on request.
-func serveUPnP(t *testing.T, home *segment) {
+func serveUPnP(t *testing.T, home *segment) *upnpRouter {
 	t.Helper()
-	control := http.NewServeMux()
+	router, control := &upnpRouter{labHost: home.gateway}, http.NewServeMux()
 	control.HandleFunc("GET /", func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = io.WriteString(w, `<root xmlns="urn:schemas-upnp-org:device-1-0"><device><serviceList><service><serviceType>`+
 			upnpService+`</serviceType><controlURL>/</controlURL></service></serviceList></device></root>`)
 	})
-	control.HandleFunc("POST /", home.gateway.answerUPnP)
+	control.HandleFunc("POST /", router.answer)
 	location := home.gateway.serve(home.prefix+"1:0", control)
 
 	searches, err := inside(home.gateway, func() (*net.UDPConn, error) {
@@ -57,17 +92,23 @@ func serveUPnP(t *testing.T, home *segment) {
 			_, _ = searches.WriteTo(fmt.Appendf(nil, "HTTP/1.1 200 OK\r\n%s\r\nUSN: uuid:router\r\nLOCATION: %s\r\n\r\n", sought.Find(search[:size]), location), from)
 		}
 	}()
+	return router
 }
 
-func (h *labHost) answerUPnP(w http.ResponseWriter, r *http.Request) {
+func (h *upnpRouter) answer(w http.ResponseWriter, r *http.Request) {
 	var request struct {
 		Add *struct {
 			NewProtocol, NewInternalClient   string
 			NewExternalPort, NewInternalPort int
 		} `xml:"Body>AddPortMapping"`
+		Delete *struct{} `xml:"Body>DeletePortMapping"`
 	}
 	err := xml.NewDecoder(r.Body).Decode(&request)
+	if request.Delete != nil {
+		h.deleted.Add(1)
+	}
 	if add := request.Add; err == nil && add != nil {
+		h.added.Add(1)
 		rule := fmt.Sprintf("add rule router forwarded iifname eth0 %s dport %d dnat to %s:%d",
 			strings.ToLower(add.NewProtocol), add.NewExternalPort, add.NewInternalClient, add.NewInternalPort)
 		err = exec.Command("ip", "netns", "exec", h.namespace, "nft", rule).Run()

@@ -8,11 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/libp2p/go-libp2p/config"
 	"github.com/libp2p/go-libp2p/core/host"
-	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
-	basichost "github.com/libp2p/go-libp2p/p2p/host/basic"
 	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/relay"
 	"github.com/libp2p/go-libp2p/p2p/protocol/holepunch"
 	"github.com/libp2p/go-libp2p/p2p/protocol/identify"
@@ -39,7 +36,7 @@ type Traversal struct {
 	host         host.Host
 	relay        *relay.Relay
 	puncher      *holepunch.Service
-	ports        basichost.NATManager
+	ports        *portMappers
 	memberRelays atomic.Int32
 	// circuits holds a *circuitAddr for each relay that keeps a place for the node.
 	circuits sync.Map
@@ -49,17 +46,6 @@ type Traversal struct {
 type circuitAddr struct {
 	addr   multiaddr.Multiaddr
 	hidden bool
-}
-
-// PortMapper is nil unless the router is to be asked for ports.
-func (t *Traversal) PortMapper() config.NATManagerC {
-	if !t.MapPorts {
-		return nil
-	}
-	return func(net network.Network) basichost.NATManager {
-		t.ports = basichost.NewNATManager(net)
-		return t.ports
-	}
 }
 
 // Attach starts punching holes for the host.

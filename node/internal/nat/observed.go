@@ -3,9 +3,7 @@ package nat
 import (
 	"bufio"
 	"context"
-	"fmt"
 	"slices"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/p2p/protocol/identify"
@@ -14,7 +12,6 @@ import (
 	manet "github.com/multiformats/go-multiaddr/net"
 	"google.golang.org/protobuf/encoding/protodelim"
 
-	"github.com/fhsnode/fhsnode/internal/backoff"
 	"github.com/fhsnode/fhsnode/node/internal/address"
 	"github.com/fhsnode/fhsnode/node/internal/exchange"
 )
@@ -53,22 +50,5 @@ func (t *Traversal) checkAddrs(ctx context.Context, toBootstrap network.Conn, re
 	case len(t.Announce) == 0 && !address.Owns(slices.Concat(networks.LANs, networks.Virtual), seen) && !relays && !t.MapPorts:
 		t.Log.Warn("this node is behind NAT or in a container, with no relay, so callers outside cannot dial it: "+
 			"give the bootstrap Config.Allow or Config.Home.Relay open, or forward a port and give this node Config.Announce", "seen", seen)
-	}
-}
-
-// ReportPortMap says what came of asking the router, which libp2p keeps to itself.
-func (t *Traversal) ReportPortMap(ctx context.Context) {
-	const patience = 30 * time.Second
-	for start := time.Now(); backoff.Sleep(ctx, time.Second); {
-		for _, addr := range (address.Reach{}).Order(t.host.Network().ListenAddresses()) {
-			if outside := t.ports.GetMapping(addr); outside != nil {
-				t.Log.Info("the router forwards a port; from outside, join through it", "bootstrap", fmt.Sprintf("%s/p2p/%s", outside, t.host.ID()))
-				return
-			}
-		}
-		if time.Since(start) > patience {
-			t.Log.Warn("no router forwards a port: turn on UPnP there and restart, or forward one by hand and give Config.Announce")
-			return
-		}
 	}
 }
