@@ -28,7 +28,7 @@ func TestInviteAndLeaveSayOnceHowAnotherUsersServicesFollow(t *testing.T) {
 	box.env = append(box.env, "XDG_STATE_HOME="+t.TempDir())
 	for _, step := range []struct{ command, advice string }{{"invite", "join TOKEN"}, {"leave", "leave"}} {
 		said := box.run(step.command).stderr
-		if !strings.Contains(said, "port 4002 and 4001") || strings.Count(said, "sudo -u fhsnode fhsnode "+step.advice) != 1 {
+		if !strings.Contains(said, "port 4002 and on port 4001") || strings.Count(said, "sudo -u fhsnode fhsnode "+step.advice) != 1 {
 			t.Errorf("%s said: %s", step.command, said)
 		}
 	}
