@@ -165,7 +165,8 @@ func (m *member) await(ready func() bool) {
 		}
 	}
 	for !ready() {
-		m.asleep.Store(true)
+		// QEMU's ARM on an x86 host lets the next load overtake a Store, which loses the wake-up. A Swap keeps the order.
+		m.asleep.Swap(true)
 		if ready() && m.asleep.CompareAndSwap(true, false) {
 			return
 		}
