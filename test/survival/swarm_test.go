@@ -283,18 +283,30 @@ func (w *world) awaitWhole(after string) time.Duration {
 	}
 }
 
-// traffic returns the bytes that the median provider and the hub send during do.
-func (w *world) traffic(do func()) (provider, hub int64) {
-	read := func(sign int64, into []int64) []int64 {
-		for i, member := range w.members() {
-			into[i] += sign * member.Link.Sent()
+// traffic returns the bytes that one of the members sends in an idle period, and how many more it sends for work.
+// Each is the median of several periods, which leaves out what the DHT sends now and then.
+func traffic(members []*nodetest.Member, period time.Duration, work func()) (idle, added int64) {
+	sent := func() (total int64) {
+		for _, member := range members {
+			total += member.Link.Sent()
 		}
-		return into
+		return total / int64(len(members))
 	}
-	sent := read(-1, make([]int64, len(w.members())))
-	do()
-	read(1, sent)
-	return slices.Sorted(slices.Values(sent[:len(w.providers)]))[len(w.providers)/2], sent[len(sent)-1]
+	during := func(do func()) int64 {
+		before := sent()
+		do()
+		time.Sleep(period)
+		return sent() - before
+	}
+	const pairs = 5
+	idles, additions := make([]int64, pairs), make([]int64, pairs)
+	for i := range pairs {
+		idles[i] = during(func() {})
+		additions[i] = during(work) - idles[i]
+	}
+	slices.Sort(idles)
+	slices.Sort(additions)
+	return idles[pairs/2], additions[pairs/2]
 }
 
 // checkBystanders keeps every Star busy with direct missions, and checks that the Satellites and the hub,
@@ -304,29 +316,14 @@ func (w *world) checkBystanders(period time.Duration) {
 	for number := 1; number < len(w.providers); number += 2 {
 		bystanders = append(bystanders, w.providers[number])
 	}
-	sent := func() (total int64) {
-		for _, member := range bystanders {
-			total += member.Link.Sent()
-		}
-		return total / int64(len(bystanders))
-	}
-	during := func(missions int) int64 {
-		before := sent()
+	missions := 3 * len(w.providers)
+	idle, added := traffic(bystanders, period, func() {
 		for range missions {
 			w.call(w.callers[0], missiontest.Model)
 		}
-		time.Sleep(period)
-		return sent() - before
-	}
-	// The median of several pairs of periods leaves out what the DHT sends now and then.
-	missions, idle, added := 3*len(w.providers), int64(0), make([]int64, 5)
-	for i := range added {
-		idle = during(0)
-		added[i] = during(missions) - idle
-	}
-	slices.Sort(added)
-	w.Logf("a bystander sends %d B in %s when idle; %d direct missions change that by %d B", idle, period, missions, added[len(added)/2])
-	if added[len(added)/2] > idle/10 {
+	})
+	w.Logf("a bystander sends %d B in %s when idle; %d direct missions change that by %d B", idle, period, missions, added)
+	if added > idle/10 {
 		w.Error("direct missions must not add to that")
 	}
 }
@@ -372,16 +369,12 @@ func TestASwarmSurvives(t *testing.T) {
 			member.Link.SetLoss(0)
 		}
 		const period = 30 // Seconds, in which each provider advertises once.
-		idle, hubIdle := w.traffic(func() { time.Sleep(period * time.Second) })
-		t.Logf("idle, a provider sends %d B/s and the hub %d B/s", idle/period, hubIdle/period)
-		count := int64(len(w.navigators))
-		busy, hubBusy := w.traffic(func() {
+		idle, added := traffic(w.providers, period*time.Second, func() {
 			for _, navigator := range w.navigators {
 				w.navigate(navigator)
 			}
-			time.Sleep(period * time.Second)
 		})
-		t.Logf("an auctioned mission adds %d B at a provider and %d B at the hub", (busy-idle)/count, (hubBusy-hubIdle)/count)
+		t.Logf("idle, a provider sends %d B/s; an auctioned mission adds %d B", idle/period, added/int64(len(w.navigators)))
 		w.checkBystanders(period * time.Second)
 
 		w.call(w.callers[0], "skewed")
