@@ -109,7 +109,7 @@ func runningAddrs(token *node.Token) (addrs []string) {
 
 func isOwnPublicAddr(text string) bool {
 	addr, err := multiaddr.NewMultiaddr(text)
-	return err == nil && !manet.IsPrivateAddr(addr) && !strings.Contains(text, "/p2p-circuit")
+	return err == nil && !manet.IsPrivateAddr(addr) && !doctor.IsRelayed(addr)
 }
 
 // expectedAddrs are where this machine's nodes will listen once they are started.

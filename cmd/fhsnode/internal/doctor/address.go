@@ -53,11 +53,12 @@ func isRemote(text string) bool {
 	return err == nil && host != "localhost" && !net.ParseIP(host).IsLoopback()
 }
 
-func isRelayed(addr multiaddr.Multiaddr) bool { return strings.Contains(addr.String(), "/p2p-circuit") }
+// IsRelayed reports whether an address leads through a relay.
+func IsRelayed(addr multiaddr.Multiaddr) bool { return strings.Contains(addr.String(), "/p2p-circuit") }
 
 // checkAddresses dials each announced address by itself. No other node of the doctor's may be running.
 func (e *exam) checkAddresses(ctx context.Context, did proto.DID, announced []multiaddr.Multiaddr) {
-	direct := slices.DeleteFunc(slices.Clone(announced), isRelayed)
+	direct := slices.DeleteFunc(slices.Clone(announced), IsRelayed)
 	failures := make([]error, len(direct))
 	var group errgroup.Group
 	group.SetLimit(8) // A node takes 16 connections from one peer.
